@@ -1,0 +1,30 @@
+"""Ensembles of language models. Importing this package imports neither torch nor a framework."""
+
+from ensembles.ensemble import PToco
+from ensembles.errors import (
+    ContextOverflowError,
+    EnsembleError,
+    IncompleteOutputError,
+    InvalidInputError,
+    MemberError,
+    MemberUnavailableError,
+    QueueFullError,
+    RequestTimeoutError,
+)
+from ensembles.reply import Chunk, Reply, ToolCall, Usage
+
+__all__ = [
+    "Chunk",
+    "ContextOverflowError",
+    "EnsembleError",
+    "IncompleteOutputError",
+    "InvalidInputError",
+    "MemberError",
+    "MemberUnavailableError",
+    "PToco",
+    "QueueFullError",
+    "Reply",
+    "RequestTimeoutError",
+    "ToolCall",
+    "Usage",
+]

@@ -1,0 +1,124 @@
+"""One grammar over the bytes that all members share, for JSON replies and tool calls."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from llguidance import LLMatcher, LLTokenizer
+
+from ensembles.chat.tools import CLOSE, OPEN, Toolbox
+from ensembles.errors import EnsembleError, InvalidInputError
+from ensembles.ptoco.vote import END, Ranking, tally
+
+# With the whitespace fixed, a small model cannot loop on it.
+_ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# When no member proposes anything legal, close whatever is open, so that the value comes to an end.
+_CLOSERS_FIRST = b'}]",' + bytes(range(0x30, 0x100)) + bytes(range(0x30))
+
+
+class Grammar:
+    def __init__(self, source: str) -> None:
+        self._matcher = LLMatcher(_byte_tokenizer(), source, log_level=0)
+        self._check()
+
+    @property
+    def complete(self) -> bool:
+        return self._matcher.is_accepting()
+
+    def restrict(self, ranking: Ranking) -> Ranking:
+        """Cut each candidate to its legal start, and give the legal ones all the probability.
+
+        Cutting keeps the intent of a token that differs only in layout, such as a quote followed by a newline.
+        """
+        legal = [(start, p) for text, p in ranking if (start := self._legal_start(text))]
+        if legal == ranking:
+            return ranking
+        scale = sum(p for _, p in ranking) / sum(p for _, p in legal) if legal else 0.0
+        return sorted(((text, p * scale) for text, p in tally(legal).items()), key=lambda item: -item[1])
+
+    def forced(self) -> bytes:
+        return self._matcher.compute_ff_bytes()
+
+    def last_resort(self) -> bytes:
+        if self.complete:
+            return END
+        allowed = self._matcher.compute_logit_bias()
+        self._check()
+        return self.forced() or next(bytes([byte]) for byte in _CLOSERS_FIRST if allowed[byte])
+
+    def read(self, text: bytes) -> None:
+        self._matcher.consume_tokens(list(text))
+        self._check()
+
+    def _legal_start(self, candidate: bytes) -> bytes:
+        if candidate == END:
+            return END if self.complete else b""
+        return candidate[: self._matcher.validate_tokens(list(candidate))]
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise EnsembleError(f"The grammar failed: {self._matcher.get_error().splitlines()[0]}")
+
+
+@cache
+def _byte_tokenizer() -> LLTokenizer:
+    return LLTokenizer("byte")
+
+
+def grammar_for(toolbox: Toolbox, schema: Mapping[str, Any] | None, *, can_think: bool) -> Grammar | None:
+    """None if the reply is free text throughout."""
+    if not toolbox.tools and schema is None:
+        return None
+    rules = ["ANY: /(?s:.*)/", r'THINK: /\s{0,2}/ "<think>"', 'thought[lazy]: THINK ANY "</think>"']
+    bodies = []
+    if schema is not None:
+        bodies.append("value")
+        rules.append(f"value: {_json_rule(schema, 'The schema')}")
+    if toolbox.tools:
+        more = f' ("\\n{OPEN}" call)*' if toolbox.parallel else ""
+        rules.append(f"calls: call{more}")
+        rules.append("call: " + " | ".join(f"call_{index}" for index in range(len(toolbox.tools))))
+        bodies.append(f'"{OPEN}" calls')
+    for index, tool in enumerate(toolbox.tools):
+        head = f'\n{{"name": {json.dumps(tool["name"], ensure_ascii=False)}, "arguments": '
+        arguments = _json_rule({"type": "object", **tool["parameters"]}, f"The schema of tool {tool['name']!r}")
+        rules.append(f'call_{index}: {json.dumps(head, ensure_ascii=False)} arguments_{index} "}}\\n{CLOSE}"')
+        rules.append(f"arguments_{index}: {arguments}")
+
+    if schema is None and not toolbox.required:
+        rules += [r'TEXT: ANY & ~(/\s*/ "<think>" ANY)', f'opening[lazy]: TEXT "{OPEN}"']
+        start = "thought? (TEXT | opening calls)"
+    else:
+        start = (r"(thought /\n{1,2}/?)? " if can_think else "") + f"({' | '.join(bodies)})"
+    return Grammar("\n".join([f"start: {start}", *rules]))
+
+
+def _json_rule(schema: Mapping[str, Any], what: str) -> str:
+    try:
+        rule = f"%json {json.dumps({**_closed(schema), 'x-guidance': _ONE_LINE}, default=str)}"
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InvalidInputError(f"{what} is not a JSON Schema: {error}") from error
+    if problem := LLMatcher.validate_grammar(f"start: {rule}"):
+        cause = problem.split("\n   1 |")[0].split("JSON schema: ")[-1]
+        raise InvalidInputError(f"{what} cannot be enforced: {cause}. Simplify it.")
+    return rule
+
+
+def _closed(schema: Any) -> Any:
+    """Where a schema lists properties and is silent on others, forbid others: small models invent them without end."""
+    if not isinstance(schema, Mapping) or "allOf" in schema:
+        return schema
+    closed = dict(schema)
+    for key in {"properties", "$defs", "definitions"} & closed.keys():
+        closed[key] = {name: _closed(part) for name, part in closed[key].items()}
+    if "items" in closed:
+        closed["items"] = _closed(closed["items"])
+    if "properties" not in closed:
+        for key in {"anyOf", "oneOf", "prefixItems"} & closed.keys():
+            closed[key] = [_closed(part) for part in closed[key]]
+    elif not {"anyOf", "oneOf", "$ref", "minProperties"} & closed.keys() and all(
+        name in closed["properties"] for name in closed.get("required", ())
+    ):
+        closed.setdefault("additionalProperties", False)
+    return closed

@@ -1,0 +1,53 @@
+"""The ensemble file: a version, the members and the options, as JSON. It never holds weights or an API key."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ensembles.errors import InvalidInputError
+from ensembles.members import HuggingFaceMember, LlamaCppMember, VLLMMember
+from ensembles.members.base import Member, config_of
+from ensembles.options import EnsembleOptions, refuse_unknown
+
+VERSION = 1
+_KINDS: dict[str, Callable[..., Member]] = {
+    "huggingface": HuggingFaceMember,
+    "llamacpp": LlamaCppMember,
+    "vllm": VLLMMember,
+}
+
+
+def write(path: str | os.PathLike[str], members: Sequence[Member], options: dict[str, Any]) -> None:
+    content = {"version": VERSION, "members": [config_of(member) for member in members], **options}
+    Path(path).write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read(path: str | os.PathLike[str], *, trust_remote_code: bool) -> tuple[list[Member], dict[str, Any]]:
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InvalidInputError(f"Cannot read the ensemble file {path}: {error}") from error
+    if not isinstance(content, dict) or not isinstance(content.get("members"), list) or "version" not in content:
+        raise InvalidInputError(f'{path} is not an ensemble file: it needs a "version" and a list of "members".')
+    if (version := content.pop("version")) != VERSION:
+        raise InvalidInputError(f"{path} has version {version!r}; this release reads {VERSION}. Upgrade llm-ensembles.")
+    members = [_member(entry, trust_remote_code) for entry in content.pop("members")]
+    refuse_unknown(content, EnsembleOptions.model_fields, f"option in {path}:")
+    return members, content
+
+
+def _member(entry: Any, trust_remote_code: bool) -> Member:
+    arguments = dict(entry) if isinstance(entry, dict) else {"model": entry}
+    kind = str(arguments.pop("kind", "huggingface"))
+    refuse_unknown([kind], _KINDS, "kind of member")
+    if arguments.get("trust_remote_code") and not trust_remote_code:
+        raise InvalidInputError(
+            "The ensemble file asks to run code from a model's repository. "
+            "If you trust it, load it with PToco.from_config(path, trust_remote_code=True)."
+        )
+    try:
+        return _KINDS[kind](**arguments)
+    except TypeError as error:
+        raise InvalidInputError(f"A {kind} member in the ensemble file is incomplete: {error}") from None

@@ -1,0 +1,1 @@
+"""One worker merges all callers' requests into batches."""

@@ -1,0 +1,90 @@
+"""Checking a prompt and turning it into a request. This runs in the caller's thread, and loads what it needs."""
+
+import json
+from collections.abc import Sequence
+from typing import Literal
+
+from ensembles.chat.grammar import grammar_for
+from ensembles.chat.messages import Message, Prompt, read_messages
+from ensembles.chat.templates import Rendered, Template, schema_instruction
+from ensembles.chat.tools import Toolbox
+from ensembles.engine.request import Request
+from ensembles.errors import ContextOverflowError, InvalidInputError, MemberUnavailableError
+from ensembles.members.base import Member
+from ensembles.options import CallOptions, EnsembleOptions
+from ensembles.ptoco.voter import Seat
+
+UNKNOWN_WINDOW = 2**20  # stands in for that of a server that is down
+
+
+class Preparer:
+    def __init__(self, members: Sequence[Member], options: EnsembleOptions) -> None:
+        self._members = members
+        self._options = options
+        self._templates: dict[Member, Template] = {}
+
+    def request(self, prompts: Sequence[Prompt], call: CallOptions) -> Request:
+        """`prompts` has one for each member."""
+        conversations = [read_messages(prompt) for prompt in prompts]
+        toolbox = Toolbox.of(call)
+        if call.raw and (toolbox.tools or not all(isinstance(prompt, str) for prompt in prompts)):
+            raise InvalidInputError("raw=True continues a string as it is, so it takes neither messages nor tools.")
+        can_think = not call.raw and any(self._template(member).can_think for member in self._members)
+        grammar = grammar_for(toolbox, call.json_schema, can_think=can_think)
+
+        down: dict[Member, Exception] = {}
+        seats, opens_thought = [], False
+        weights = self._options.weights or [1.0] * len(self._members)
+        for member, weight, messages in zip(self._members, weights, conversations, strict=True):
+            try:
+                window = UNKNOWN_WINDOW if member in down else member.window
+            except MemberUnavailableError as error:
+                down[member], window = error, UNKNOWN_WINDOW
+            _check_text(member, window, messages)
+            rendered = self.render(member, messages, toolbox, call)
+            if len(rendered.tokens) >= window:
+                raise ContextOverflowError.of(member.name, len(rendered.tokens), window)
+            if not rendered.tokens:
+                raise InvalidInputError(f"The prompt is empty for {member.name}, whose tokenizer drops all of it.")
+            seats.append(Seat(member, weight, rendered.tokens, window, rendered.lead))
+            opens_thought |= rendered.opens_thought
+
+        calls: Literal["never", "at_start", "anywhere"] = "never"
+        if toolbox.tools:
+            calls = "at_start" if toolbox.required or call.json_schema is not None else "anywhere"
+        request = Request(seats, self._options, call, grammar, calls)
+        for voter in request.decoding.voters:
+            if voter.member in down:
+                request.lose(voter, down[voter.member])
+                continue
+            try:
+                voter.member.load()
+            except MemberUnavailableError as error:
+                request.lose(voter, error)
+        if opens_thought:
+            request.open_with(b"<think>\n")
+        return request
+
+    def render(self, member: Member, messages: Sequence[Message], toolbox: Toolbox, call: CallOptions) -> Rendered:
+        if call.raw:
+            return Rendered(member.vocabulary.encode_prompt(messages[0].content, add_start=True))
+        instruction = "" if call.json_schema is None else schema_instruction(call.json_schema)
+        return self._template(member).render(messages, toolbox.tools, instruction)
+
+    def _template(self, member: Member) -> Template:
+        if member not in self._templates:
+            self._templates[member] = Template(member)
+        return self._templates[member]
+
+
+def _check_text(member: Member, window: int, messages: Sequence[Message]) -> None:
+    """Refuse what could not fit even as the member's longest tokens, before spending time on tokenizing it."""
+    texts = [message.content for message in messages]
+    texts += [json.dumps(call.arguments, ensure_ascii=False) for message in messages for call in message.tool_calls]
+    at_least = sum(map(len, texts)) // member.vocabulary.longest_token
+    if at_least > window:
+        raise ContextOverflowError.of(member.name, f"at least {at_least}", window)
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError as error:
+        raise InvalidInputError(f"The prompt is not valid Unicode ({error.reason}). Decode its source again.") from None

@@ -1,0 +1,275 @@
+"""`PToco`, the public face of the engine."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import queue
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from typing import Any, Literal, Self, Unpack, overload
+
+from ensembles import config
+from ensembles.chat.messages import Prompt, read_messages
+from ensembles.chat.tools import Toolbox
+from ensembles.engine.prepare import Preparer
+from ensembles.engine.scheduler import Event
+from ensembles.engine.worker import Engine
+from ensembles.errors import EnsembleError, InvalidInputError, MemberUnavailableError
+from ensembles.members.base import Member
+from ensembles.members.huggingface.member import HuggingFaceMember
+from ensembles.options import CallKeywords, CallOptions, EnsembleOptions, OnMemberError, RuleName
+from ensembles.reply import Chunk, Reply
+
+Model = str | os.PathLike[str] | Member
+
+
+class PToco:
+    """Several models, with any mix of tokenizers, that vote on every token.
+
+        with PToco(["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]) as ensemble:
+            print(ensemble.generate("Name three rivers.").text)
+
+    Weights load on first use. Any thread or task may call, and concurrent requests share forward passes.
+    docs/reference.md describes the options.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        weights: Sequence[float] | None = None,
+        top_k: int = 5,
+        threshold: float = 0.05,
+        softmax_temperature: float = 1.0,
+        *,
+        rule: RuleName = "prefix",
+        confidence_weighting: bool = False,
+        drafts: bool = True,
+        max_running: int = 64,
+        max_queue: int = 1024,
+        on_member_error: OnMemberError = "raise",
+        **unknown: Any,
+    ) -> None:
+        self._options = options = EnsembleOptions.of(
+            {
+                "weights": weights,
+                "top_k": top_k,
+                "threshold": threshold,
+                "softmax_temperature": softmax_temperature,
+                "rule": rule,
+                "confidence_weighting": confidence_weighting,
+                "drafts": drafts,
+                "max_running": max_running,
+                "max_queue": max_queue,
+                "on_member_error": on_member_error,
+                **unknown,
+            }
+        )
+        self.members = _members(models)
+        if options.weights is not None and (len(options.weights) != len(self.members) or not any(options.weights)):
+            raise InvalidInputError(f"Give {len(self.members)} weights, one a model and not all 0; got {weights}.")
+        if options.rule != "prefix" and (options.top_k, options.threshold) != (5, 0.05):
+            raise InvalidInputError(f'top_k and threshold belong to rule="prefix"; {rule!r} would ignore them.')
+        for member in self.members:
+            member.check(options.top_k, options.softmax_temperature)
+        self._preparer = Preparer(self.members, options)
+        self._engine = Engine(options.max_running, options.max_queue)
+        self._batch_window = min(2 * options.max_running, options.max_queue)
+
+    def stream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Generator[Chunk, None, None]:
+        """Chunks as they are decided; the last has the whole `reply`. Closing the generator stops the work."""
+        return self._stream([prompt] * len(self.members), CallOptions.of(options))
+
+    def generate(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Reply:
+        return _reply_of(list(self.stream(prompt, **options)))
+
+    async def astream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> AsyncGenerator[Chunk, None]:
+        call, loop = CallOptions.of(options), asyncio.get_running_loop()
+        request = await asyncio.to_thread(self._preparer.request, [prompt] * len(self.members), call)
+        events: asyncio.Queue[Event] = asyncio.Queue()
+
+        def deliver(event: Event) -> None:
+            try:
+                loop.call_soon_threadsafe(events.put_nowait, event)
+            except RuntimeError:  # the loop has closed, so nobody is listening
+                cancel()
+
+        cancel = self._engine.submit(request, deliver)
+        try:
+            while not (chunk := _chunk_of(await events.get())).reply:
+                yield chunk
+            yield chunk
+        finally:
+            cancel()
+
+    async def agenerate(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Reply:
+        return _reply_of([chunk async for chunk in self.astream(prompt, **options)])
+
+    @overload
+    def generate_many(
+        self, prompts: Iterable[Prompt], *, return_exceptions: Literal[False] = False, **options: Unpack[CallKeywords]
+    ) -> list[Reply]: ...
+    @overload
+    def generate_many(
+        self, prompts: Iterable[Prompt], *, return_exceptions: bool, **options: Unpack[CallKeywords]
+    ) -> list[Reply | Exception]: ...
+    def generate_many(
+        self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Unpack[CallKeywords]
+    ) -> list[Any]:
+        """Replies in order, for any number of prompts. With `return_exceptions`, a failure takes its prompt's place."""
+        prompts, call = _batch(prompts), CallOptions.of(options)
+        results: dict[int, Reply | Exception] = {}
+        cancels: dict[int, Callable[[], None]] = {}
+        endings: queue.SimpleQueue[tuple[int, Reply | Exception]] = queue.SimpleQueue()
+
+        def start(index: int) -> None:
+            def deliver(event: Event) -> None:
+                if result := event.reply if isinstance(event, Chunk) else event:
+                    endings.put((index, result))
+
+            request = self._preparer.request([prompts[index]] * len(self.members), call)
+            cancels[index] = self._engine.submit(request, deliver)
+
+        def settle(index: int, result: Reply | Exception) -> None:
+            cancels.pop(index, None)
+            if isinstance(result, Exception) and not return_exceptions:
+                raise result
+            results[index] = result
+
+        try:
+            for index in range(len(prompts)):
+                if len(cancels) >= self._batch_window:
+                    settle(*endings.get())
+                try:
+                    start(index)
+                except EnsembleError as error:
+                    settle(index, error)
+            while cancels:
+                settle(*endings.get())
+        finally:
+            for cancel in cancels.values():
+                cancel()
+        return [results[index] for index in range(len(prompts))]
+
+    @overload
+    async def agenerate_many(
+        self, prompts: Iterable[Prompt], *, return_exceptions: Literal[False] = False, **options: Unpack[CallKeywords]
+    ) -> list[Reply]: ...
+    @overload
+    async def agenerate_many(
+        self, prompts: Iterable[Prompt], *, return_exceptions: bool, **options: Unpack[CallKeywords]
+    ) -> list[Reply | Exception]: ...
+    async def agenerate_many(
+        self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Unpack[CallKeywords]
+    ) -> list[Any]:
+        CallOptions.of(options)  # a bad option is the call's fault, not each prompt's
+        places = asyncio.Semaphore(self._batch_window)
+
+        async def generate(prompt: Prompt) -> Reply:
+            async with places:
+                return await self.agenerate(prompt, **options)
+
+        tasks = [asyncio.ensure_future(generate(prompt)) for prompt in _batch(prompts)]
+        try:
+            return await asyncio.gather(*tasks, return_exceptions=return_exceptions)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def _stream(self, prompts: Sequence[Prompt], call: CallOptions) -> Generator[Chunk, None, None]:
+        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        cancel = self._engine.submit(self._preparer.request(prompts, call), events.put)
+        try:
+            while not (chunk := _chunk_of(events.get())).reply:
+                yield chunk
+            yield chunk
+        finally:
+            cancel()
+
+    @property
+    def name(self) -> str:
+        return " + ".join(member.name for member in self.members)
+
+    @property
+    def window(self) -> int:
+        """The smallest window among the members that can take part."""
+        windows = []
+        for member in self.members:
+            tolerated = (MemberUnavailableError,) if self._options.on_member_error == "continue" else ()
+            with contextlib.suppress(*tolerated):
+                windows.append(member.window)
+        return min(windows, default=0) or self.members[0].window
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal only for ensembles with the same members and options, so it can key a cache."""
+        described = repr([self._options, *(member.identity for member in self.members)])
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    def tokenize(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> list[int]:
+        """The tokens that the first member would read. Loads no weights."""
+        call = CallOptions.of(options)
+        return self._preparer.render(self.members[0], read_messages(prompt), Toolbox.of(call), call).tokens
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
+        """Read a file written by `save_config` or `ensembles tune`. `overrides` replace its options."""
+        members, options = config.read(path, trust_remote_code=trust_remote_code)
+        return cls(members, **{**options, **overrides})
+
+    def save_config(self, path: str | os.PathLike[str]) -> None:
+        config.write(path, self.members, self._options.model_dump())
+
+    def close(self) -> None:
+        """Fail the requests under way, and free threads, sockets and weights. A later call loads them again."""
+        for member in self.members:
+            if member.connections:
+                member.close()  # first, since it wakes the threads that wait on the server
+        self._engine.close()
+        for member in self.members:
+            member.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.members, self._options.model_dump())
+
+    def __repr__(self) -> str:
+        return f"PToco({list(self.members)})"
+
+
+def _rebuild(members: Sequence[Member], options: dict[str, Any]) -> PToco:
+    return PToco(members, **options)
+
+
+def _members(models: Sequence[Model]) -> tuple[Member, ...]:
+    if isinstance(models, str) or not isinstance(models, Sequence):
+        raise InvalidInputError(f"models is a list of hub ids, folders or members; got {models!r:.80}.")
+    if not models:
+        raise InvalidInputError("An ensemble needs at least one model: pass models=[...].")
+    # A model listed twice is one member with two seats, so that its queries share a pass.
+    members: list[Member] = []
+    for index, model in enumerate(models):
+        first = models.index(model)
+        members.append(members[first] if first < index else model if isinstance(model, Member) else HuggingFaceMember(model))
+    return tuple(members)
+
+
+def _batch(prompts: Iterable[Prompt]) -> list[Prompt]:
+    if isinstance(prompts, str):
+        raise InvalidInputError("generate_many takes a list of prompts. For one, use generate.")
+    return list(prompts)
+
+
+def _chunk_of(event: Event) -> Chunk:
+    if isinstance(event, Exception):
+        raise event
+    return event
+
+
+def _reply_of(chunks: Sequence[Chunk]) -> Reply:
+    assert chunks[-1].reply
+    return chunks[-1].reply

@@ -1,0 +1,40 @@
+"""Everything the library raises derives from `EnsembleError`."""
+
+
+class EnsembleError(Exception):
+    """The root of the tree."""
+
+
+class InvalidInputError(EnsembleError, ValueError):
+    """A model, option, prompt or file cannot be used as given."""
+
+
+class ContextOverflowError(InvalidInputError):
+    """A prompt does not fit a member's window."""
+
+    @classmethod
+    def of(cls, member: str, tokens: int | str, window: int | str) -> "ContextOverflowError":
+        return cls(
+            f"The prompt is {tokens} tokens long for {member}, whose context window holds {window}, "
+            "reply included. Shorten the prompt."
+        )
+
+
+class MemberError(EnsembleError):
+    """A member failed while predicting. The original exception is the `__cause__`."""
+
+
+class MemberUnavailableError(MemberError):
+    """A member is down or out of memory; a later request may succeed."""
+
+
+class IncompleteOutputError(EnsembleError):
+    """Generation ended before a required JSON value or tool call was whole."""
+
+
+class QueueFullError(EnsembleError):
+    """`max_queue` requests are already waiting."""
+
+
+class RequestTimeoutError(EnsembleError, TimeoutError):
+    """A request ran past its `timeout`."""

@@ -1,0 +1,8 @@
+"""The kinds of member. Each loads its weights, or connects, on first use."""
+
+from ensembles.members.fake import FakeMember
+from ensembles.members.huggingface.member import HuggingFaceMember
+from ensembles.members.llamacpp import LlamaCppMember
+from ensembles.members.vllm import VLLMMember
+
+__all__ = ["FakeMember", "HuggingFaceMember", "LlamaCppMember", "VLLMMember"]

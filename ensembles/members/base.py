@@ -1,0 +1,123 @@
+"""The member protocol. A member answers one question: after these tokens, what are the most probable next ones?
+
+It is stateless in meaning and may privately reuse whatever it computed for a shared prefix, so rollback, shared
+few-shot prompts and agent histories need no verbs of their own.
+"""
+
+import threading
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ensembles.errors import InvalidInputError
+from ensembles.members.vocabulary import Vocabulary
+
+TopK = list[tuple[int, float]]
+"""Token ids with their probabilities, most probable first."""
+
+
+@dataclass(frozen=True)
+class Query:
+    tokens: list[int]
+    depth: int
+    temperature: float = 1.0
+    sequence: int = 0
+    """The same for all the queries about one growing text, until `release`."""
+    room: int = 1
+    """About how many more tokens that text can take."""
+    draft: list[int] = field(default_factory=list)
+    """A guess at the next tokens, which a member may score in the same pass."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`tops[i]` is the top k after the query's tokens and `path[:i]`."""
+
+    tops: list[TopK]
+    path: list[int] = field(default_factory=list)
+
+
+Answer = Prediction | Exception | None
+"""None means "ask again": a long prompt is read over several passes."""
+
+
+class Member(ABC):
+    connections = 0
+    """How many queries a server is sent at once. An in-process member has none and gets its queries in batches."""
+    device: str | None = None
+    """Once loaded. Members on the CPU divide its cores."""
+    capacity: int | None = None
+    """Once loaded, how many tokens its cache budget holds."""
+
+    def __init__(self, name: str, template_options: Mapping[str, Any] | None = None) -> None:
+        self.name = name
+        self.template_options = dict(template_options or {})
+        self._lock = threading.RLock()
+        self._vocabulary: Vocabulary | None = None
+        self._instance = uuid.uuid4().hex
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        if self._vocabulary is None:
+            with self._lock:
+                self._vocabulary = self._vocabulary or self._load_vocabulary()
+        return self._vocabulary
+
+    @abstractmethod
+    def _load_vocabulary(self) -> Vocabulary: ...
+
+    @property
+    @abstractmethod
+    def window(self) -> int:
+        """The most tokens it can read, found without loading weights."""
+
+    @abstractmethod
+    def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]: ...
+
+    def load(self) -> None:  # noqa: B027
+        """Get ready to predict. Cheap when repeated."""
+
+    def check(self, top_k: int, softmax_temperature: float) -> None:  # noqa: B027
+        """Refuse options that this member cannot honour."""
+
+    def release(self, sequence: int) -> None:  # noqa: B027
+        """Let go of what was kept for a sequence. Never blocks."""
+
+    def clear_cache(self) -> None:  # noqa: B027
+        """Forget the prefixes kept from finished requests."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free weights and sockets. The next use loads them again."""
+
+    def config(self) -> dict[str, Any] | None:
+        """Its kind and arguments, or None for a member made of live objects."""
+        return None
+
+    @property
+    def identity(self) -> str:
+        """Equal only for members that predict the same."""
+        return repr(self.config() or f"{self.name}#{self._instance}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), {key: value for key, value in config_of(self).items() if key != "kind"})
+
+
+def config_of(member: Member) -> dict[str, Any]:
+    config = member.config()
+    if config is None:
+        raise InvalidInputError(
+            f"{member!r} is made of live objects, so it cannot be saved or pickled. Name a hub id or a folder instead."
+        )
+    return config
+
+
+def _rebuild(kind: type[Member], arguments: dict[str, Any]) -> Member:
+    return kind(**arguments)

@@ -1,0 +1,90 @@
+"""A member without weights, for testing applications."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from ensembles.members.base import Answer, Member, Prediction, Query
+from ensembles.members.vocabulary import Vocabulary, show_bytes
+
+Script = str | Mapping[str, float]
+
+
+class FakeMember(Member):
+    """Votes for a fixed reply, for several by probability, or for what a function makes of the prompt.
+
+        FakeMember("Paris")
+        FakeMember({"Paris": 0.6, "Lyon": 0.4})
+        FakeMember(lambda prompt: "Paris" if "France" in prompt else "No idea")
+
+    Each byte is a token, and so is each of `tokens`. It abstains once the text has left all of its replies.
+    """
+
+    def __init__(
+        self,
+        reply: Script | Callable[[str], Script],
+        *,
+        tokens: Sequence[str] = (),
+        name: str = "fake",
+        window: int = 8192,
+    ) -> None:
+        super().__init__(name)
+        self.prompts: list[str] = []
+        """Every prompt it has read, after templating and without control tokens."""
+        self._reply = reply
+        self._tokens = tokens
+        self._window = window
+        self._scripts: dict[int, tuple[int, Mapping[str, float]]] = {}
+
+    @property
+    def window(self) -> int:
+        return self._window
+
+    def _load_vocabulary(self) -> Vocabulary:
+        pieces = dict.fromkeys([*(bytes([byte]) for byte in range(256)), *(token.encode() for token in self._tokens)])
+        tokenizer = Tokenizer(models.Unigram([(show_bytes(piece), -1.0) for piece in pieces], None, False))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        tokenizer.add_special_tokens(["<|end|>", "<|turn|>"])
+        return Vocabulary(self.name, tokenizer.to_str(), [len(pieces)], render=_render)
+
+    def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
+        answers: list[Answer] = []
+        for query in queries:
+            try:
+                answers.append(self._predict(query))
+            except Exception as error:
+                answers.append(error)
+        return answers
+
+    def release(self, sequence: int) -> None:
+        self._scripts.pop(sequence, None)
+
+    def _predict(self, query: Query) -> Prediction:
+        text = self.vocabulary.spell(query.tokens)
+        if query.sequence not in self._scripts:
+            prompt = text.decode(errors="ignore")
+            self.prompts.append(prompt)
+            script = self._reply(prompt) if callable(self._reply) else self._reply
+            self._scripts[query.sequence] = len(text), {script: 1.0} if isinstance(script, str) else script
+        prompt_length, replies = self._scripts[query.sequence]
+        written = text[prompt_length:]
+        odds: dict[int, float] = {}
+        for reply, p in replies.items():
+            if reply.encode().startswith(written):
+                token = self._next_token(reply.encode()[len(written) :])
+                odds[token] = odds.get(token, 0.0) + p
+        total = sum(odds.values())
+        return Prediction([sorted(((token, p / total) for token, p in odds.items()), key=lambda item: -item[1])])
+
+    def _next_token(self, rest: bytes) -> int:
+        if not rest:
+            return min(self.vocabulary.end_tokens)
+        matches = [token for token in self._tokens if rest.startswith(token.encode())]
+        return self.vocabulary.encode_literal(max(matches, key=len))[0] if matches else rest[0]
+
+
+def _render(messages: Sequence[Mapping[str, Any]], *, add_generation_prompt: bool, **_: Any) -> str:
+    turns = "".join(f"{message['role']}:\n<|turn|>{message['content']}<|end|>\n" for message in messages)
+    return turns + ("assistant:\n<|turn|>" if add_generation_prompt else "")

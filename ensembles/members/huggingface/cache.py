@@ -1,0 +1,93 @@
+"""Keys and values by sequence, kept after a request ends so that later ones can start from its prefix.
+
+They are written at explicit positions, so rolling back is shortening a list:
+
+    slot.tokens  [The, year, 18, 8]     asked about  [The, year, 188, 9]
+    keep 2, then compute [188, 9] at positions 2 and 3
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ensembles.prefixes import common_prefix
+
+SLACK = 16  # tokens; members split the same text into different numbers of them
+MAX_FINISHED = 256  # every new request is compared with each of these
+# A finished sequence is taken over rather than copied when this share of it is reused.
+TAKE_OVER = 0.9
+
+
+@dataclass(eq=False)
+class Slot:
+    size: int
+    tokens: list[int] = field(default_factory=list)
+    layers: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # each [1, heads, size, dim]
+
+    def write(self, layer: int, start: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Store new positions, and return all of them so far."""
+        if layer == len(self.layers):
+            self.layers.append((_buffer(keys, self.size), _buffer(values, self.size)))
+        end = start + keys.shape[2]
+        all_keys, all_values = self.layers[layer]
+        all_keys[:, :, start:end] = keys
+        all_values[:, :, start:end] = values
+        return all_keys[:, :, :end], all_values[:, :, :end]
+
+    def copy(self, length: int, size: int) -> "Slot":
+        slot = Slot(size, self.tokens[:length])
+        for layer, (keys, values) in enumerate(self.layers):
+            slot.write(layer, 0, keys[:, :, :length], values[:, :, :length])
+        return slot
+
+
+def _buffer(like: Tensor, size: int) -> Tensor:
+    return torch.empty(1, like.shape[1], size, like.shape[3], dtype=like.dtype, device=like.device)
+
+
+class Cache:
+    """Finished sequences are evicted, least recently used first, to stay within `capacity` tokens."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.running: dict[int, Slot] = {}
+        self.finished: list[Slot] = []
+        self._released: deque[int] = deque()
+
+    def release(self, sequence: int) -> None:
+        """The one method that may be called during a pass."""
+        self._released.append(sequence)
+
+    def collect(self) -> None:
+        while self._released:
+            if (slot := self.running.pop(self._released.popleft(), None)) and slot.tokens:
+                self.finished.append(slot)
+        self._make_room(0)
+
+    def longest_prefix(self, tokens: list[int]) -> tuple[Slot | None, int]:
+        matches = [(slot, common_prefix(slot.tokens, tokens)) for slot in (*self.finished[::-1], *self.running.values())]
+        return max(matches, key=lambda match: match[1], default=(None, 0))
+
+    def open(self, sequence: int, source: Slot | None, shared: int, size: int) -> Slot:
+        """Start a sequence with the first `shared` tokens of `source`."""
+        if source is not None and source in self.finished:
+            self.finished.remove(source)
+            if shared < TAKE_OVER * len(source.tokens):
+                self.finished.append(source)
+            elif source.size >= size:
+                self.running[sequence] = source
+                return source
+        self._make_room(size + SLACK)
+        slot = self.running[sequence] = source.copy(shared, size + SLACK) if source else Slot(size + SLACK)
+        return slot
+
+    def grow(self, sequence: int, size: int) -> Slot:
+        slot = self.running.pop(sequence)
+        return self.open(sequence, slot, len(slot.tokens), size + size // 8)
+
+    def _make_room(self, size: int) -> None:
+        used = sum(slot.size for slot in (*self.running.values(), *self.finished))
+        while self.finished and (used + size > self.capacity or len(self.finished) > MAX_FINISHED):
+            used -= self.finished.pop(0).size

@@ -1,0 +1,85 @@
+"""Faster linear layers for float32 models on x86 CPUs, where decoding waits on memory rather than arithmetic.
+
+Most checkpoints are published in 16 bits, so their float32 weights fit float16 without loss. FBGEMM reads weights
+in that form and multiplies in float32: the same results from half the bytes, with a kernel made for few rows.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ensembles.errors import InvalidInputError
+
+Product = Callable[[Tensor], Tensor]
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, product: Product) -> None:
+        super().__init__()
+        self.product = product
+        self.weight = torch.empty(0)  # models read its dtype and device
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x)
+
+
+def pack_linear_layers(model: nn.Module, *, int8: bool) -> None:
+    on_x86 = torch.backends.quantized.engine in ("x86", "fbgemm")
+    suitable = all(p.dtype == torch.float32 and p.device.type == "cpu" for p in model.parameters())
+    if int8 and not (on_x86 and suitable):
+        raise InvalidInputError('quantization="int8" needs a float32 model on an x86 CPU.')
+    if not (on_x86 and suitable):
+        return
+    # Names, not modules: each float32 weight must be free to go as soon as it is packed.
+    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear and _is_called(name)]:
+        layer = model.get_submodule(name)
+        assert isinstance(layer, nn.Linear)
+        weight, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
+        if int8 and _tolerates_int8(name):
+            model.set_submodule(name, PackedLinear(_int8_product(weight, bias)))
+        elif _fits_float16(weight):
+            model.set_submodule(name, PackedLinear(_float16_product(weight, bias)))
+
+
+def _is_called(name: str) -> bool:
+    """Routers and recurrent mixers often multiply by a layer's weight themselves."""
+    return not {"gate", "router", "mixer", "mamba"} & set(name.split("."))
+
+
+def _tolerates_int8(name: str) -> bool:
+    """The inputs of these layers have outliers that leave 8 bits nothing for the other values."""
+    return not name.endswith(("down_proj", "output_linear", "lm_head"))
+
+
+def _fits_float16(weight: Tensor) -> bool:
+    """Values too small for float16 may move, by less than float32 would round the largest one."""
+    blocks = weight.split(1024)  # keeps the temporaries small
+    error = max(float((block.half().float() - block).abs().max()) for block in blocks)
+    return error <= torch.finfo(torch.float32).eps * max(float(block.abs().max()) for block in blocks)
+
+
+def _float16_product(weight: Tensor, bias: Tensor | None) -> Product:
+    packed, multiply = torch.ops.quantized.linear_prepack_fp16(weight, bias), torch.ops.quantized.linear_dynamic_fp16
+    return lambda x: multiply(x, packed)
+
+
+def _int8_product(weight: Tensor, bias: Tensor | None) -> Product:
+    scales = weight.abs().amax(dim=1).clamp(min=1e-12).double() / 127
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
+        rounded = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
+    packed = torch.ops.quantized.linear_prepack(rounded, bias)
+
+    def product(x: Tensor) -> Tensor:
+        # The kernel rounds its whole input on one scale. Scaling each token first keeps a request's
+        # precision from depending on what shares its batch.
+        scale = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-12)
+        bounds = x.new_ones(1, x.shape[-1])
+        bounds[0, 0] = -1
+        rows = torch.cat([(x / scale).flatten(end_dim=-2), bounds])
+        y: Tensor = torch.ops.quantized.linear_dynamic(rows, packed, True)[:-1].view(*x.shape[:-1], -1)
+        return y * scale if bias is None else (y - bias) * scale + bias
+
+    return product

@@ -1,0 +1,81 @@
+"""Loading a model once, and choosing how to run it."""
+
+import copy
+import ctypes
+import itertools
+import sys
+import threading
+import weakref
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.quantizers import AutoQuantizationConfig
+
+from ensembles.errors import InvalidInputError
+from ensembles.members.huggingface.linear import pack_linear_layers
+from ensembles.members.huggingface.member import LoadOptions
+from ensembles.members.huggingface.packed import PackedRunner
+from ensembles.members.huggingface.runner import Runner
+from ensembles.members.huggingface.stepwise import StepwiseRunner
+
+_runners: weakref.WeakValueDictionary[tuple[Any, str], Runner] = weakref.WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def shared_runner(model: Any, options: LoadOptions) -> Runner:
+    """Members with the same model and options share weights and cache for as long as one of them is open."""
+    key = (model, options.model_dump_json())
+    with _loading:
+        runner = _runners.get(key)
+        if runner is None:
+            own = _load(model, options) if isinstance(model, str) else _borrow(model)
+            runner = _runners[key] = _runner_for(own, options)
+        return runner
+
+
+def _load(name: str, options: LoadOptions) -> Any:
+    device = _device(options)
+    # Half precision is several times slower than float32 on most CPUs.
+    dtype = options.dtype or ("float32" if device.type == "cpu" else "auto")
+    arguments = {"dtype": dtype, "revision": options.revision, "trust_remote_code": options.trust_remote_code}
+    if options.quantization_config:
+        quantization = AutoQuantizationConfig.from_dict(dict(options.quantization_config))
+        return AutoModelForCausalLM.from_pretrained(
+            name, quantization_config=quantization, device_map={"": device}, **arguments
+        )
+    model: Any = AutoModelForCausalLM.from_pretrained(name, **arguments)
+    return model.to(device)
+
+
+def _device(options: LoadOptions) -> torch.device:
+    if options.device:
+        try:
+            return torch.empty(0, device=options.device).device
+        except (RuntimeError, AssertionError) as error:
+            raise InvalidInputError(f"Cannot use device {options.device!r}: {error}") from error
+    if options.quantization == "int8":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", max(range(torch.cuda.device_count()), key=lambda i: torch.cuda.mem_get_info(i)[0]))
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def _borrow(model: Any) -> Any:
+    """New modules around the same tensors, so that nothing done to them reaches the model's owner."""
+    tensors = {id(tensor): tensor for tensor in itertools.chain(model.parameters(), model.buffers())}
+    return copy.deepcopy(model, tensors)
+
+
+def _runner_for(model: Any, options: LoadOptions) -> Runner:
+    model.eval()
+    if options.pack_weights or options.quantization:
+        pack_linear_layers(model, int8=options.quantization == "int8")
+        _return_freed_memory()
+    return PackedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the pages of the weights that packing replaced."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,0 +1,42 @@
+"""Reading a tokenizer or a configuration from the hub or a folder. transformers is imported on first use."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ensembles.errors import EnsembleError, InvalidInputError
+from ensembles.members.vocabulary import Vocabulary
+
+
+@contextlib.contextmanager
+def loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except EnsembleError:
+        raise
+    except (OSError, ValueError, ImportError) as error:
+        raise InvalidInputError(
+            f"Cannot load {name!r}. Check that it is the hub id or the folder of a model that you may read. {error}"
+        ) from error
+
+
+def load_vocabulary(name: str, tokenizer: Any, generation_config: Any = None, **hub: Any) -> Vocabulary:
+    """`tokenizer` is a transformers tokenizer, or the name of one."""
+    from transformers import AutoTokenizer, GenerationConfig
+
+    if isinstance(tokenizer, str):
+        with loading(tokenizer):
+            tokenizer = AutoTokenizer.from_pretrained(tokenizer, **hub)
+    if generation_config is None:
+        with contextlib.suppress(OSError):  # the file is optional
+            generation_config = GenerationConfig.from_pretrained(name, revision=hub.get("revision") or "main")
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise InvalidInputError(f"The tokenizer of {name} is unsupported: use one that has a tokenizer.json.")
+
+    ends = getattr(generation_config, "eos_token_id", None)
+    end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+    render = partial(tokenizer.apply_chat_template, tokenize=False) if tokenizer.chat_template else None
+    return Vocabulary(
+        name, tokenizer.backend_tokenizer.to_str(), end_tokens, str(tokenizer.chat_template or ""), render
+    )

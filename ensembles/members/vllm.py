@@ -1,0 +1,73 @@
+"""A member on vLLM's OpenAI-compatible server."""
+
+import re
+
+from pydantic import Field
+
+from ensembles.errors import ContextOverflowError, InvalidInputError
+from ensembles.members.base import Prediction, Query
+from ensembles.members.connection import Refusal
+from ensembles.members.server import PROBE, ServerMember, ServerOptions, read_top
+
+# vLLM takes its defaults from the model's generation config, so every field that could bend the greedy path is set.
+_GREEDY = {
+    "temperature": 0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+
+
+class VLLMOptions(ServerOptions):
+    model: str | None = None
+    max_logprobs: int = Field(20, ge=1)
+
+
+class VLLMMember(ServerMember):
+    kind = "vllm"
+    default_key_variable = "VLLM_API_KEY"
+    options_type = VLLMOptions
+    _options: VLLMOptions
+    _model: str
+
+    def check(self, top_k: int, softmax_temperature: float) -> None:
+        super().check(top_k, softmax_temperature)
+        if top_k > self._options.max_logprobs:
+            raise InvalidInputError(
+                f"top_k={top_k} is more than the {self._options.max_logprobs} that {self.name} returns. "
+                "Lower it, or raise both the server's --max-logprobs and this member's max_logprobs."
+            )
+
+    def _handshake(self) -> tuple[list[int], int]:
+        self._model = self._options.model or self._connection.call("/v1/models")["data"][0]["id"]
+        reply = self._connection.call("/tokenize", {"model": self._model, "prompt": PROBE, "add_special_tokens": False})
+        return reply["tokens"], int(reply["max_model_len"])
+
+    def _complete(self, query: Query, steps: int) -> Prediction:
+        window = self.window
+        body = {
+            "model": self._model,
+            "prompt": query.tokens,
+            "max_tokens": steps,
+            "logprobs": min(query.depth, self._options.max_logprobs),
+            "return_tokens_as_token_ids": True,
+        }
+        try:
+            logprobs = self._connection.call("/v1/completions", {**body, **_GREEDY})["choices"][0]["logprobs"]
+        except Refusal as refusal:
+            if refusal.status != 400 or not re.search("(context|model) length", str(refusal)):
+                raise
+            stated = re.search(r"length (?:is |of )(?:only )?(\d+)", str(refusal))
+            raise ContextOverflowError.of(self.name, len(query.tokens), stated[1] if stated else window) from None
+        tops = [read_top((_id(token), logprob) for token, logprob in step.items()) for step in logprobs["top_logprobs"]]
+        if not tops:
+            raise ValueError("no steps")
+        return Prediction(tops, [_id(token) for token in logprobs["tokens"]])
+
+
+def _id(token: str) -> int:
+    if not token.startswith("token_id:"):
+        raise ValueError("tokens are not given by id")
+    return int(token.removeprefix("token_id:"))

@@ -1,0 +1,90 @@
+"""What a request returns."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from ensembles.ptoco.vote import Round
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+
+    def openai_style(self) -> dict[str, int]:
+        """The spelling that both frameworks' token counters read."""
+        return {
+            "prompt_tokens": self.input_tokens,
+            "completion_tokens": self.output_tokens,
+            "total_tokens": self.total_tokens,
+        }
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class MemberUsage:
+    """One member's counts, in its own tokens."""
+
+    member: str
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """A member that left in `round` (counted from 0), under `on_member_error="continue"`."""
+
+    member: str
+    round: int
+    error: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    finish_reason: FinishReason
+    usage: Usage
+    """Counted in the first member's tokens."""
+    reasoning: str
+    tool_calls: list[ToolCall]
+    agreement: float
+    """The share of rounds in which every member's favourite was in the winning group."""
+    members: list[MemberUsage]
+    dropped: list[Dropout]
+    trace: list[Round] | None
+
+    def metadata(self) -> dict[str, Any]:
+        """Everything but the content, as plain JSON values."""
+        details = {
+            "finish_reason": self.finish_reason,
+            "agreement": self.agreement,
+            "members": [asdict(member) for member in self.members],
+            "dropped": [asdict(dropout) for dropout in self.dropped],
+        }
+        if self.trace is not None:
+            details["trace"] = [round.readable() for round in self.trace]
+        return details
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of a stream. The last one carries the whole `reply`, tool calls included."""
+
+    text: str = ""
+    reasoning: str = ""
+    reply: Reply | None = None
