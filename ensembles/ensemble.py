@@ -77,14 +77,14 @@ class PToco:
 
     def stream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Generator[Chunk, None, None]:
         """Chunks as they are decided; the last has the whole `reply`. Closing the generator stops the work."""
-        return self._stream([prompt] * len(self.members), CallOptions.of(options))
+        return self._stream([prompt], CallOptions.of(options))
 
     def generate(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Reply:
         return _reply_of(list(self.stream(prompt, **options)))
 
     async def astream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> AsyncGenerator[Chunk, None]:
         call, loop = CallOptions.of(options), asyncio.get_running_loop()
-        request = await asyncio.to_thread(self._preparer.request, [prompt] * len(self.members), call)
+        request = await asyncio.to_thread(self._preparer.request, [prompt], call)
         events: asyncio.Queue[Event] = asyncio.Queue()
 
         def deliver(event: Event) -> None:
@@ -126,7 +126,7 @@ class PToco:
                 if result := event.reply if isinstance(event, Chunk) else event:
                     endings.put((index, result))
 
-            request = self._preparer.request([prompts[index]] * len(self.members), call)
+            request = self._preparer.request([prompts[index]], call)
             cancels[index] = self._engine.submit(request, deliver)
 
         def settle(index: int, result: Reply | Exception) -> None:
@@ -175,6 +175,12 @@ class PToco:
             for task in tasks:
                 task.cancel()
 
+    def stream_pooled(self, prompts: Iterable[Prompt], **options: Unpack[CallKeywords]) -> Generator[Chunk, None, None]:
+        """One reply to several phrasings of a request: every member votes once for each of `prompts`."""
+        if not (prompts := _batch(prompts)):
+            raise InvalidInputError("Pooling needs at least one prompt.")
+        return self._stream(prompts, CallOptions.of(options))
+
     def _stream(self, prompts: Sequence[Prompt], call: CallOptions) -> Generator[Chunk, None, None]:
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         cancel = self._engine.submit(self._preparer.request(prompts, call), events.put)
@@ -200,10 +206,22 @@ class PToco:
         return min(windows, default=0) or self.members[0].window
 
     @property
+    def vote_options(self) -> dict[str, Any]:
+        """The options that decide the text, as opposed to how fast it comes."""
+        return self._options.model_dump(exclude={"drafts", "max_running", "max_queue"})
+
+    @property
     def fingerprint(self) -> str:
-        """Equal only for ensembles with the same members and options, so it can key a cache."""
-        described = repr([self._options, *(member.identity for member in self.members)])
+        """Equal only for ensembles with the same members and vote, so it can key a cache."""
+        described = repr([self.vote_options, *(member.identity for member in self.members)])
         return hashlib.sha256(described.encode()).hexdigest()
+
+    def subset(self, indices: Sequence[int], **overrides: Any) -> "PToco":
+        """An ensemble of some of these members, sharing their weights. `overrides` replace options."""
+        options = self._options.model_dump()
+        weights = options["weights"]
+        options["weights"] = [weights[index] for index in indices] if weights and len(indices) > 1 else None
+        return PToco([self.members[index] for index in indices], **{**options, **overrides})
 
     def tokenize(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> list[int]:
         """The tokens that the first member would read. Loads no weights."""
@@ -260,7 +278,7 @@ def _members(models: Sequence[Model]) -> tuple[Member, ...]:
 
 def _batch(prompts: Iterable[Prompt]) -> list[Prompt]:
     if isinstance(prompts, str):
-        raise InvalidInputError("generate_many takes a list of prompts. For one, use generate.")
+        raise InvalidInputError("Expected a list of prompts, and got a string. For one prompt, use generate.")
     return list(prompts)
 
 

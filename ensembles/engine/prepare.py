@@ -1,5 +1,6 @@
 """Checking a prompt and turning it into a request. This runs in the caller's thread, and loads what it needs."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Literal
@@ -24,7 +25,7 @@ class Preparer:
         self._templates: dict[Member, Template] = {}
 
     def request(self, prompts: Sequence[Prompt], call: CallOptions) -> Request:
-        """`prompts` has one for each member."""
+        """Each member gets a seat for each of `prompts`; there are several only when prompts are pooled."""
         conversations = [read_messages(prompt) for prompt in prompts]
         toolbox = Toolbox.of(call)
         if call.raw and (toolbox.tools or not all(isinstance(prompt, str) for prompt in prompts)):
@@ -35,7 +36,7 @@ class Preparer:
         down: dict[Member, Exception] = {}
         seats, opens_thought = [], False
         weights = self._options.weights or [1.0] * len(self._members)
-        for member, weight, messages in zip(self._members, weights, conversations, strict=True):
+        for (member, weight), messages in itertools.product(zip(self._members, weights, strict=True), conversations):
             try:
                 window = UNKNOWN_WINDOW if member in down else member.window
             except MemberUnavailableError as error:

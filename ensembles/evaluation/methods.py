@@ -1,0 +1,106 @@
+"""The methods that can be compared. One is written `name` or `name:members`, as in `ptoco:1+3` or `pedal:2`."""
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from ensembles.ensemble import PToco
+from ensembles.errors import InvalidInputError
+from ensembles.evaluation.files import Row
+from ensembles.evaluation.scoring import reader_for
+from ensembles.evaluation.tasks import Task
+from ensembles.options import CallKeywords, refuse_unknown
+from ensembles.pedal import calls
+from ensembles.pedal.calls import Call, Completion
+from ensembles.pedal.method import Pedal
+from ensembles.reply import Usage
+
+JUDGE_TOKENS = 16
+_PEDAL_OPTIONS: dict[str, dict[str, Any]] = {
+    "greedy": {"method": "greedy"},
+    "ptoco": {"method": "greedy"},
+    "majority": {},
+    "usc": {"method": "usc"},
+    "ude": {"method": "ude"},
+    "pedal": {},
+    "pedal-rotated": {"rotate_judge": True},
+    "pooled": {},
+}
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    members: tuple[int, ...]
+    """Counted from 1."""
+
+    def __str__(self) -> str:
+        return f"{self.name}:{'+'.join(map(str, self.members))}"
+
+
+def parse_methods(specs: Iterable[str], count: int) -> list[Method]:
+    """Each member involved also runs alone, first: that is what the others are measured against."""
+    everyone = tuple(range(1, count + 1))
+    methods: list[Method] = []
+    for spec in specs:
+        name, _, listed = spec.strip().partition(":")
+        refuse_unknown([name], [*_PEDAL_OPTIONS, "subsets", "pedal-ptoco"], "method")
+        members = tuple(sorted(set(map(int, listed.split("+"))))) if re.fullmatch(r"\d+(\+\d+)*", listed) else ()
+        if listed and not (members and set(members) <= set(everyone)):
+            raise InvalidInputError(f"In {spec!r}, members are numbers from 1 to {count} joined by +.")
+        if name == "subsets":
+            pool = members or everyone
+            methods += [Method("ptoco", c) for n in range(2, len(pool) + 1) for c in itertools.combinations(pool, n)]
+        elif name in ("ptoco", "pedal-ptoco"):
+            methods.append(Method(name.removesuffix("-ptoco"), members or everyone))
+        else:
+            methods += [Method(name, members)] if members else [Method(name, (number,)) for number in everyone]
+    involved = sorted({number for method in methods for number in method.members}) or everyone
+    # Greedy decoding over several members is PToco, and PToco over one is greedy decoding.
+    named = [
+        Method("greedy" if len(m.members) == 1 else "ptoco", m.members) if m.name in ("greedy", "ptoco") else m
+        for m in methods
+    ]
+    return list(dict.fromkeys([*(Method("greedy", (number,)) for number in involved), *named]))
+
+
+@dataclass(frozen=True)
+class Solver:
+    """One method with one seed."""
+
+    name: str
+    ensemble: PToco
+    task: Task
+    pedal_options: dict[str, Any]
+    call_options: CallKeywords
+
+    def prepare(self, row: Row) -> tuple[Pedal, list[list[str]]]:
+        extract = reader_for(row.answer) if self.name == "majority" else None
+        return self.task.pedal(**self.pedal_options, **_PEDAL_OPTIONS[self.name], extract_answer=extract)
+
+    def solve(self, row: Row) -> Completion:
+        pedal, sets = self.prepare(row)
+        variables = {"question": row.question}
+        if self.name == "pooled":
+            prompts = [pedal.prompts.candidate(one_set, variables) for one_set in sets]
+            *_, last = self.ensemble.stream_pooled(prompts, **{**self.call_options, "stop": pedal.prompts.stop})
+            assert last.reply
+            seats = last.reply.members[: len(prompts)]
+            usage = Usage(sum(seat.input_tokens for seat in seats), sum(seat.output_tokens for seat in seats))
+            return Completion(pedal.prompts.trim(last.reply.text), usage)
+        decision = calls.run(pedal.steps(variables, sets), self._ask, max_attempts=1)
+        return Completion(decision.text, decision.usage)
+
+    def _ask(self, batch: Sequence[Call]) -> list[Completion]:
+        """An error ends the run, to be resumed: scoring around it would misstate the method."""
+        with ThreadPoolExecutor(len(batch)) as pool:
+            return list(pool.map(self._complete, batch))
+
+    def _complete(self, call: Call) -> Completion:
+        options: CallKeywords = {"max_tokens": JUDGE_TOKENS} if call.judge else self.call_options
+        options = {**options, "stop": call.stop, "temperature": call.temperature, "seed": call.seed}
+        reply = self.ensemble.generate(call.prompt, **options)
+        return Completion(reply.text, reply.usage)

@@ -1,0 +1,165 @@
+"""Choosing members, weights and rule on some rows, and reporting the choice on others."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from ensembles.ensemble import PToco
+from ensembles.errors import InvalidInputError
+from ensembles.evaluation import intervals
+from ensembles.evaluation.experiment import Progress, call_options
+from ensembles.evaluation.files import Row
+from ensembles.evaluation.intervals import Estimate
+from ensembles.evaluation.remembering import RememberingMember
+from ensembles.evaluation.scoring import is_correct
+from ensembles.evaluation.tasks import Task
+from ensembles.options import RuleName
+
+LEADER_WEIGHTS = (1.0, 2.0, 3.0)  # of the strongest member, against 1 for each of the others
+ALL_SUBSETS_UP_TO = 4  # members; with more, only the strongest two, three and so on
+ROWS_AT_ONCE = 32  # all trials run on these before the next, while their prompts are still cached
+FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Trial:
+    members: tuple[int, ...]
+    weights: tuple[float, ...] | None = None
+    rule: RuleName = "prefix"
+    confidence_weighting: bool = False
+
+    def build(self, ensemble: PToco, **overrides: Any) -> PToco:
+        if self.rule != "prefix":
+            overrides |= {"top_k": 5, "threshold": 0.05}
+        options = {"weights": self.weights, "rule": self.rule, "confidence_weighting": self.confidence_weighting}
+        return ensemble.subset(self.members, **options, **overrides)
+
+    def __str__(self) -> str:
+        members = "+".join(str(index + 1) for index in self.members)
+        if self.weights is None:
+            return f"model {members} alone"
+        weights = ":".join(f"{weight:g}" for weight in self.weights)
+        return f"{members}, {self.rule}, weights {weights}{', by confidence' * self.confidence_weighting}"
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """The best trial of its kind on the fitted rows."""
+
+    trial: Trial
+    fitted: float
+    held_out: Estimate
+    difference: Estimate | None
+    """From the best single model on the held-out rows; None for that model itself."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    ensemble: PToco
+    """The choice, ready to use or to `save_config`."""
+    chosen: Finalist
+    finalists: list[Finalist]
+    fitted_rows: int
+    held_out_rows: int
+    trials: int
+    cost: float
+    """Predictions computed for the whole search, as a multiple of those for each model alone."""
+
+    @property
+    def verdict(self) -> str:
+        trial, gain = self.chosen.trial, self.chosen.difference
+        if len(trial.members) == 1 or gain is None:
+            return f"No ensemble was clearly better on the fitted rows. Use {trial}: {self.ensemble.name}."
+        found = f"Chose {trial}: {gain.show('+')} points against the best single model on rows it did not fit."
+        if gain.value <= 0:
+            return f"{found} The gain did not hold there, so prefer the single model, or tune on more rows."
+        return found if gain.low > 0 else f"{found} The interval includes zero, so that may be chance."
+
+
+def tune(
+    ensemble: PToco,
+    task: Task,
+    *,
+    n_shots: int = 3,
+    chat: bool = False,
+    max_tokens: int | None = None,
+    progress: Progress = lambda *_: None,
+) -> Tuning:
+    """Search over the ensemble's members. Half the rows choose; the other half only report."""
+    if len(task.rows) < FEWEST_ROWS:
+        raise InvalidInputError(f"Tuning needs {FEWEST_ROWS} rows or more besides the exemplars; got {len(task.rows)}.")
+    search = _Search(ensemble, task, n_shots, chat, max_tokens, progress)
+    fitted, held_out = task.rows[: len(task.rows) // 2], task.rows[len(task.rows) // 2 :]
+
+    singles = [Trial((index,)) for index in range(len(ensemble.members))]
+    fit = search.score("each model alone", singles, fitted)
+    single_cost = search.computed
+    ranked = sorted(singles, key=lambda trial: -sum(fit[trial]))
+    mixes = list(_mixes([trial.members[0] for trial in ranked]))
+    fit |= search.score("ensembles", mixes, fitted)
+    cost = search.computed / single_cost
+
+    kinds: dict[tuple[str, bool], list[Trial]] = {}
+    for trial in mixes:
+        kinds.setdefault((trial.rule, trial.confidence_weighting), []).append(trial)
+    best_of_kind = [max(trials, key=lambda trial: sum(fit[trial])) for trials in kinds.values()]
+    chosen = max(best_of_kind, key=lambda trial: sum(fit[trial]), default=ranked[0])
+    # The best of many trials is flattered by luck, so it must lead by a standard error to be worth its cost.
+    lead = intervals.difference(fit[chosen], fit[ranked[0]])
+    if lead.value <= (lead.high - lead.low) / (2 * intervals.Z):
+        chosen = ranked[0]
+
+    test = search.score("held-out rows", list(dict.fromkeys([*singles, *mixes[:1], *best_of_kind])), held_out)
+    best_single = max(ranked, key=lambda trial: sum(test[trial]))
+    finalists = {
+        trial: Finalist(
+            trial,
+            intervals.accuracy(fit[trial]).value,
+            intervals.accuracy(scores),
+            None if trial == best_single else intervals.difference(scores, test[best_single]),
+        )
+        for trial, scores in test.items()
+    }
+    return Tuning(
+        chosen.build(ensemble), finalists[chosen], list(finalists.values()), len(fitted), len(held_out), len(fit), cost
+    )
+
+
+def _mixes(ranked: Sequence[int]) -> Iterator[Trial]:
+    """The plainest first, since the earlier wins a tie. `ranked` has the strongest member first."""
+    for size in range(len(ranked), 1, -1):
+        teams = itertools.combinations(ranked, size) if len(ranked) <= ALL_SUBSETS_UP_TO else [tuple(ranked[:size])]
+        for team, rule, confidence, weight in itertools.product(teams, get_args(RuleName), (False, True), LEADER_WEIGHTS):
+            members = tuple(sorted(team))
+            yield Trial(members, tuple(weight if index == team[0] else 1.0 for index in members), rule, confidence)
+
+
+class _Search:
+    def __init__(
+        self, ensemble: PToco, task: Task, n_shots: int, chat: bool, max_tokens: int | None, progress: Progress
+    ) -> None:
+        self._members = [RememberingMember(member) for member in ensemble.members]
+        self._ensemble = PToco(self._members, **ensemble.vote_options, drafts=False)
+        pedal, (self._exemplars,) = task.pedal(method="greedy", n_shots=n_shots)
+        self._prompts = pedal.prompts
+        self._call = call_options(task, chat, max_tokens)
+        self._call["stop"] = self._prompts.stop
+        self._progress = progress
+
+    @property
+    def computed(self) -> int:
+        return sum(member.computed for member in self._members)
+
+    def score(self, stage: str, trials: Sequence[Trial], rows: Sequence[Row]) -> dict[Trial, list[float]]:
+        ensembles = {trial: trial.build(self._ensemble) for trial in trials}
+        scores: dict[Trial, list[float]] = {trial: [] for trial in trials}
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            some = rows[start : start + ROWS_AT_ONCE]
+            prompts = [self._prompts.candidate(self._exemplars, {"question": row.question}) for row in some]
+            for trial, ensemble in ensembles.items():
+                replies = ensemble.generate_many(prompts, **self._call)
+                texts = [self._prompts.trim(reply.text) for reply in replies]
+                scores[trial] += [is_correct(text, row.answer) for text, row in zip(texts, some, strict=True)]
+                self._progress(stage, sum(map(len, scores.values())), len(trials) * len(rows))
+        return scores

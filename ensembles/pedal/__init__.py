@@ -1,0 +1,1 @@
+"""PEDAL (Prabhu, 2024): text in and text out, over any model. Start with `method`."""

@@ -1,0 +1,80 @@
+"""The prompts. Each template is filled exactly once, so braces in exemplars, questions and answers stay text."""
+
+import string
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ensembles.errors import InvalidInputError
+
+EXAMPLE_PROMPT = "Question: {question}\nAnswer: {answer}"
+INTRODUCTION = "Answer the last question in the same way as the earlier ones."
+SELECTION_PROMPT = (
+    "Question: {question}\n\n{candidates}\n\n"
+    "Above are {count} responses to one question. Which response has the conclusion that most of them share? "
+    "Reply with the word Response and its number, and nothing else."
+)
+
+
+class Prompts:
+    def __init__(
+        self, prompt: str | None, example_prompt: str | None, selection_prompt: str | None, stop: Sequence[str] | None
+    ) -> None:
+        self._prompt = prompt
+        self._example = example_prompt or EXAMPLE_PROMPT
+        self._selection = selection_prompt or SELECTION_PROMPT
+        self._example_fields = _fields("example_prompt", self._example)
+        self._needed = _fields("selection_prompt", self._selection, "candidates") - {"candidates", "count"}
+        if prompt is not None:
+            self._needed |= _fields("prompt", prompt, "examples", "question") - {"examples"}
+        elif not {"question", "answer"} <= self._example_fields:
+            raise InvalidInputError("An example_prompt without {question} and {answer} needs a prompt to match it.")
+        # A completion model goes on to invent the next exemplar, which would begin as all the others do.
+        opening = next(iter(string.Formatter().parse(self._example)))[0].strip()
+        self.stop = tuple(stop) if stop is not None else (f"\n{opening}" if opening else "\n\n",)
+
+    def check(self, variables: Mapping[str, Any]) -> None:
+        question = variables.get("question")
+        if not isinstance(question, str) or not question.strip():
+            raise InvalidInputError('The question is empty. Pass a string, or a dict with text under "question".')
+        if missing := self._needed - variables.keys():
+            raise InvalidInputError(f"The prompts use {sorted(missing)}, which the input lacks.")
+
+    def exemplar(self, example: Mapping[str, Any], number: int) -> str:
+        if not isinstance(example, Mapping):
+            raise InvalidInputError(f"Example {number} must be a dict with the keys {sorted(self._example_fields)}.")
+        if missing := sorted(field for field in self._example_fields if example.get(field) is None):
+            raise InvalidInputError(f"Example {number} lacks the key {missing[0]!r}. It has {list(example)}.")
+        return self._example.format_map(example)
+
+    def candidate(self, exemplars: Sequence[str], variables: Mapping[str, Any]) -> str:
+        examples = "\n\n".join(exemplars)
+        if self._prompt is not None:
+            return self._prompt.format_map({**variables, "examples": examples})
+        # Further variables come after the exemplars, which then stay a prefix that can be cached.
+        extras = [f"{name.capitalize()}:\n{value}" for name, value in variables.items() if name != "question"]
+        last = self._example[: self._example.index("{answer")].rstrip(" ")
+        question = last.format_map(dict.fromkeys(self._example_fields, "") | dict(variables))
+        return "\n\n".join([INTRODUCTION, examples, *extras, question])
+
+    def selection(self, candidates: Sequence[str], variables: Mapping[str, Any]) -> str:
+        listing = "\n\n".join(f"Response {number}: {text}" for number, text in enumerate(candidates, 1))
+        return self._selection.format_map({**variables, "candidates": listing, "count": len(candidates)})
+
+    def trim(self, completion: str) -> str:
+        """Not every model honours stop strings."""
+        completion = completion.strip()
+        for stop in self.stop:
+            completion = completion.partition(stop)[0]
+        return completion.strip()
+
+
+def _fields(name: str, template: str, *required: str) -> set[str]:
+    try:
+        fields = {field for _, field, _, _ in string.Formatter().parse(template) if field is not None}
+    except ValueError as error:
+        raise InvalidInputError(f"{name} is not a valid template: {error}. Double a literal brace.") from None
+    if odd := [field for field in fields if not field.isidentifier()]:
+        raise InvalidInputError(f"{name} holds {{{odd[0]}}}, which is not a variable name. Double a literal brace.")
+    if missing := [field for field in required if field not in fields]:
+        raise InvalidInputError(f"{name} must contain {{{missing[0]}}}.")
+    return fields

@@ -1,0 +1,96 @@
+"""What the command prints. Text from models and files is never read as markup or as terminal escapes."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TaskID
+from rich.table import Table
+from rich.text import Text
+
+from ensembles.evaluation import experiment
+from ensembles.evaluation.results import COLUMNS, Results
+from ensembles.evaluation.tuning import Tuning
+from ensembles.ptoco.vote import END, Round, spell
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text), style)
+
+
+def say(text: str, style: str = "", *, end: str = "\n", stderr: bool = False) -> None:
+    Console(stderr=stderr).print(plain(text, style), end=end, soft_wrap=True)
+
+
+@contextlib.contextmanager
+def progress_bars() -> Iterator[experiment.Progress]:
+    bars: dict[str, TaskID] = {}
+    console = Console(stderr=True)
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as display:
+
+        def update(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                bars[stage] = display.add_task(stage)
+            display.update(bars[stage], completed=done, total=total)
+
+        yield update
+
+
+def show_trace(names: Sequence[str], trace: Sequence[Round]) -> None:
+    table = Table("Round", *map(plain, names), "Groups", "Winner", box=box.SIMPLE_HEAD, show_lines=True)
+    for number, round in enumerate(trace, 1):
+        ballots = [
+            _odds(ballot.items(), round.winner, "(rests)" if rested else "")
+            for ballot, rested in zip(round.ballots, round.rested, strict=True)
+        ]
+        groups = _odds(((group.prefix, group.score) for group in round.groups), round.winner)
+        table.add_row(str(number), *ballots, groups, plain(_quoted(round.winner), "bold green"))
+    Console().print(table)
+
+
+def _odds(candidates: Iterable[tuple[bytes, float]], winner: bytes, note: str = "") -> Text:
+    ranked = sorted(candidates, key=lambda candidate: -candidate[1])[:8]
+    lines = [plain(f"{_quoted(text)} {p:.0%}", "green" if text.startswith(winner) else "") for text, p in ranked]
+    return Text("\n").join([*lines, plain(note, "dim")] if note else lines)
+
+
+def _quoted(candidate: bytes) -> str:
+    return "END" if candidate == END else repr(spell(candidate)).replace("\\\\x", "\\x")
+
+
+def show_results(results: Results) -> None:
+    title = f"{results.task.name}: {len(results.task.rows)} rows, 95% intervals, costs for one row"
+    _show_table(title, results.models, COLUMNS, [summary.cells() for summary in results.summaries])
+    say(results.verdict, "bold")
+
+
+def show_tuning(tuning: Tuning, models: Sequence[str]) -> None:
+    rows = [
+        [
+            f"{finalist.trial}{' (chosen)' * (finalist is tuning.chosen)}",
+            f"{finalist.fitted:.1f}",
+            finalist.held_out.show(),
+            finalist.difference.show("+") if finalist.difference else "best single",
+        ]
+        for finalist in tuning.finalists
+    ]
+    title = f"{tuning.trials} trials on {tuning.fitted_rows} rows, {tuning.held_out_rows} rows held out"
+    _show_table(title, models, ["Best of each kind", "Fitted %", "Held out %", "Against best single"], rows)
+    say(f"The search took {tuning.cost:.1f} times the predictions of running each model alone.")
+    say(tuning.verdict, "bold")
+
+
+def _show_table(title: str, models: Sequence[str], columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for number, model in enumerate(models, 1):
+        say(f"Model {number}: {model}")
+    table = Table(title=plain(title), box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console = Console()
+    (console if console.is_terminal else Console(width=140)).print(table)
