@@ -20,7 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Models = Annotated[list[str] | None, typer.Option("--model", "-m", help="A hub id or a folder. Repeat for each member.")]
+Models = Annotated[
+    list[str] | None, typer.Option("--model", "-m", help="A hub id or a folder. Repeat for each member.")
+]
 Config = Annotated[Path | None, typer.Option(help="An ensemble file instead of -m. It can also name servers.")]
 Weights = Annotated[list[float] | None, typer.Option("--weight", "-w", help="Repeat for each member.")]
 TaskName = Annotated[str | None, typer.Option("--task", help=f"One of {', '.join(TASK_NAMES)}. N is a digit count.")]
@@ -148,7 +150,9 @@ def tune(
         )
         out.parent.mkdir(parents=True, exist_ok=True)
         with terminal.progress_bars() as progress:
-            tuning = evaluation.tune(ensemble, loaded, n_shots=shots, chat=chat, max_tokens=max_tokens, progress=progress)
+            tuning = evaluation.tune(
+                ensemble, loaded, n_shots=shots, chat=chat, max_tokens=max_tokens, progress=progress
+            )
         terminal.show_tuning(tuning, [member.name for member in ensemble.members])
         tuning.ensemble.save_config(out)
         terminal.say(f"Wrote {out}. Load it with PToco.from_config, or pass it to an adapter as config_file.")
@@ -161,7 +165,9 @@ def _ensemble(models: list[str] | None, config: Path | None, weights: list[float
         if bool(models) == bool(config):
             raise InvalidInputError("Name the members with -m MODEL, once for each, or with --config FILE; not both.")
         overrides = {"weights": weights} if weights else {}
-        ensemble = PToco.from_config(config, trust_remote_code=False, **overrides) if config else PToco(models or [], weights)
+        ensemble = (
+            PToco.from_config(config, trust_remote_code=False, **overrides) if config else PToco(models or [], weights)
+        )
         with ensemble:
             yield ensemble
     except (EnsembleError, OSError) as error:

@@ -272,7 +272,9 @@ def _members(models: Sequence[Model]) -> tuple[Member, ...]:
     members: list[Member] = []
     for index, model in enumerate(models):
         first = models.index(model)
-        members.append(members[first] if first < index else model if isinstance(model, Member) else HuggingFaceMember(model))
+        members.append(
+            members[first] if first < index else model if isinstance(model, Member) else HuggingFaceMember(model)
+        )
     return tuple(members)
 
 

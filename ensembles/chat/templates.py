@@ -74,7 +74,9 @@ class Template:
         try:
             return self._apply(_alternating(tool_format.spell_out(messages)), tools)
         except _REFUSALS as error:
-            raise InvalidInputError(f"The chat template of {self._member.name} refused the messages: {error}") from error
+            raise InvalidInputError(
+                f"The chat template of {self._member.name} refused the messages: {error}"
+            ) from error
 
     def _apply(self, messages: Sequence[Message], tools: Tools = (), *, add_generation_prompt: bool = True) -> str:
         assert self._vocabulary.render

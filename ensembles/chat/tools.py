@@ -43,7 +43,9 @@ class Toolbox:
 def _read_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
     function = tool.get("function", tool)
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
-        raise InvalidInputError(f'A tool needs a "name", and may have "description" and "parameters"; got {tool!r:.80}.')
+        raise InvalidInputError(
+            f'A tool needs a "name", and may have "description" and "parameters"; got {tool!r:.80}.'
+        )
     refuse_unknown(function, ["name", "description", "parameters", "strict", "type"], "tool field")
     parameters = function.get("parameters") or {"type": "object", "properties": {}}
     return {"name": function["name"], "description": function.get("description") or "", "parameters": parameters}

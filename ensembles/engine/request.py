@@ -65,7 +65,9 @@ class Request:
         chunks, calls = [*self._chunks, last], self._output.tool_calls()
         cut = self.decoding.finish_reason == "length" and not self._output.stopped
         if self._needs_whole and self._grammar and (self._output.stopped or not self._grammar.complete):
-            cause = "a stop string; remove it" if self._output.stopped else "max_tokens or a member's window; allow more"
+            cause = (
+                "a stop string; remove it" if self._output.stopped else "max_tokens or a member's window; allow more"
+            )
             raise IncompleteOutputError(f"The structured reply was cut off by {cause}.")
         members = [
             MemberUsage(voter.member.name, voter.context.prompt_length, voter.context.written)

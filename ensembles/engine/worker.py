@@ -1,4 +1,4 @@
-"""The thread that runs the scheduler. It starts with the first request and ends when there has been none for a while."""
+"""The thread that runs the scheduler. It starts with the first request, and ends after a quiet spell."""
 
 import atexit
 import contextlib

@@ -37,4 +37,6 @@ def _last_letter(rng: random.Random) -> Row:
     words = rng.sample(_WORDS, 4)
     answer = "".join(word[-1] for word in words)
     working = ", ".join(f"{word} ends in {word[-1]}" for word in words)
-    return Row(f'Join the last letters of the words in "{" ".join(words)}".', answer, f"{working}. The answer is {answer}.")
+    return Row(
+        f'Join the last letters of the words in "{" ".join(words)}".', answer, f"{working}. The answer is {answer}."
+    )

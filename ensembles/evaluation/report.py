@@ -41,7 +41,9 @@ def render_html(results: Results) -> str:
     for summary in sorted(summaries, key=lambda summary: -summary.accuracy.value):
         left, top = x(summary.seconds), y(summary.accuracy.value)
         below_others = [point.label_y + LABEL_HEIGHT for point in points if abs(point.x - left) < LABEL_WIDTH]
-        points.append(Point(summary, left, top, y(summary.accuracy.low), y(summary.accuracy.high), max([top, *below_others])))
+        points.append(
+            Point(summary, left, top, y(summary.accuracy.low), y(summary.accuracy.high), max([top, *below_others]))
+        )
 
     differing = _differing_rows(results)
     return template.render(

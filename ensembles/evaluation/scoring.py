@@ -1,4 +1,4 @@
-"""Reading the answer out of a model's text. The expected answer decides whether a number, a choice or words are sought."""
+"""Reading the answer out of a reply: a number, a choice or words, whichever the expected answer is."""
 
 import re
 import unicodedata

@@ -130,7 +130,9 @@ def _mixes(ranked: Sequence[int]) -> Iterator[Trial]:
     """The plainest first, since the earlier wins a tie. `ranked` has the strongest member first."""
     for size in range(len(ranked), 1, -1):
         teams = itertools.combinations(ranked, size) if len(ranked) <= ALL_SUBSETS_UP_TO else [tuple(ranked[:size])]
-        for team, rule, confidence, weight in itertools.product(teams, get_args(RuleName), (False, True), LEADER_WEIGHTS):
+        for team, rule, confidence, weight in itertools.product(
+            teams, get_args(RuleName), (False, True), LEADER_WEIGHTS
+        ):
             members = tuple(sorted(team))
             yield Trial(members, tuple(weight if index == team[0] else 1.0 for index in members), rule, confidence)
 

@@ -39,6 +39,7 @@ class PedalOptions(Options):
     temperature: float | None = Field(None, gt=0)
     prompt: str | None = None
     example_prompt: str | None = None
+    example_separator: str = "\n\n"
     selection_prompt: str | None = None
     stop: list[str] | None = None
     max_attempts: int = Field(3, ge=1)
@@ -67,7 +68,9 @@ class Pedal:
         if options.temperature is not None and options.method != "usc":
             raise InvalidInputError(f'Only method="usc" samples; {options.method!r} would ignore temperature.')
         self.options = options
-        self.prompts = Prompts(options.prompt, options.example_prompt, options.selection_prompt, options.stop)
+        self.prompts = Prompts(
+            options.prompt, options.example_prompt, options.example_separator, options.selection_prompt, options.stop
+        )
 
     def exemplar_sets(self, examples: Sequence[Mapping[str, Any]]) -> list[list[str]]:
         """3.1: one set for each candidate. The baselines are other arrangements of the same sets."""

@@ -17,9 +17,15 @@ SELECTION_PROMPT = (
 
 class Prompts:
     def __init__(
-        self, prompt: str | None, example_prompt: str | None, selection_prompt: str | None, stop: Sequence[str] | None
+        self,
+        prompt: str | None,
+        example_prompt: str | None,
+        separator: str,
+        selection_prompt: str | None,
+        stop: Sequence[str] | None,
     ) -> None:
         self._prompt = prompt
+        self._separator = separator
         self._example = example_prompt or EXAMPLE_PROMPT
         self._selection = selection_prompt or SELECTION_PROMPT
         self._example_fields = _fields("example_prompt", self._example)
@@ -47,7 +53,7 @@ class Prompts:
         return self._example.format_map(example)
 
     def candidate(self, exemplars: Sequence[str], variables: Mapping[str, Any]) -> str:
-        examples = "\n\n".join(exemplars)
+        examples = self._separator.join(exemplars)
         if self._prompt is not None:
             return self._prompt.format_map({**variables, "examples": examples})
         # Further variables come after the exemplars, which then stay a prefix that can be cached.
@@ -55,6 +61,14 @@ class Prompts:
         last = self._example[: self._example.index("{answer")].rstrip(" ")
         question = last.format_map(dict.fromkeys(self._example_fields, "") | dict(variables))
         return "\n\n".join([INTRODUCTION, examples, *extras, question])
+
+    def overhead(self, exemplars: Sequence[str], variables: Mapping[str, Any] | None = None) -> str:
+        """A candidate's prompt with what is not yet known left blank, for measuring."""
+        return self.candidate(exemplars, dict.fromkeys({"question", *self._needed}, "") | dict(variables or {}))
+
+    def require(self, variable: str) -> None:
+        if self._prompt is not None:
+            _fields("prompt", self._prompt, variable)
 
     def selection(self, candidates: Sequence[str], variables: Mapping[str, Any]) -> str:
         listing = "\n\n".join(f"Response {number}: {text}" for number, text in enumerate(candidates, 1))

@@ -67,7 +67,9 @@ class Cache:
         self._make_room(0)
 
     def longest_prefix(self, tokens: list[int]) -> tuple[Slot | None, int]:
-        matches = [(slot, common_prefix(slot.tokens, tokens)) for slot in (*self.finished[::-1], *self.running.values())]
+        matches = [
+            (slot, common_prefix(slot.tokens, tokens)) for slot in (*self.finished[::-1], *self.running.values())
+        ]
         return max(matches, key=lambda match: match[1], default=(None, 0))
 
     def open(self, sequence: int, source: Slot | None, shared: int, size: int) -> Slot:

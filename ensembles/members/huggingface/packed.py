@@ -36,7 +36,8 @@ class PackedRunner(Runner):
         # Long RoPE switches its frequencies on the furthest position in the pass, so requests would affect each other.
         if (
             not model.is_backend_compatible()
-            or not set(getattr(config, "layer_types", None) or ()) <= {"attention", "full_attention", "sliding_attention"}
+            or not set(getattr(config, "layer_types", None) or ())
+            <= {"attention", "full_attention", "sliding_attention"}
             or "longrope" in str(getattr(config, "rope_parameters", ""))
         ):
             return None

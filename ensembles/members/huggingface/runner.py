@@ -36,7 +36,9 @@ class Runner(ABC):
             except (RuntimeError, MemoryError) as error:
                 if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
                     self._clear_cache()
-                    raise MemberUnavailableError(f"out of memory; lower cache_bytes or max_running ({error})") from error
+                    raise MemberUnavailableError(
+                        f"out of memory; lower cache_bytes or max_running ({error})"
+                    ) from error
                 raise
 
     def clear_cache(self) -> None:

@@ -1,0 +1,7 @@
+"""PToco and PEDAL for LangChain."""
+
+from langchain_ensembles.chat import ChatPToco
+from langchain_ensembles.llm import PTocoLLM
+from langchain_ensembles.pedal import PedalChain
+
+__all__ = ["ChatPToco", "PTocoLLM", "PedalChain"]

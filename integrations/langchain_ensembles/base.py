@@ -1,0 +1,65 @@
+"""What the LLM and the chat model have in common."""
+
+import warnings
+from collections.abc import AsyncGenerator, Generator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import get_config_list
+
+from ensembles.adapter import PTocoFields
+from ensembles.chat.messages import Prompt
+from ensembles.options import CallKeywords
+from ensembles.reply import Chunk
+from langchain_ensembles.translate import langchain_errors
+
+BATCH_THREADS = 128
+_FOR_HOSTED_MODELS = {"api_key": "api_key", "max_retries": "retry_for"}
+
+
+class LangChainFields(PTocoFields):
+    streaming: bool = False
+    """Report tokens to callbacks during `invoke` too."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        for name, instead in _FOR_HOSTED_MODELS.items():  # left over, often, from the line that this one replaced
+            if options.pop(name, None) is not None:
+                warnings.warn(f"{name} has no effect here. A member on a server takes {instead}.", stacklevel=2)
+        super().__init__(*args, **options)
+
+    @property
+    def _llm_type(self) -> str:
+        return "ptoco"
+
+    @property
+    def model_name(self) -> str:
+        return self.ensemble.name
+
+    @property
+    def _identifying_params(self) -> Mapping[str, Any]:
+        return {"model_name": self.model_name, "ensemble": self.ensemble.fingerprint, **self._call_options({})}
+
+    def get_token_ids(self, text: str) -> list[int]:
+        """In the first member's tokens. LangChain's default would download GPT-2's tokenizer."""
+        count = getattr(self, "custom_get_token_ids", None) or self.ensemble.members[0].vocabulary.encode_literal
+        return count(text)
+
+    def _options(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> CallKeywords:
+        return self._call_options({**kwargs, "stop": stop, "stream": None})
+
+    def _chunks(self, prompt: Prompt, options: CallKeywords) -> Generator[Chunk, None, None]:
+        with langchain_errors():
+            yield from self.ensemble.stream(prompt, **options)
+
+    async def _achunks(self, prompt: Prompt, options: CallKeywords) -> AsyncGenerator[Chunk, None]:
+        with langchain_errors():
+            async with aclosing(self.ensemble.astream(prompt, **options)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+
+def all_at_once(config: RunnableConfig | list[RunnableConfig] | None, count: int) -> list[RunnableConfig]:
+    """LangChain sizes a batch's thread pool by the cores. These threads only wait, and more of them share a pass."""
+    configs = get_config_list(config, count)
+    return [{**one, "max_concurrency": one.get("max_concurrency") or BATCH_THREADS} for one in configs]

@@ -1,0 +1,96 @@
+"""LlamaIndex's eight chat and complete methods, over one stream and its async twin.
+
+None of the eight calls another, since each is decorated to report one event.
+"""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from llama_index.core.base.llms.types import (
+    ChatMessage,
+    ChatResponse,
+    CompletionResponse,
+    CompletionResponseAsyncGen,
+    CompletionResponseGen,
+)
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.llms import LLM
+from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
+from pydantic import BaseModel
+
+Input = str | Sequence[ChatMessage]
+Responses = Generator[ChatResponse, None, None]
+AsyncResponses = AsyncGenerator[ChatResponse, None]
+
+
+class StreamingLLM(LLM):
+    @abstractmethod
+    def _respond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> Responses:
+        """Each response holds all the text so far, and the last one holds everything."""
+
+    @abstractmethod
+    def _arespond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> AsyncResponses: ...
+
+    @llm_chat_callback()
+    def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        return _last(self._respond(messages, False, kwargs))
+
+    @llm_chat_callback()
+    async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        return await _alast(self._arespond(messages, False, kwargs))
+
+    @llm_chat_callback()
+    def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> Responses:
+        return self._respond(messages, False, kwargs)
+
+    @llm_chat_callback()
+    async def astream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> AsyncResponses:
+        return self._arespond(messages, False, kwargs)
+
+    @llm_completion_callback()
+    def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
+        return _completion(_last(self._respond(prompt, formatted, kwargs)))
+
+    @llm_completion_callback()
+    async def acomplete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
+        return _completion(await _alast(self._arespond(prompt, formatted, kwargs)))
+
+    @llm_completion_callback()
+    def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseGen:
+        return (_completion(response) for response in self._respond(prompt, formatted, kwargs))
+
+    @llm_completion_callback()
+    async def astream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseAsyncGen:
+        async def completions() -> CompletionResponseAsyncGen:
+            async with aclosing(self._arespond(prompt, formatted, kwargs)) as responses:
+                async for response in responses:
+                    yield _completion(response)
+
+        return completions()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # LlamaIndex's own would delete whatever does not pickle, from the living object too.
+        state = BaseModel.__getstate__(self)
+        return {**state, "__dict__": {**state["__dict__"], "callback_manager": CallbackManager()}}
+
+
+def _last(responses: Responses) -> ChatResponse:
+    return deque(responses, maxlen=1)[0].model_copy(update={"delta": None})
+
+
+async def _alast(responses: AsyncResponses) -> ChatResponse:
+    async for response in responses:
+        last = response
+    return last.model_copy(update={"delta": None})
+
+
+def _completion(response: ChatResponse) -> CompletionResponse:
+    return CompletionResponse(
+        text=response.message.content or "",
+        delta=response.delta,
+        raw=response.raw,
+        additional_kwargs=response.additional_kwargs,
+    )

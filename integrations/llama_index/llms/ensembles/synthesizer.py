@@ -1,0 +1,100 @@
+"""PEDAL as the last step of a query engine."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.llms import LLM
+from llama_index.core.prompts import PromptTemplate
+from llama_index.core.response_synthesizers.base import BaseSynthesizer
+from llama_index.core.schema import NodeWithScore
+from llama_index.core.types import RESPONSE_TEXT_TYPE
+
+from ensembles.errors import ContextOverflowError
+from ensembles.pedal import calls
+from ensembles.pedal.method import Decision, Pedal, PedalOptions, Steps
+from ensembles.reply import Usage
+from llama_index.llms.ensembles.asking import Asker
+
+# The base class hands only text from get_response to the response object, so the rest goes around it.
+_decision: ContextVar[Decision] = ContextVar("decision")
+
+
+class PedalSynthesizer(BaseSynthesizer):
+    """Answers from the retrieved nodes with PEDAL. `response.metadata["pedal"]` has the candidates.
+
+    Context that does not fit is answered in parts, and those answers become the context for the final one.
+    """
+
+    def __init__(
+        self,
+        llm: LLM,
+        examples: Sequence[Mapping[str, Any]],
+        *,
+        judge: LLM | None = None,
+        streaming: bool = False,
+        callback_manager: CallbackManager | None = None,
+        **options: Any,
+    ) -> None:
+        self._asker = Asker(llm, judge or llm)
+        self._pedal = Pedal(PedalOptions.of(options))
+        self._pedal.prompts.require("context")
+        self._sets = self._pedal.exemplar_sets(examples)
+        self._judge_window = self._asker.judge.metadata.context_window
+        super().__init__(llm=llm, callback_manager=callback_manager, streaming=streaming)
+
+    def _get_prompts(self) -> dict[str, Any]:
+        return {}
+
+    def _update_prompts(self, prompts_dict: dict[str, Any]) -> None:
+        """There are none to update: PEDAL's prompts are options of the constructor."""
+
+    def get_response(self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any) -> RESPONSE_TEXT_TYPE:
+        steps = self._steps({**response_kwargs, "question": query_str}, text_chunks)
+        _decision.set(decision := calls.run(steps, self._asker.ask, self._pedal.options.max_attempts))
+        return (text for text in [decision.text]) if self._streaming else decision.text
+
+    async def aget_response(
+        self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
+    ) -> RESPONSE_TEXT_TYPE:
+        steps = self._steps({**response_kwargs, "question": query_str}, text_chunks)
+        _decision.set(decision := await calls.arun(steps, self._asker.aask, self._pedal.options.max_attempts))
+
+        async def one_chunk() -> AsyncGenerator[str, None]:
+            yield decision.text
+
+        return one_chunk() if self._streaming else decision.text
+
+    def _prepare_response_output(
+        self, response_str: RESPONSE_TEXT_TYPE | None, source_nodes: list[NodeWithScore]
+    ) -> RESPONSE_TYPE:
+        response, decision = super()._prepare_response_output(response_str, source_nodes), _decision.get()
+        details = {"pedal": decision.metadata(), "usage": decision.usage.openai_style()}
+        response.metadata = {**(response.metadata or {}), **details}
+        return response
+
+    def _steps(self, variables: Mapping[str, Any], texts: Sequence[str]) -> Steps[Decision]:
+        parts, usage = self._repack(variables, texts), Usage()
+        while True:
+            decisions = []
+            for part in parts:
+                decisions.append(
+                    (yield from self._pedal.steps({**variables, "context": part}, self._sets, self._judge_window))
+                )
+                usage += decisions[-1].usage
+            if len(decisions) == 1:
+                return replace(decisions[0], usage=usage)
+            parts = self._repack(variables, [decision.text for decision in decisions])
+            if len(parts) >= len(decisions):
+                raise ContextOverflowError("The partial answers do not fit the window. Lower the LLM's max_tokens.")
+
+    def _repack(self, variables: Mapping[str, Any], texts: Sequence[str]) -> list[str]:
+        longest = max((self._pedal.prompts.overhead(one_set, variables) for one_set in self._sets), key=len)
+        template = PromptTemplate("{rest}{context}").partial_format(rest=longest)
+        try:
+            return self._prompt_helper.repack(template, texts, llm=self._llm) or [""]
+        except ValueError as error:
+            raise ContextOverflowError(f"The exemplars and the question leave no room for context: {error}") from None
