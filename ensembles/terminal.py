@@ -41,7 +41,9 @@ def progress_bars() -> Iterator[experiment.Progress]:
 
 
 def show_trace(names: Sequence[str], trace: Sequence[Round]) -> None:
-    table = Table("Round", *map(plain, names), "Groups", "Winner", box=box.SIMPLE_HEAD, show_lines=True)
+    table = Table(box=box.SIMPLE_HEAD, show_lines=True)
+    for heading in ("Round", *names, "Groups", "Winner"):
+        table.add_column(plain(heading), overflow="fold")
     for number, round in enumerate(trace, 1):
         ballots = [
             _odds(ballot.items(), round.winner, "(rests)" if rested else "")

@@ -14,7 +14,7 @@ from ensembles.ptoco.vote import END, Ranking, tally
 # With the whitespace fixed, a small model cannot loop on it.
 _ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # When no member proposes anything legal, close whatever is open, so that the value comes to an end.
-_CLOSERS_FIRST = b'}]",' + bytes(range(0x30, 0x100)) + bytes(range(0x30))
+_CLOSERS_FIRST = b'"}],' + bytes(range(0x30, 0x100)) + bytes(range(0x30))
 
 
 class Grammar:

@@ -50,7 +50,7 @@ class Template:
         tools, instruction = shield.cover(list(tools)), shield.cover(instruction)
         if not self._knows_tools:
             messages = tool_format.spell_out(messages)
-            instruction = "\n\n".join(filter(None, [tools and tool_format.describe(tools), instruction]))  # type: ignore[list-item]
+            instruction = f"{tool_format.describe(tools)}\n\n{instruction}".rstrip() if tools else instruction
             tools = ()
         if instruction:
             has_system = messages[0].role == "system"

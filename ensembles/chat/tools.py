@@ -48,6 +48,8 @@ def _read_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
         )
     refuse_unknown(function, ["name", "description", "parameters", "strict", "type"], "tool field")
     parameters = function.get("parameters") or {"type": "object", "properties": {}}
+    if not isinstance(parameters, Mapping):
+        raise InvalidInputError(f"The parameters of tool {function['name']!r} must be a JSON Schema object.")
     return {"name": function["name"], "description": function.get("description") or "", "parameters": parameters}
 
 

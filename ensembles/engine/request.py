@@ -27,6 +27,7 @@ class Request:
         self._output = Output(call.stop or (), reasoning=not call.raw, calls=calls)
         self._grammar = grammar
         self._needs_whole = call.json_schema is not None or calls == "at_start"
+        self._opening = ""
         self._chunks: list[Chunk] = []
         self._dropped: list[Dropout] = []
 
@@ -38,10 +39,11 @@ class Request:
         return min(voter.context.prompt_length + self.call.max_tokens, voter.window)
 
     def open_with(self, text: bytes) -> None:
-        self._chunks.append(self._output.feed(self.decoding.write(text)))
+        self._opening = self.decoding.write(text)
 
     def play(self) -> Chunk | None:
-        chunk = self._output.feed(self.decoding.play())
+        chunk = self._output.feed(self._opening + self.decoding.play())
+        self._opening = ""
         if not (chunk.text or chunk.reasoning):
             return None
         self._chunks.append(chunk)
@@ -61,7 +63,7 @@ class Request:
         self._dropped.append(Dropout(voter.member.name, self.decoding.rounds, str(error)))
 
     def last_chunk(self) -> Chunk:
-        last = self._output.feed("", final=True)
+        last = self._output.feed(self._opening, final=True)
         chunks, calls = [*self._chunks, last], self._output.tool_calls()
         cut = self.decoding.finish_reason == "length" and not self._output.stopped
         if self._needs_whole and self._grammar and (self._output.stopped or not self._grammar.complete):

@@ -25,7 +25,7 @@ def accuracy(scores: Sequence[float]) -> Estimate:
     p = sum(scores) / n
     centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
     margin = Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-    return Estimate(100 * p, max(0.0, 100 * (centre - margin)), min(100.0, 100 * (centre + margin)))
+    return Estimate(100 * sum(scores) / n, max(0.0, 100 * (centre - margin)), min(100.0, 100 * (centre + margin)))
 
 
 def difference(scores: Sequence[float], baseline: Sequence[float]) -> Estimate:

@@ -86,7 +86,8 @@ class Solver:
         variables = {"question": row.question}
         if self.name == "pooled":
             prompts = [pedal.prompts.candidate(one_set, variables) for one_set in sets]
-            *_, last = self.ensemble.stream_pooled(prompts, **{**self.call_options, "stop": pedal.prompts.stop})
+            options: CallKeywords = {**self.call_options, "stop": pedal.prompts.stop}
+            *_, last = self.ensemble.stream_pooled(prompts, **options)
             assert last.reply
             seats = last.reply.members[: len(prompts)]
             usage = Usage(sum(seat.input_tokens for seat in seats), sum(seat.output_tokens for seat in seats))

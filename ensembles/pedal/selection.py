@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-_NAMED = re.compile(r"\b(?:response|candidate)\W{0,3}(?:is\W{1,3})?(?:number\W{1,2})?(\d{1,4})\b(?![.,]\d)", re.I)
+# Not "Response: 2", which is a small judge answering the question itself.
+_NAMED = re.compile(r"\b(?:response|candidate)(?: is:?)?(?: number)?[ *#(]*(\d{1,4})\b(?![.,]\d)", re.I)
 _BARE = re.compile(r"[\s*#(\[\"']*(\d{1,4})[\s*).\]\"']*")
 
 

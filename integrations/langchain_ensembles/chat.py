@@ -51,9 +51,11 @@ class ChatPToco(LangChainFields, BaseChatModel):
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        options = {"tools": [convert_to_openai_tool(tool) for tool in tools], "tool_choice": tool_choice, **kwargs}
-        self._check_call({**options, "ls_structured_output_format": None})
-        return self.bind(**options)
+        converted = [convert_to_openai_tool(tool) for tool in tools]
+        # LangChain expects a repeated name to bind; the call refuses it.
+        distinct = list({tool.get("function", tool).get("name"): tool for tool in converted}.values())
+        self._check_call({**kwargs, "tools": distinct, "tool_choice": tool_choice, "ls_structured_output_format": None})
+        return self.bind(tools=converted, tool_choice=tool_choice, **kwargs)
 
     def with_structured_output(
         self, schema: Any = None, *, method: Method = "json_schema", include_raw: bool = False, **kwargs: Any
@@ -67,7 +69,7 @@ class ChatPToco(LangChainFields, BaseChatModel):
         converted = [convert_to_openai_tool(tool) for tool in tools or ()]
         return len(self.ensemble.tokenize(core_messages(messages), tools=converted))
 
-    def batch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[AIMessage]:  # type: ignore[override]
+    def batch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[AIMessage]:
         return super().batch(inputs, all_at_once(config, len(inputs)), **kwargs)
 
     def _generate(
@@ -109,4 +111,4 @@ class ChatPToco(LangChainFields, BaseChatModel):
                     for index, call in enumerate(reply.tool_calls)
                 ],
             }
-        return ChatGenerationChunk(message=AIMessageChunk(chunk.text, **fields))
+        return ChatGenerationChunk(message=AIMessageChunk(content=chunk.text, **fields))

@@ -121,7 +121,7 @@ def _message(decision: Decision) -> AIMessage:
 
 def _as_chunk(message: AIMessage) -> AIMessageChunk:
     return AIMessageChunk(
-        message.content,
+        content=message.content,
         response_metadata=message.response_metadata,
         usage_metadata=message.usage_metadata,
         chunk_position="last",

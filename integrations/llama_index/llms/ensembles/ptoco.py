@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata, ToolCallBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.program.utils import get_program_for_llm
 from llama_index.core.prompts import PromptTemplate
 from llama_index.core.tools import BaseTool
-from llama_index.core.types import PydanticProgramMode
 from pydantic import BaseModel
 
 from ensembles.adapter import PTocoFields
@@ -110,27 +110,21 @@ class PTocoLLM(PTocoFields, StreamingLLM, FunctionCallingLLM):
             raise ValueError("Expected a tool call, and the reply has none. Pass tool_required=True to force one.")
         return calls
 
-    # LlamaIndex predicts an object through a required tool call, but forgets to require it when streaming.
-    # A call arrives whole, so these streams hold one object.
+    # LlamaIndex predicts an object through a required tool call, but does not require it when streaming.
+    # A call arrives whole anyway, so these streams hold the one finished object.
 
     def _structured_stream_call(
-        self,
-        output_cls: type[Output],
-        prompt: PromptTemplate,
-        llm_kwargs: dict[str, Any] | None = None,
-        **prompt_args: Any,
+        self, output_cls: type[Output], prompt: PromptTemplate, llm_kwargs: dict[str, Any] | None = None, **args: Any
     ) -> Generator[Any, None, None]:
-        return super()._structured_stream_call(output_cls, prompt, self._forcing(llm_kwargs), **prompt_args)
+        program = get_program_for_llm(output_cls, prompt, self, self.pydantic_program_mode)
+        yield program(llm_kwargs=llm_kwargs, **args)
 
     async def _structured_astream_call(
-        self,
-        output_cls: type[Output],
-        prompt: PromptTemplate,
-        llm_kwargs: dict[str, Any] | None = None,
-        **prompt_args: Any,
+        self, output_cls: type[Output], prompt: PromptTemplate, llm_kwargs: dict[str, Any] | None = None, **args: Any
     ) -> AsyncGenerator[Any, None]:
-        return await super()._structured_astream_call(output_cls, prompt, self._forcing(llm_kwargs), **prompt_args)
+        program = get_program_for_llm(output_cls, prompt, self, self.pydantic_program_mode)
 
-    def _forcing(self, llm_kwargs: dict[str, Any] | None) -> dict[str, Any] | None:
-        by_tool = self.pydantic_program_mode in (PydanticProgramMode.DEFAULT, PydanticProgramMode.FUNCTION)
-        return {"tool_choice": "any", **(llm_kwargs or {})} if by_tool and not self.raw else llm_kwargs
+        async def finished() -> AsyncGenerator[Any, None]:
+            yield await program.acall(llm_kwargs=llm_kwargs, **args)
+
+        return finished()

@@ -19,6 +19,7 @@ from ensembles.pedal.method import Decision, Pedal, PedalOptions, Steps
 from ensembles.reply import Usage
 from llama_index.llms.ensembles.asking import Asker
 
+SHORTEST_PART = 200  # characters
 # The base class hands only text from get_response to the response object, so the rest goes around it.
 _decision: ContextVar[Decision] = ContextVar("decision")
 
@@ -77,19 +78,32 @@ class PedalSynthesizer(BaseSynthesizer):
         return response
 
     def _steps(self, variables: Mapping[str, Any], texts: Sequence[str]) -> Steps[Decision]:
-        parts, usage = self._repack(variables, texts), Usage()
-        while True:
-            decisions = []
-            for part in parts:
-                decisions.append(
-                    (yield from self._pedal.steps({**variables, "context": part}, self._sets, self._judge_window))
-                )
-                usage += decisions[-1].usage
-            if len(decisions) == 1:
-                return replace(decisions[0], usage=usage)
-            parts = self._repack(variables, [decision.text for decision in decisions])
-            if len(parts) >= len(decisions):
+        """Answer from each part of the context, then from those answers, until there is one."""
+        decisions = yield from self._answer_each(variables, self._repack(variables, texts))
+        usage = sum((decision.usage for decision in decisions), Usage())
+        while (count := len(decisions)) > 1:
+            answers = self._repack(variables, [decision.text for decision in decisions])
+            decisions = yield from self._answer_each(variables, answers)
+            usage = sum((decision.usage for decision in decisions), usage)
+            if len(decisions) >= count:
                 raise ContextOverflowError("The partial answers do not fit the window. Lower the LLM's max_tokens.")
+        return replace(decisions[0], usage=usage)
+
+    def _answer_each(self, variables: Mapping[str, Any], parts: Sequence[str]) -> Steps[list[Decision]]:
+        decisions = []
+        for part in parts:
+            try:
+                steps = self._pedal.steps({**variables, "context": part}, self._sets, self._judge_window)
+                decisions.append((yield from steps))
+            except Exception as error:
+                # Parts are measured with tiktoken, and some tokenizers need three times as many tokens for digits.
+                if not calls.is_overflow(error) or len(part) < SHORTEST_PART:
+                    raise
+                middle, overlap = len(part) // 2, len(part) // 20
+                decisions += yield from self._answer_each(
+                    variables, [part[: middle + overlap], part[middle - overlap :]]
+                )
+        return decisions
 
     def _repack(self, variables: Mapping[str, Any], texts: Sequence[str]) -> list[str]:
         longest = max((self._pedal.prompts.overhead(one_set, variables) for one_set in self._sets), key=len)

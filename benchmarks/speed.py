@@ -1,0 +1,191 @@
+"""The ensemble against stock `transformers.generate` on its slower member.
+
+python -m benchmarks.speed [single batch prefix pedal overhead levers] [--repeats N] [-m MODEL -m MODEL]
+"""
+
+import argparse
+import asyncio
+import contextlib
+import platform
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import transformers
+
+from benchmarks import prompts
+from benchmarks.harness import Stock, forget_prefixes, report, seconds, slower
+from ensembles import PToco
+from ensembles.evaluation.scoring import read_number
+from ensembles.members import HuggingFaceMember
+from ensembles.pedal.method import Pedal, PedalOptions
+from langchain_ensembles import ChatPToco, PedalChain
+
+PAIR = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
+LONG_ANSWER = 128
+
+
+def cold(ensemble, work):
+    """The result of `work` and its time, with no prefix cached."""
+    forget_prefixes(ensemble)
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def answer(ensemble, prompt):
+    return cold(ensemble, lambda: ensemble.generate(prompt, max_tokens=LONG_ANSWER))
+
+
+def single(ensemble, stock, repeats):
+    for kind, texts in prompts.KINDS.items():
+        turns, lengths = [], []
+        for prompt in texts * repeats:
+            reply, ours = answer(ensemble, prompt)
+            turns.append((ours, seconds(lambda: stock.generate([prompt], [reply.text]))))  # noqa: B023
+            lengths.append(reply.usage.output_tokens)
+        report(f"{kind}, {min(lengths)} to {max(lengths)} tokens", turns, 1.25)
+
+
+def batch(ensemble, stock, repeats):
+    def by_threads():
+        with ThreadPoolExecutor(16) as pool:
+            return list(pool.map(lambda prompt: ensemble.generate(prompt, max_tokens=96), prompts.MIXED))
+
+    async def by_tasks():
+        return await asyncio.gather(*(ensemble.agenerate(prompt, max_tokens=96) for prompt in prompts.MIXED))
+
+    ways = {
+        "batch": lambda: ensemble.generate_many(prompts.MIXED, max_tokens=96),
+        "threads": by_threads,
+        "asyncio": lambda: asyncio.run(by_tasks()),
+    }
+    turns = {way: [] for way in ways}
+    for _ in range(repeats):
+        runs = {way: cold(ensemble, work) for way, work in ways.items()}
+        texts = [reply.text for reply in runs["batch"][0]]
+        theirs = seconds(lambda: stock.generate(prompts.MIXED, texts))  # noqa: B023
+        for way, (_, ours) in runs.items():
+            turns[way].append((ours, theirs))
+    for way in ways:
+        report(f"16 requests through {way}", turns[way], 1.1)
+
+
+def long_prompt(ensemble, tokens):
+    vocabulary = ensemble.members[0].vocabulary
+    text = "\n".join(f"Copy {n}. {prompts.PASSAGE}" for n in range(tokens // 100))
+    return vocabulary.spell(vocabulary.encode_literal(text)[:tokens]).decode()
+
+
+def prefix(ensemble, stock, repeats):
+    def first_text(question):
+        with contextlib.closing(ensemble.stream(f"{long_prompt(ensemble, 1000)}\n\n{question}")) as stream:
+            return seconds(lambda: next(stream))
+
+    turns = []
+    for _ in range(repeats):
+        forget_prefixes(ensemble)
+        unseen = first_text("Who designed the bridge?")
+        time.sleep(0.5)  # lets the pass that was under way end
+        turns.append((first_text("When do the inspectors close it?"), unseen))
+    report("first text, 1,000 tokens seen / unseen", turns, 0.1)
+
+
+def pedal(ensemble, stock, repeats):
+    alone = PToco([member for member in ensemble.members if member.name == stock.name])
+    parts = Pedal(PedalOptions())
+    first_set = parts.exemplar_sets(prompts.EXAMPLES)[0]
+    for early_stop in (False, True):
+        llm = ChatPToco(ensemble=alone, max_tokens=LONG_ANSWER)
+        chain = PedalChain(llm, prompts.EXAMPLES, extract_answer=read_number, early_stop=early_stop)
+        turns = []
+        for question in prompts.QUESTIONS * repeats:
+            forget_prefixes(alone)
+            PedalChain(llm.bind(max_tokens=1), prompts.EXAMPLES).invoke("Is this a warm-up?")
+            start = time.perf_counter()
+            candidate = chain.invoke(question).response_metadata["pedal"]["candidates"][0]
+            ours, prompt = time.perf_counter() - start, parts.prompts.candidate(first_set, {"question": question})
+            turns.append((ours, seconds(lambda: stock.generate([prompt], [candidate]))))  # noqa: B023
+        report(f"PEDAL 3 x 3, warm{', early_stop' * early_stop}", turns, 1.3)
+
+
+@contextlib.contextmanager
+def forward_passes(ensemble):
+    """Collects when each member's forward passes start (+1) and end (-1)."""
+    events, hooks = [], []
+    for member in ensemble.members:
+        model = member._runner.model
+        hooks.append(model.register_forward_pre_hook(lambda *_: events.append((time.perf_counter(), 1))))
+        hooks.append(model.register_forward_hook(lambda *_: events.append((time.perf_counter(), -1))))
+    yield events
+    for hook in hooks:
+        hook.remove()
+
+
+def time_in_passes(events):
+    total = running = 0
+    for moment, change in sorted(events):
+        total -= moment * (running == 0)
+        running += change
+        total += moment * (running == 0)
+    return total
+
+
+def overhead(ensemble, stock, repeats):
+    shares, per_round = [], []
+    for _ in range(repeats):
+        outside = {}
+        for length in (200, 2000):
+            prompt = f"{long_prompt(ensemble, length)}\n\nNow ignore that. {prompts.PROSE[0]}"
+            ensemble.generate(prompt, max_tokens=1)  # reading the prompt would flatter the share
+            with forward_passes(ensemble) as events:
+                start = time.perf_counter()
+                rounds = len(ensemble.generate(prompt, max_tokens=LONG_ANSWER, trace=True).trace)
+                total = time.perf_counter() - start
+            outside[length] = (total - time_in_passes(events)) / rounds
+            shares.append((outside[length] * rounds, total))
+        per_round.append((outside[2000], outside[200]))
+    report("time outside forward passes / all", shares, 0.03)
+    report("the same a round, 2,000 / 200 prompt tokens", per_round, 1.5)
+
+
+def levers(ensemble, stock, repeats):
+    """Each line is the default's time over that of the variant, for as many tokens."""
+    names = [member.name for member in ensemble.members]
+    variants = {
+        "drafts=False": lambda: PToco(ensemble.members, drafts=False),
+        "pack_weights=False": lambda: PToco([HuggingFaceMember(name, pack_weights=False) for name in names]),
+        "int8": lambda: PToco([HuggingFaceMember(name, quantization="int8") for name in names]),
+    }
+    for label, build in variants.items():
+        other = build()
+        other.generate("Hello", max_tokens=2)
+        for kind, texts in prompts.KINDS.items():
+            runs = [[answer(one, prompt) for one in (ensemble, other)] for prompt in (texts * repeats)[:repeats]]
+            turns = [[spent / reply.usage.output_tokens for reply, spent in run] for run in runs]
+            same = all(run[0][0].text == run[1][0].text for run in runs)
+            report(f"default / {label}, {kind}{'' if same else ' (other text)'}", turns)
+
+
+SCENARIOS = {scenario.__name__: scenario for scenario in (single, batch, prefix, pedal, overhead, levers)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS)[:-1], help=", ".join(SCENARIOS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("-m", "--model", action="append")
+    arguments = parser.parse_args()
+    chosen = [SCENARIOS[name] for name in arguments.scenarios]
+    with PToco(arguments.model or PAIR) as ensemble:
+        ensemble.generate("Hello", max_tokens=2)
+        model = ensemble.members[0]._runner.model
+        stock = slower([Stock(member.name, model.device, model.dtype) for member in ensemble.members])
+        print(f"{platform.machine()}, {torch.get_num_threads()} threads, {model.device}, {model.dtype}")
+        print(f"torch {torch.__version__}, transformers {transformers.__version__}, baseline {stock.name}")
+        print("Median seconds, ours / baseline = median ratio (lowest to highest)")
+        for scenario in chosen:
+            scenario(ensemble, stock, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""Concurrency. Gates order the events, so that nothing here depends on timing."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ensembles import EnsembleError, InvalidInputError, MemberError, MemberUnavailableError, PToco, QueueFullError
+from ensembles import RequestTimeoutError as Timeout
+from ensembles.members import FakeMember
+from tests.support.fakes import GatedMember, eventually, in_flight
+
+LONG = "x" * 200
+
+
+def echo(prompt):
+    return prompt.upper()
+
+
+def test_first_text_arrives_early_and_closing_stops_the_work():
+    member = GatedMember(LONG, free=1)
+    ensemble = PToco([member])
+    stream = ensemble.stream("Q")
+    assert next(stream).text == "x"
+    member.held.wait()
+    stream.close()
+    member.gate.set()
+    eventually(lambda: member.released)
+    assert len(member.passes) == 2
+
+
+async def test_the_loop_runs_during_a_pass_and_cancelling_stops_the_work():
+    member = GatedMember(LONG)
+    task = asyncio.create_task(PToco([member]).agenerate("Q"))
+    await asyncio.to_thread(member.held.wait)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    member.gate.set()
+    eventually(lambda: member.released)
+    assert member.passes == [1]
+
+
+@pytest.mark.parametrize("through", ["batch", "threads", "asyncio"])
+def test_concurrent_requests_share_passes(through):
+    member = GatedMember(echo)
+    ensemble, prompts = PToco([member]), [f"prompt {n}" for n in range(8)]
+    with ThreadPoolExecutor(9) as pool:
+        run = {
+            "batch": lambda: ensemble.generate_many(prompts, raw=True),
+            "threads": lambda: list(pool.map(lambda prompt: ensemble.generate(prompt, raw=True), prompts)),
+            "asyncio": lambda: asyncio.run(ensemble.agenerate_many(prompts, raw=True)),
+        }
+        replies = pool.submit(run[through])
+        eventually(lambda: in_flight(ensemble) == 8)
+        member.gate.set()
+        assert [reply.text for reply in replies.result()] == [prompt.upper() for prompt in prompts]
+    assert max(member.passes) == 8
+    assert len(member.passes) <= len("prompt 0") + 2
+
+
+def test_members_run_at_the_same_time():
+    meeting = threading.Barrier(2, timeout=30)
+    members = [FakeMember(lambda _: f"{meeting.wait() < 2}") for _ in range(2)]
+    assert PToco(members).generate("Q").text == "True"
+
+
+def test_requests_wait_for_the_cache_budget():
+    member = GatedMember("abc", free=10**6)
+    member.capacity = 25
+    replies = PToco([member]).generate_many(["Q"] * 6 + ["Q" * 50], raw=True, max_tokens=10)
+    assert [reply.text for reply in replies] == ["abc"] * 7
+    assert max(member.passes) <= 2
+
+
+def test_a_full_queue_refuses_at_once_but_a_batch_of_any_size_runs():
+    member = GatedMember("ok")
+    ensemble = PToco([member], max_running=1, max_queue=2)
+    with ThreadPoolExecutor(3) as pool:
+        accepted = [pool.submit(ensemble.generate, "Q") for _ in range(3)]
+        eventually(lambda: in_flight(ensemble) == 3)
+        with pytest.raises(QueueFullError, match="max_queue"):
+            ensemble.generate("Q")
+        member.gate.set()
+    assert [future.result().text for future in accepted] == ["ok"] * 3
+    assert len(ensemble.generate_many(["Q"] * 30)) == len(asyncio.run(ensemble.agenerate_many(["Q"] * 30))) == 30
+
+
+def failing(error):
+    def reply(prompt):
+        if "bad" in prompt:
+            raise error
+        return "ok"
+
+    return FakeMember(reply, name="shaky")
+
+
+@pytest.mark.parametrize("error", [RuntimeError("boom"), SystemExit("boom")])
+def test_an_exception_in_a_member_reaches_the_caller(error):
+    ensemble = PToco([FakeMember("ok"), failing(error)], on_member_error="continue")
+    with pytest.raises(MemberError, match=r"shaky.*boom"):
+        ensemble.generate("bad")
+    assert ensemble.generate("good").text == "ok"
+
+
+async def test_one_bad_prompt_fails_alone():
+    ensemble, prompts = PToco([failing(KeyError("boom"))]), ["good", "", "bad", "good"]
+    for results in (
+        ensemble.generate_many(prompts, return_exceptions=True),
+        await ensemble.agenerate_many(prompts, return_exceptions=True),
+    ):
+        assert [getattr(result, "text", type(result)) for result in results] == [
+            "ok",
+            InvalidInputError,
+            MemberError,
+            "ok",
+        ]
+    with pytest.raises(InvalidInputError):
+        ensemble.generate_many(prompts)
+
+
+def test_an_unavailable_member_drops_out_only_on_request():
+    members = [failing(MemberUnavailableError("out of memory")), FakeMember("alone")]
+    with pytest.raises(MemberUnavailableError, match="shaky"):
+        PToco(members).generate("bad")
+    ensemble = PToco(members, weights=[2, 1], on_member_error="continue")
+    reply = ensemble.generate("bad")
+    assert (reply.text, reply.dropped[0].member, reply.dropped[0].round) == ("alone", "shaky", 0)
+    assert ensemble.generate("good").text == "ok"
+    with pytest.raises(MemberUnavailableError):
+        PToco(members[:1], on_member_error="continue").generate("bad")
+
+
+def test_a_time_limit_holds_while_a_member_is_stuck():
+    member = GatedMember("ok")
+    ensemble = PToco([member])
+    with pytest.raises(Timeout, match=r"timeout=0\.05"):
+        ensemble.generate("Q", timeout=0.05)
+    member.gate.set()
+    assert ensemble.generate("Q").text == "ok"
+
+
+def test_close_fails_running_requests_frees_threads_and_leaves_it_usable():
+    member = GatedMember("ok", name="closing")
+    ensemble = PToco([member])
+    with ThreadPoolExecutor(2) as pool:
+        running = pool.submit(ensemble.generate, "Q")
+        member.held.wait()
+        closing = pool.submit(ensemble.close)
+        with pytest.raises(EnsembleError, match="closed"):
+            running.result()
+        member.gate.set()
+        closing.result()
+    assert "ensembles: closing" not in [thread.name for thread in threading.enumerate()]
+    assert member.released
+    assert ensemble.generate("Q").text == "ok"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("os.kill(os.getpid(), 2); list(stream)", -2)])
+def test_exit_and_ctrl_c_do_not_hang(ending, status):
+    program = f"""
+import os, signal
+signal.signal(2, signal.default_int_handler)
+from ensembles import PToco
+from ensembles.members import FakeMember
+stream = PToco([FakeMember("x" * 10**6, window=10**7)]).stream("Q", max_tokens=10**6)
+next(stream)
+{ending}
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60, capture_output=True).returncode == status
+
+
+@pytest.mark.parametrize(
+    ("module", "absent"),
+    [
+        ("ensembles.cli", ["torch", "transformers", "langchain_core", "llama_index"]),
+        ("langchain_ensembles", ["llama_index"]),
+        ("llama_index.llms.ensembles", ["langchain_core", "torch"]),
+    ],
+)
+def test_imports_stay_apart(module, absent):
+    program = f"import sys, {module}; print([name for name in {absent} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

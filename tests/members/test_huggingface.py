@@ -1,0 +1,161 @@
+import gc
+import random
+import threading
+import weakref
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
+from ensembles import MemberUnavailableError, PToco
+from ensembles.members import HuggingFaceMember
+from ensembles.members.base import Query
+from ensembles.members.huggingface.cores import use_share_of_cores
+from ensembles.members.huggingface.linear import PackedLinear
+from ensembles.members.huggingface.packed import PackedRunner
+from tests.support.tiny import FAMILIES, count_tokens, save_tiny, tiny_member, tiny_model, tiny_tokenizer, uncached
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_cached_probabilities_equal_uncached_ones(family):
+    """Sequences share a prefix, grow, roll back, carry drafts, and run far past any sliding window."""
+    tokenizer, rng = tiny_tokenizer(), random.Random(0)
+    model = tiny_model(tokenizer, family, initializer_range=0.2)
+    member = HuggingFaceMember(model, tokenizer)
+    member.load()
+    assert isinstance(member._runner, PackedRunner) == (family not in ("granitemoehybrid", "bloom"))
+    member._runner.chunk = 20
+
+    def some(count):
+        return [rng.randrange(3, 300) for _ in range(count)]
+
+    shared = some(30)
+    texts = [shared + some(3), shared + some(25), some(1)]
+    for _ in range(12):
+        waiting = [Query(text, 5, 0.8, sequence, 2, some(rng.randrange(3))) for sequence, text in enumerate(texts)]
+        while waiting:
+            answers = list(zip(waiting, member.predict(waiting), strict=True))
+            waiting = [query for query, answer in answers if answer is None]
+            for query, answer in answers:
+                for step, top in enumerate(answer.tops if answer else ()):
+                    expected = uncached(model, query.tokens + answer.path[:step], 0.8)
+                    assert [p for _, p in top] == pytest.approx(expected.topk(5).values.tolist(), rel=2e-3)
+                    assert [p for _, p in top] == pytest.approx([expected[token].item() for token, _ in top], rel=2e-3)
+        texts = [text[: max(1, len(text) - rng.choice([0, 0, 1, 2, 7]))] + some(rng.randrange(6)) for text in texts]
+
+
+def test_a_seen_prefix_is_not_computed_again():
+    member = tiny_member()
+    ensemble, passes, prefix = PToco([member]), count_tokens(member), "the quick brown fox 123 " * 20
+    cold = ensemble.generate(prefix + "one", raw=True, max_tokens=1)
+    assert sum(passes) == cold.usage.input_tokens
+    passes.clear()
+    ensemble.generate(prefix + "two", raw=True, max_tokens=1)
+    assert sum(passes) <= 4
+
+
+def test_requests_that_arrive_together_compute_their_prefix_once():
+    member = tiny_member()
+    passes = count_tokens(member)
+    replies = PToco([member]).generate_many([f"{'lazy dog 9 ' * 30}{n}" for n in range(6)], raw=True, max_tokens=1)
+    assert sum(passes) < replies[0].usage.input_tokens + 6 * 4
+
+
+def test_a_long_prompt_is_read_in_chunks_beside_running_requests():
+    member = tiny_member()
+    member.load()
+    long, short = Query([7] * 450, 5, sequence=1), Query([8, 9], 5, sequence=2)
+    member.predict([short])
+    answered = [[answer is not None for answer in member.predict([long, short])] for _ in range(3)]
+    assert answered == [[False, True], [False, True], [True, True]]
+
+
+def test_the_cache_stays_within_its_budget():
+    member = tiny_member(cache_bytes=100_000)
+    ensemble, rng = PToco([member]), random.Random(0)
+    for _ in range(8):
+        ensemble.generate_many(["".join(rng.choices("abcdefg ", k=40)) for _ in range(8)], raw=True, max_tokens=4)
+        cache = member._runner.cache
+        slots = [*cache.finished, *cache.running.values()]
+        assert 0 < sum(tensor.nbytes for slot in slots for layer in slot.layers for tensor in layer) <= 100_000
+
+
+def test_weights_load_on_first_use_are_shared_and_are_freed(tmp_path):
+    folder = save_tiny(tmp_path)
+    first, second = PToco([folder, folder]), PToco([folder])
+    assert first.members[0] is first.members[1]
+    assert first.members[0]._runner is None
+    with first, second:
+        first.generate("Q", max_tokens=2)
+        second.generate("Q", max_tokens=2)
+        assert first.members[0]._runner is second.members[0]._runner
+        model = weakref.ref(first.members[0]._runner.model)
+    gc.collect()
+    assert model() is None
+
+
+def test_a_loaded_model_still_works_for_its_owner():
+    tokenizer = tiny_tokenizer()
+    model = tiny_model(tokenizer).bfloat16().float().train()
+    before = model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=8, do_sample=False)
+    with PToco([HuggingFaceMember(model, tokenizer)]) as ensemble:
+        ensemble.generate("Q", max_tokens=4)
+        assert model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=8, do_sample=False).equal(before)
+    assert (model.training, model.config._attn_implementation) == (True, "eager")
+    assert all(parameter.requires_grad for parameter in model.parameters())
+
+
+@pytest.mark.skipif(torch.backends.quantized.engine not in ("x86", "fbgemm"), reason="the kernels are for x86")
+@pytest.mark.parametrize(
+    ("published_in", "options", "packed", "tolerance"),
+    [
+        (torch.bfloat16, {}, True, 1e-4),
+        (torch.float32, {}, False, 1e-4),
+        (torch.bfloat16, {"pack_weights": False}, False, 1e-4),
+        (torch.float32, {"quantization": "int8"}, True, 0.2),
+    ],
+)
+def test_weights_are_packed_only_without_loss_or_on_request(published_in, options, packed, tolerance):
+    tokenizer = tiny_tokenizer()
+    model = tiny_model(tokenizer, "qwen2", initializer_range=0.1).to(published_in).float()
+    torch.nn.init.normal_(model.model.layers[0].self_attn.v_proj.bias, std=0.1)
+    member = HuggingFaceMember(model, tokenizer, **options)
+    (top,) = member.predict([Query([5, 6, 7], 5)])[0].tops
+    expected = uncached(model, [5, 6, 7])
+    assert [p for _, p in top] == pytest.approx([expected[token].item() for token, _ in top], rel=tolerance)
+    assert any(isinstance(module, PackedLinear) for module in member._runner.model.modules()) == packed
+
+
+def test_quantization_config_is_passed_through(folders, monkeypatch):
+    seen, load = {}, AutoModelForCausalLM.from_pretrained
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda name, **kw: seen.update(kw) or load(name))
+    HuggingFaceMember(folders[0], quantization_config=BitsAndBytesConfig(load_in_4bit=True)).load()
+    assert seen["quantization_config"].load_in_4bit
+
+
+def test_running_out_of_memory_is_a_member_being_unavailable():
+    member = tiny_member()
+    member.load()
+
+    def fail(*_):
+        raise torch.OutOfMemoryError("no room")
+
+    hook = member._runner.model.model.layers[1].register_forward_pre_hook(fail)
+    ensemble = PToco([member])
+    with pytest.raises(MemberUnavailableError, match="out of memory"):
+        ensemble.generate("The fox")
+    hook.remove()
+    assert ensemble.generate("The fox", max_tokens=9) == PToco([tiny_member()]).generate("The fox", max_tokens=9)
+
+
+def test_dividing_cores_leaves_the_host_alone():
+    def on_new_thread(work):
+        result = []
+        thread = threading.Thread(target=lambda: result.append(work() or torch.get_num_threads()))
+        thread.start()
+        thread.join()
+        return result[0]
+
+    before = torch.get_num_threads()
+    assert on_new_thread(lambda: use_share_of_cores(0.5)) == max(1, before // 2)
+    assert on_new_thread(lambda: None) == torch.get_num_threads() == before

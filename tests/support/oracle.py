@@ -1,0 +1,74 @@
+"""PToco the slow and obvious way: no cache, no batch, no draft, and the whole text tokenized again every round.
+
+It shares only the table of token bytes with the library, and the splitting of an unfinished character.
+"""
+
+import codecs
+
+from ensembles.members.pretrained import load_vocabulary
+from tests.support.tiny import uncached
+
+END = b"\xff"
+
+
+def naive_ptoco(members, prompt, rounds, weights=None, top_k=5, threshold=0.05, softmax_temperature=1.0):
+    """`members` are (model, tokenizer) pairs. Returns what each round emitted."""
+    vocabularies = [load_vocabulary("", tokenizer, model.generation_config) for model, tokenizer in members]
+    weights = weights or [1.0] * len(members)
+    emitted, ballots = [], [{} for _ in members]
+    while len(emitted) < rounds and END not in emitted:
+        text = prompt.encode() + b"".join(emitted)
+        for i, (model, tokenizer) in enumerate(members):
+            if not ballots[i]:
+                probabilities = uncached(model, _tokens(tokenizer, vocabularies[i], text), softmax_temperature)
+                ballots[i] = _ballot(probabilities, vocabularies[i], text, top_k, threshold)
+        emitted.append(naive_winner(ballots, weights) if any(ballots) else END)
+        ballots = [_rest(ballot, emitted[-1]) for ballot in ballots]
+    return emitted
+
+
+def naive_winner(ballots, weights):
+    favourites = {max(ballot, key=ballot.get) for ballot in ballots if ballot}
+    if len(favourites) == 1:
+        return favourites.pop()
+    candidates = [candidate for ballot in ballots for candidate in ballot]
+    scores = {}
+    for ballot, weight in zip(ballots, weights, strict=True):
+        for candidate, p in ballot.items():
+            root = min((other for other in candidates if candidate.startswith(other)), key=len)
+            scores[root] = scores.get(root, 0) + weight * p
+    return max(scores, key=scores.get)
+
+
+def _tokens(tokenizer, vocabulary, text):
+    whole, used = codecs.utf_8_decode(text, "strict", False)
+    unfinished = text[used:]
+    if unfinished and whole.endswith(" "):
+        whole, unfinished = whole[:-1], b" " + unfinished
+    return tokenizer.encode(whole) + vocabulary.encode_text(unfinished)
+
+
+def _ballot(probabilities, vocabulary, text, top_k, threshold):
+    ranked = []
+    for p, token in zip(*(column.tolist() for column in probabilities.topk(20)), strict=True):
+        candidate = END if token in vocabulary.end_tokens else vocabulary.piece(token)
+        if candidate and _is_text(text, candidate):
+            ranked.append((candidate, p))
+    kept = [(c, p) for c, p in ranked[:top_k] if p >= (max(0.3, threshold) if c == b" " else threshold)]
+    ballot = {}
+    for candidate, p in kept or ranked[:1]:
+        ballot[candidate] = ballot.get(candidate, 0) + p
+    return ballot
+
+
+def _is_text(text, candidate):
+    try:
+        codecs.utf_8_decode(text if candidate == END else text + candidate, "strict", candidate == END)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _rest(ballot, winner):
+    longer = {} if winner in ballot else {c[len(winner) :]: p for c, p in ballot.items() if c.startswith(winner)}
+    return {remainder: p / sum(longer.values()) for remainder, p in longer.items()}
