@@ -133,17 +133,18 @@ def time_in_passes(events):
 def overhead(ensemble, stock, repeats):
     shares, per_round = [], []
     for _ in range(repeats):
-        outside = {}
+        between = {}
         for length in (200, 2000):
             prompt = f"{long_prompt(ensemble, length)}\n\nNow ignore that. {prompts.PROSE[0]}"
             ensemble.generate(prompt, max_tokens=1)  # reading the prompt would flatter the share
             with forward_passes(ensemble) as events:
                 start = time.perf_counter()
                 rounds = len(ensemble.generate(prompt, max_tokens=LONG_ANSWER, trace=True).trace)
-                total = time.perf_counter() - start
-            outside[length] = (total - time_in_passes(events)) / rounds
-            shares.append((outside[length] * rounds, total))
-        per_round.append((outside[2000], outside[200]))
+                end = time.perf_counter()
+            shares.append((end - start - time_in_passes(events), end - start))
+            # From the first pass on: tokenizing the prompt and copying its cached prefix happen once, not each round.
+            between[length] = (end - min(events)[0] - time_in_passes(events)) / rounds
+        per_round.append((between[2000], between[200]))
     report("time outside forward passes / all", shares, 0.03)
     report("the same a round, 2,000 / 200 prompt tokens", per_round, 1.5)
 

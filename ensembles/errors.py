@@ -38,3 +38,7 @@ class QueueFullError(EnsembleError):
 
 class RequestTimeoutError(EnsembleError, TimeoutError):
     """A request ran past its `timeout`."""
+
+    @classmethod
+    def of(cls, timeout: float | None) -> "RequestTimeoutError":
+        return cls(f"No full reply within timeout={timeout} seconds.")

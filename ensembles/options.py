@@ -43,7 +43,6 @@ class EnsembleOptions(Options):
     threshold: float = Field(ge=0, le=1)
     softmax_temperature: float = Field(gt=0)
     rule: RuleName
-    confidence_weighting: bool
     drafts: bool
     max_running: int = Field(ge=1)
     max_queue: int = Field(ge=1)

@@ -15,7 +15,7 @@ class Answer:
         return {**batch, "answer": [reply.text for reply in replies]}
 
 
-ray.init()
+ray.init(include_dashboard=False)
 ensemble = PToco(["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"])
 prompts = ray.data.from_items([{"prompt": f"What is the capital of {c}?"} for c in ["France", "Japan", "Peru"]])
 

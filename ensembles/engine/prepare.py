@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from typing import Literal
 
 from ensembles.chat.grammar import grammar_for
@@ -10,7 +12,7 @@ from ensembles.chat.messages import Message, Prompt, read_messages
 from ensembles.chat.templates import Rendered, Template, schema_instruction
 from ensembles.chat.tools import Toolbox
 from ensembles.engine.request import Request
-from ensembles.errors import ContextOverflowError, InvalidInputError, MemberUnavailableError
+from ensembles.errors import ContextOverflowError, InvalidInputError, MemberUnavailableError, RequestTimeoutError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.voter import Seat
@@ -38,7 +40,7 @@ class Preparer:
         weights = self._options.weights or [1.0] * len(self._members)
         for (member, weight), messages in itertools.product(zip(self._members, weights, strict=True), conversations):
             try:
-                window = UNKNOWN_WINDOW if member in down else member.window
+                window = UNKNOWN_WINDOW if member in down else _window(member, call.timeout)
             except MemberUnavailableError as error:
                 down[member], window = error, UNKNOWN_WINDOW
             _check_text(member, window, messages)
@@ -76,6 +78,25 @@ class Preparer:
         if member not in self._templates:
             self._templates[member] = Template(member)
         return self._templates[member]
+
+
+def _window(member: Member, timeout: float | None) -> int:
+    """The first look at a server's window connects to it, which must not outlast the request's time limit."""
+    if timeout is None or not member.connections:
+        return member.window
+    _ = member.vocabulary
+    window: Future[int] = Future()
+
+    def look() -> None:
+        try:
+            window.set_result(member.window)
+        except Exception as error:
+            window.set_exception(error)
+
+    threading.Thread(target=look, daemon=True).start()
+    if not wait([window], timeout).done:
+        raise RequestTimeoutError.of(timeout)
+    return window.result()
 
 
 def _check_text(member: Member, window: int, messages: Sequence[Message]) -> None:

@@ -56,7 +56,7 @@ class Scheduler:
         now = time.monotonic()
         for job in (*self.waiting, *self.running):
             if job.deadline is not None and now >= job.deadline:
-                self.end(job, RequestTimeoutError(f"No full reply within timeout={job.request.call.timeout} seconds."))
+                self.end(job, RequestTimeoutError.of(job.request.call.timeout))
         self.waiting = deque(job for job in self.waiting if not job.over)
         changed = True
         while changed:
@@ -76,7 +76,13 @@ class Scheduler:
         jobs = (*self.waiting, *self.running)
         return min((job.deadline for job in jobs if job.deadline is not None and not job.over), default=None)
 
-    def stop_lanes(self) -> list[threading.Thread]:
+    def stop(self, reason: Exception) -> list[threading.Thread]:
+        """Fail every job, and return the threads that will end once their passes have."""
+        for job in (*self.running, *self.waiting):
+            self.end(job, reason)
+            for voter in job.request.decoding.voters:
+                if lane := self._lanes.get(voter.member):
+                    lane.run(partial(voter.member.release, voter.sequence))
         return [thread for lane in self._lanes.values() for thread in lane.stop()]
 
     def admit(self) -> bool:

@@ -86,12 +86,8 @@ class _Worker:
             reason.__cause__ = error
         with self._lock:
             self.accepting = False
-            jobs = (*self.scheduler.running, *self.scheduler.waiting, *self.arrivals)
-        for job in jobs:
-            self.scheduler.end(job, reason)
-            for voter in job.request.decoding.voters:
-                voter.member.release(voter.sequence)
-        self._lane_threads = self.scheduler.stop_lanes()
+            self.scheduler.waiting += self.arrivals
+        self._lane_threads = self.scheduler.stop(reason)
 
     def _turn(self) -> None:
         deadline = self.scheduler.next_deadline()

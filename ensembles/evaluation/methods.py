@@ -102,6 +102,6 @@ class Solver:
 
     def _complete(self, call: Call) -> Completion:
         options: CallKeywords = {"max_tokens": JUDGE_TOKENS} if call.judge else self.call_options
-        options = {**options, "stop": call.stop, "temperature": call.temperature, "seed": call.seed}
+        options = {**options, **call.for_ptoco(), "temperature": call.temperature, "seed": call.seed}
         reply = self.ensemble.generate(call.prompt, **options)
         return Completion(reply.text, reply.usage)

@@ -27,20 +27,18 @@ class Trial:
     members: tuple[int, ...]
     weights: tuple[float, ...] | None = None
     rule: RuleName = "prefix"
-    confidence_weighting: bool = False
 
     def build(self, ensemble: PToco, **overrides: Any) -> PToco:
         if self.rule != "prefix":
             overrides |= {"top_k": 5, "threshold": 0.05}
-        options = {"weights": self.weights, "rule": self.rule, "confidence_weighting": self.confidence_weighting}
-        return ensemble.subset(self.members, **options, **overrides)
+        return ensemble.subset(self.members, weights=self.weights, rule=self.rule, **overrides)
 
     def __str__(self) -> str:
         members = "+".join(str(index + 1) for index in self.members)
         if self.weights is None:
             return f"model {members} alone"
         weights = ":".join(f"{weight:g}" for weight in self.weights)
-        return f"{members}, {self.rule}, weights {weights}{', by confidence' * self.confidence_weighting}"
+        return f"{members}, {self.rule}, weights {weights}"
 
 
 @dataclass(frozen=True)
@@ -100,10 +98,8 @@ def tune(
     fit |= search.score("ensembles", mixes, fitted)
     cost = search.computed / single_cost
 
-    kinds: dict[tuple[str, bool], list[Trial]] = {}
-    for trial in mixes:
-        kinds.setdefault((trial.rule, trial.confidence_weighting), []).append(trial)
-    best_of_kind = [max(trials, key=lambda trial: sum(fit[trial])) for trials in kinds.values()]
+    by_rule = [[trial for trial in mixes if trial.rule == rule] for rule in get_args(RuleName)]
+    best_of_kind = [max(trials, key=lambda trial: sum(fit[trial])) for trials in by_rule if trials]
     chosen = max(best_of_kind, key=lambda trial: sum(fit[trial]), default=ranked[0])
     # The best of many trials is flattered by luck, so it must lead by a standard error to be worth its cost.
     lead = intervals.difference(fit[chosen], fit[ranked[0]])
@@ -130,11 +126,9 @@ def _mixes(ranked: Sequence[int]) -> Iterator[Trial]:
     """The plainest first, since the earlier wins a tie. `ranked` has the strongest member first."""
     for size in range(len(ranked), 1, -1):
         teams = itertools.combinations(ranked, size) if len(ranked) <= ALL_SUBSETS_UP_TO else [tuple(ranked[:size])]
-        for team, rule, confidence, weight in itertools.product(
-            teams, get_args(RuleName), (False, True), LEADER_WEIGHTS
-        ):
+        for team, rule, weight in itertools.product(teams, get_args(RuleName), LEADER_WEIGHTS):
             members = tuple(sorted(team))
-            yield Trial(members, tuple(weight if index == team[0] else 1.0 for index in members), rule, confidence)
+            yield Trial(members, tuple(weight if index == team[0] else 1.0 for index in members), rule)
 
 
 class _Search:

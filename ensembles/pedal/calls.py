@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import tenacity
 
 from ensembles.errors import EnsembleError, InvalidInputError, MemberUnavailableError, QueueFullError
+from ensembles.options import CallKeywords
 from ensembles.reply import Usage
 
 T = TypeVar("T")
@@ -21,6 +22,12 @@ class Call:
     judge: bool = False
     temperature: float = 0.0
     seed: int | None = None
+
+    def for_ptoco(self, own_stop: str | Sequence[str] | None = None) -> CallKeywords:
+        """An ensemble judges through its chat templates even if it answers raw, and names its choice first."""
+        if self.judge:
+            return {"stop": [*self.stop, "\n\n"], "raw": False}
+        return {"stop": [*([own_stop] if isinstance(own_stop, str) else own_stop or ()), *self.stop]}
 
 
 @dataclass(frozen=True)

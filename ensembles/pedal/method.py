@@ -26,6 +26,7 @@ DecidedBy = Literal["only_candidate", "agreement", "majority", "judge", "central
 USC_TEMPERATURE = 0.7
 CHARACTERS_PER_TOKEN = 3  # a first guess at what fits the judge; an overflow halves it
 SHORTEST_EXCERPT = 40
+JUDGE_STOP = ("\nQuestion:",)
 
 
 class PedalOptions(Options):
@@ -155,7 +156,7 @@ class _Question:
             limit = min(limit, max(SHORTEST_EXCERPT, room // len(order)))
         while True:
             shown = [[selection.excerpt(self._candidates[index], limit) for index in one] for one in orders]
-            results = yield [Call(self._prompts.selection(texts, self._variables), ("\n\n",), True) for texts in shown]
+            results = yield [Call(self._prompts.selection(texts, self._variables), JUDGE_STOP, True) for texts in shown]
             if limit < 2 * SHORTEST_EXCERPT or not any(map(is_overflow, results)):
                 break
             limit //= 2

@@ -8,10 +8,10 @@ from ensembles.errors import InvalidInputError
 
 EXAMPLE_PROMPT = "Question: {question}\nAnswer: {answer}"
 INTRODUCTION = "Answer the last question in the same way as the earlier ones."
+# Spelling out the labels is what gets one back from a small judge. Asked for a number, it answers the question.
 SELECTION_PROMPT = (
-    "Question: {question}\n\n{candidates}\n\n"
-    "Above are {count} responses to one question. Which response has the conclusion that most of them share? "
-    "Reply with the word Response and its number, and nothing else."
+    "Compare the responses to this question and pick the one whose final answer is the most common.\n\n"
+    "Question: {question}\n\n{candidates}\n\nWhich one do you pick: {labels}?"
 )
 
 
@@ -29,7 +29,7 @@ class Prompts:
         self._example = example_prompt or EXAMPLE_PROMPT
         self._selection = selection_prompt or SELECTION_PROMPT
         self._example_fields = _fields("example_prompt", self._example)
-        self._needed = _fields("selection_prompt", self._selection, "candidates") - {"candidates", "count"}
+        self._needed = _fields("selection_prompt", self._selection, "candidates") - {"candidates", "count", "labels"}
         if prompt is not None:
             self._needed |= _fields("prompt", prompt, "examples", "question") - {"examples"}
         elif not {"question", "answer"} <= self._example_fields:
@@ -71,8 +71,13 @@ class Prompts:
             _fields("prompt", self._prompt, variable)
 
     def selection(self, candidates: Sequence[str], variables: Mapping[str, Any]) -> str:
-        listing = "\n\n".join(f"Response {number}: {text}" for number, text in enumerate(candidates, 1))
-        return self._selection.format_map({**variables, "candidates": listing, "count": len(candidates)})
+        labels = [f"Response {number}" for number in range(1, len(candidates) + 1)]
+        own = {
+            "candidates": "\n\n".join(f"{label}: {text}" for label, text in zip(labels, candidates, strict=True)),
+            "labels": " or ".join([", ".join(labels[:-1]), *labels[-1:]]),
+            "count": len(candidates),
+        }
+        return self._selection.format_map({**variables, **own})
 
     def trim(self, completion: str) -> str:
         """Not every model honours stop strings."""

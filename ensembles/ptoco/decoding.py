@@ -59,10 +59,7 @@ class Decoding:
     def play(self) -> str:
         """Hold one vote, and return the characters that it completes."""
         ballots = [self._ballot(voter) for voter in self.voters]
-        weights = [voter.weight for voter in self.voters]
-        if self._ensemble.confidence_weighting:
-            weights = [w * max(ballot.values(), default=0.0) for w, ballot in zip(weights, ballots, strict=True)]
-        groups = self._rule.groups(ballots, weights)
+        groups = self._rule.groups(ballots, [voter.weight for voter in self.voters])
         if groups:
             winner = self._rule.select(ballots, groups, self._call.temperature, self._rng)
         else:

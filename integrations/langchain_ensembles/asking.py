@@ -66,10 +66,10 @@ def _set_up(model: Model, call: Call) -> Model:
     inner = _unbound(model)
     bound = model.kwargs if isinstance(model, RunnableBinding) else {}
     options: dict[str, Any] = {"temperature": call.temperature} if "temperature" in bound else {}
-    # Chat models end their turn by themselves, and some refuse stop strings.
-    if isinstance(inner, BaseLLM | PTocoFields):
-        own = bound.get("stop") or (inner.stop if isinstance(inner, PTocoFields) else None) or ()
-        options["stop"] = [*own, *call.stop]
+    if isinstance(inner, PTocoFields):
+        options |= call.for_ptoco(bound.get("stop") or inner.stop)
+    elif isinstance(inner, BaseLLM):  # chat models end their turn by themselves, and some refuse stop strings
+        options["stop"] = [*(bound.get("stop") or ()), *call.stop]
     if isinstance(model, RunnableBinding):
         return model.model_copy(update={"bound": set_up_for(model.bound, call)}).bind(**options)
     return set_up_for(model, call).bind(**options)

@@ -18,7 +18,6 @@ VERSION_1 = {
     "threshold": 0.05,
     "softmax_temperature": 1.0,
     "rule": "byte_mean",
-    "confidence_weighting": False,
     "drafts": True,
     "max_running": 64,
     "max_queue": 1024,

@@ -92,11 +92,6 @@ def test_byte_rules_ask_again_where_a_token_has_ended(rule):
     assert reply.text == "13"
 
 
-def test_confidence_weighting_follows_the_surer_member():
-    members = [FakeMember({"a": 0.55, "b": 0.45})] * 2 + [FakeMember({"c": 0.95, "d": 0.05})]
-    assert [PToco(members, confidence_weighting=on).generate("Q").text for on in (False, True)] == ["a", "c"]
-
-
 candidates = st.text("ab", min_size=1, max_size=3).map(str.encode) | st.just(END)
 ballots = st.lists(st.dictionaries(candidates, st.floats(0.05, 1), min_size=1, max_size=5), min_size=1, max_size=4)
 

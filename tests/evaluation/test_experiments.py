@@ -84,7 +84,7 @@ def test_a_version_1_results_file_resumes(tmp_path, monkeypatch):
     rows = "79bc50baacae7d75f9d288f02779baaa97e88d54817708ae1613046ba31a7077"
     run = {"models": ["m"], "rows": rows, "n_shots": 3, "n_prompts": 3, "raw": True, "max_tokens": 35}
     rule = {"weights": None, "top_k": 5, "threshold": 0.05, "softmax_temperature": 1.0, "rule": "prefix"}
-    rule |= {"confidence_weighting": False, "on_member_error": "raise"}
+    rule |= {"on_member_error": "raise"}
     row = {"method": "greedy:1", "seed": 0, "row": 0, "text": "kept", "correct": True}
     lines = [{"version": 1, "run": {**run, "rule": rule}}, {**row, "input_tokens": 9, "output_tokens": 1, "seconds": 2}]
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
@@ -113,7 +113,7 @@ def test_tuning_finds_the_members_that_complement_each_other():
     tuning = tune(PToco(members), load_task("add-2", rows=24))
     assert tuning.ensemble.members == (members[0], members[2])
     assert (tuning.chosen.held_out.value, tuning.fitted_rows, tuning.held_out_rows) == (100, 12, 12)
-    assert tuning.cost < 3 < 60 < tuning.trials
+    assert tuning.cost < 3 < 30 < tuning.trials
 
 
 def test_tuning_says_when_no_ensemble_is_better():

@@ -119,6 +119,12 @@ def test_close_wakes_a_request_that_waits_on_the_server(server, folders):
     release.set()
 
 
+def test_a_time_limit_covers_connecting(server, folders):
+    server.stop()
+    with PToco([VLLMMember(server.url, folders[0], retry_for=3600)]) as ensemble, pytest.raises(TimeoutError):
+        ensemble.generate("Q", timeout=0.1)
+
+
 def test_the_api_key_is_sent_and_never_shown(server, folders, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     server.api_key = secret = "sk-" + "right"

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from huggingface_hub.constants import HF_HOME
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
 
@@ -24,11 +25,17 @@ PRINTS = {
 }
 
 
+def local_ray(home):
+    """An environment in which Ray stays on loopback. Without a cluster file it would query cloud metadata services."""
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": "local"}
+    return {**os.environ, **quiet, "HOME": str(home), "HF_HOME": HF_HOME}
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
-def test_example(path, capsys):
+def test_example(path, capsys, tmp_path):
     if path.stem == "ray_batch":  # Ray takes over the process that starts it
-        environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        printed = subprocess.check_output([sys.executable, path], text=True, env=environment, timeout=400)
+        printed = subprocess.check_output([sys.executable, path], text=True, env=local_ray(tmp_path), timeout=400)
     else:
         runpy.run_path(str(path), run_name="__main__")
         printed = capsys.readouterr().out

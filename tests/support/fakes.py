@@ -49,7 +49,7 @@ def by_exemplar_set(replies, judge="Response 1", **options):
     seen = {}
 
     def reply(prompt):
-        if "Response 1:" in prompt:
+        if "\nResponse 1:" in prompt:
             return judge(prompt) if callable(judge) else judge
         first = prompt[prompt.index("What is") :].partition("?")[0]
         answer = replies[seen.setdefault(first, len(seen))]

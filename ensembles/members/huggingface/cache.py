@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ensembles.members.huggingface.memory import return_freed_memory
 from ensembles.prefixes import common_prefix
 
 SLACK = 16  # tokens; members split the same text into different numbers of them
 MAX_FINISHED = 256  # every new request is compared with each of these
+EVICTED_BEFORE_TRIM = 1024  # tokens
 # A finished sequence is taken over rather than copied when this share of it is reused.
 TAKE_OVER = 0.9
 
@@ -55,6 +57,7 @@ class Cache:
         self.running: dict[int, Slot] = {}
         self.finished: list[Slot] = []
         self._released: deque[int] = deque()
+        self._evicted = 0
 
     def release(self, sequence: int) -> None:
         """The one method that may be called during a pass."""
@@ -92,4 +95,8 @@ class Cache:
     def _make_room(self, size: int) -> None:
         used = sum(slot.size for slot in (*self.running.values(), *self.finished))
         while self.finished and (used + size > self.capacity or len(self.finished) > MAX_FINISHED):
+            self._evicted += self.finished[0].size
             used -= self.finished.pop(0).size
+        if self._evicted > EVICTED_BEFORE_TRIM:
+            self._evicted = 0
+            return_freed_memory()

@@ -1,9 +1,7 @@
 """Loading a model once, and choosing how to run it."""
 
 import copy
-import ctypes
 import itertools
-import sys
 import threading
 import weakref
 from typing import Any
@@ -15,6 +13,7 @@ from transformers.quantizers.auto import AutoQuantizationConfig
 from ensembles.errors import InvalidInputError
 from ensembles.members.huggingface.linear import pack_linear_layers
 from ensembles.members.huggingface.member import LoadOptions
+from ensembles.members.huggingface.memory import return_freed_memory
 from ensembles.members.huggingface.packed import PackedRunner
 from ensembles.members.huggingface.runner import Runner
 from ensembles.members.huggingface.stepwise import StepwiseRunner
@@ -71,11 +70,5 @@ def _runner_for(model: Any, options: LoadOptions) -> Runner:
     model.eval()
     if options.pack_weights or options.quantization:
         pack_linear_layers(model, int8=options.quantization == "int8")
-        _return_freed_memory()
+        return_freed_memory()
     return PackedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
-
-
-def _return_freed_memory() -> None:
-    """glibc would keep the pages of the weights that packing replaced."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

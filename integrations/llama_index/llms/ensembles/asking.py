@@ -59,8 +59,7 @@ class Asker:
         model = set_up_for(self.judge if call.judge else self.llm, call)
         options = {} if call.judge else dict(self.options)
         if isinstance(model, PTocoFields):  # others have no common keyword for it; their run-on is cut afterwards
-            own = options.get("stop") or model.stop or []
-            options["stop"] = [*([own] if isinstance(own, str) else own), *call.stop]
+            options |= call.for_ptoco(options.get("stop") or model.stop)
         history = [] if call.judge else list(self.history)
         if model.system_prompt:
             history.insert(0, ChatMessage(role="system", content=model.system_prompt))
