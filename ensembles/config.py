@@ -31,7 +31,7 @@ def read(path: str | os.PathLike[str], *, trust_remote_code: bool) -> tuple[list
         raise InvalidInputError(f"Cannot read the ensemble file {path}: {error}") from error
     if not isinstance(content, dict) or not isinstance(content.get("members"), list) or "version" not in content:
         raise InvalidInputError(f'{path} is not an ensemble file: it needs a "version" and a list of "members".')
-    if (version := content.pop("version")) != VERSION:
+    if (version := content.pop("version")) not in (VERSION, str(VERSION)):
         raise InvalidInputError(f"{path} has version {version!r}; this release reads {VERSION}. Upgrade llm-ensembles.")
     members = [_member(entry, trust_remote_code) for entry in content.pop("members")]
     refuse_unknown(content, EnsembleOptions.model_fields, f"option in {path}:")

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
@@ -19,7 +20,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text), style)
+    text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(text.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 def say(text: str, style: str = "", *, end: str = "\n", stderr: bool = False) -> None:

@@ -70,7 +70,7 @@ def grammar_for(toolbox: Toolbox, schema: Mapping[str, Any] | None, *, can_think
     """None if the reply is free text throughout."""
     if not toolbox.tools and schema is None:
         return None
-    rules = ["ANY: /(?s:.*)/", r'THINK: /\s{0,2}/ "<think>"', 'thought[lazy]: THINK ANY "</think>"']
+    rules = ["ANY: /(?s:.*)/"]
     bodies = []
     if schema is not None:
         bodies.append("value")
@@ -86,10 +86,13 @@ def grammar_for(toolbox: Toolbox, schema: Mapping[str, Any] | None, *, can_think
         rules.append(f'call_{index}: {json.dumps(head, ensure_ascii=False)} arguments_{index} "}}\\n{CLOSE}"')
         rules.append(f"arguments_{index}: {arguments}")
 
+    thought = '"<think>" ANY "</think>"'
     if schema is None and not toolbox.required:
-        rules += [r'TEXT: ANY & ~(/\s*/ "<think>" ANY)', f'opening[lazy]: TEXT "{OPEN}"']
+        rules += [rf"thought[lazy]: /\s*/ {thought}", r'TEXT: ANY & ~(/\s*/ "<think>" ANY)']
+        rules.append(f'opening[lazy]: TEXT "{OPEN}"')
         start = "thought? (TEXT | opening calls)"
     else:
+        rules.append(f"thought[lazy]: {thought}")
         start = (r"(thought /\n{1,2}/?)? " if can_think else "") + f"({' | '.join(bodies)})"
     return Grammar("\n".join([f"start: {start}", *rules]))
 

@@ -66,7 +66,10 @@ class Request:
         last = self._output.feed(self._opening, final=True)
         chunks, calls = [*self._chunks, last], self._output.tool_calls()
         cut = self.decoding.finish_reason == "length" and not self._output.stopped
-        if self._needs_whole and self._grammar and (self._output.stopped or not self._grammar.complete):
+        text = "".join(chunk.text for chunk in chunks)
+        # A bare number is valid JSON at any length, so the grammar cannot tell that it was cut.
+        broken = self._output.stopped or (cut and text[-1:].isdigit())
+        if self._needs_whole and self._grammar and (broken or not self._grammar.complete):
             cause = (
                 "a stop string; remove it" if self._output.stopped else "max_tokens or a member's window; allow more"
             )
@@ -76,7 +79,7 @@ class Request:
             for voter in self.decoding.voters
         ]
         reply = Reply(
-            text="".join(chunk.text for chunk in chunks),
+            text=text,
             finish_reason="length" if cut else "tool_calls" if calls else "stop",
             usage=Usage(members[0].input_tokens, members[0].output_tokens),
             reasoning="".join(chunk.reasoning for chunk in chunks),

@@ -15,7 +15,7 @@ from ensembles.evaluation.scoring import as_number
 
 MAX_FILE_BYTES = 256 * 2**20
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d{1,3}(\.\d{3})+,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
-_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}([\u00a0\u202f'\u2019]\d{3})+(\.\d+)?")
+_GROUPED_DIGITS = re.compile(r"-?\d{1,3}([\u00a0\u202f]\d{3})+([.,]\d+)?")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
@@ -128,7 +128,9 @@ def _cell(where: str, record: dict[str, Any], column: str) -> str:
         raise InvalidInputError(f"{where}: the {column} is empty. Fill it in, or delete the row.")
     if isinstance(value, list | dict) or _SPREADSHEET_ERROR.fullmatch(str(value)):
         raise InvalidInputError(f"{where}: the {column} must be text or a number, and is {value!r:.60}.")
-    return f"{value:f}" if isinstance(value, Decimal) else str(value).strip()
+    text = f"{value:f}" if isinstance(value, Decimal) else str(value).strip()
+    # A no-break space groups a number's digits, or else stands for a space. Plain spaces between numbers make a list.
+    return re.sub("[\u00a0\u202f]", "" if _GROUPED_DIGITS.fullmatch(text) else " ", text)
 
 
 def _tidy_answer(where: str, answer: str) -> str:
@@ -137,8 +139,6 @@ def _tidy_answer(where: str, answer: str) -> str:
         raise InvalidInputError(
             f"{where}: the answer {answer!r} is ambiguous. Write a decimal with a point, or a list with spaces."
         )
-    if _SPACED_THOUSANDS.fullmatch(answer):
-        answer = re.sub(r"[^\d.-]", "", answer)
     bare = answer.removeprefix("'").removeprefix("+").replace("\u2212", "-")  # spreadsheets mark text with a quote
     if re.fullmatch(r"-?(0|[1-9][\d,]*)(\.\d+)?", bare) and as_number(bare) is not None:
         return bare.replace(",", "").rstrip("0").rstrip(".") if "." in bare else bare.replace(",", "")

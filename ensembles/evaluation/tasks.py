@@ -16,6 +16,12 @@ from ensembles.pedal.method import Pedal, PedalOptions
 TASK_NAMES = ["add-N", "mul-N", "add-mul", "last-letter", *DATA_SETS]
 EXEMPLAR_POOL = 24
 SMALLEST_POOL = 4  # enough for three distinct sets of three
+# No blank line between exemplars: with one, SmolLM2 ends its text instead of answering a word problem.
+_WORDING = {
+    "prompt": "{examples}\nQ: {question}\nA:",
+    "example_prompt": "Q: {question}\nA: {answer}",
+    "example_separator": "\n",
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,7 @@ class Task:
     def pedal(self, **options: Any) -> tuple[Pedal, list[list[str]]]:
         """Every method's prompts are made here, so that all of them see the same exemplars in the same words."""
         one_line = not any("\n" in row.solution for row in self.exemplars)
-        wording = {"prompt": "{examples}\n\nQ: {question}\nA:", "example_prompt": "Q: {question}\nA: {answer}"}
-        pedal = Pedal(PedalOptions.of({**wording, "stop": ["\n"] if one_line else None, **options}))
+        pedal = Pedal(PedalOptions.of({**_WORDING, "stop": ["\n"] if one_line else None, **options}))
         return pedal, pedal.exemplar_sets([{"question": r.question, "answer": r.solution} for r in self.exemplars])
 
 

@@ -79,6 +79,11 @@ def test_partial_json_is_an_error(options, cause):
         ask('{"city": "Oslo"}', tools=None, json_schema=CITY, **options)
 
 
+def test_a_cut_off_number_is_an_error_too():
+    with pytest.raises(IncompleteOutputError):
+        ask("12345", tools=None, json_schema={"type": "integer"}, max_tokens=3)
+
+
 @pytest.mark.parametrize("rule", ["prefix", "byte_mean"])
 @pytest.mark.parametrize("seed", range(3))
 def test_random_models_cannot_leave_the_schema(seed, rule):

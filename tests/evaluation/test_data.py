@@ -23,7 +23,7 @@ def read(tmp_path, name, content, columns=("question", "answer")):
         ("a.csv", 'question,answer\n"Zoë, how many?",1200\nWhy?,-3.5'),
         ("a.csv", "\ufeffQuestion;ANSWER \r\nZoë, how many?;1,200\r\n;\r\n\r\nWhy?;-3.50\r\n"),
         ("a.CSV", 'My questions,,\n\nid,answer,question,\n1,"1,200.0","Zoë, how many?",\n2,\'-3.5, Why?,\n'),
-        ("a.tsv", "question\tanswer\nZoë, how many?\t1200\nquestion\tanswer\nWhy?\t\u22123.5"),
+        ("a.tsv", "question\tanswer\nZoë,\u00a0how many?\t1\u202f200\nquestion\tanswer\nWhy?\t\u22123.5"),
         ("a.json", '[{"question": "Zoë, how many?", "answer": 1200.0}, {"Question": "Why?", "Answer": "-3.5"}]'),
         ("a.json", '{"rows": [{"question": "Zoë, how many?", "answer": 1.2e3}, {"question": "Why?", "answer": -3.5}]}'),
         ("a.jsonl", '\ufeff{"question": "Zoë, how many?", "answer": 1200}\n\n{"question": "Why?", "answer": -3.5}\n'),

@@ -1,4 +1,3 @@
-import gc
 import random
 import threading
 import weakref
@@ -90,7 +89,6 @@ def test_weights_load_on_first_use_are_shared_and_are_freed(tmp_path):
         second.generate("Q", max_tokens=2)
         assert first.members[0]._runner is second.members[0]._runner
         model = weakref.ref(first.members[0]._runner.model)
-    gc.collect()
     assert model() is None
 
 

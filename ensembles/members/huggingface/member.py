@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Answer, Member, Query
+from ensembles.members.huggingface.memory import return_freed_memory
 from ensembles.members.pretrained import load_vocabulary, loading
 from ensembles.members.vocabulary import Vocabulary
 from ensembles.options import Options
@@ -149,6 +150,7 @@ class HuggingFaceMember(Member):
     def close(self) -> None:
         with self._lock:
             self._runner = None
+        return_freed_memory()
 
     def config(self) -> dict[str, Any] | None:
         if not self._named or not isinstance(self._tokenizer, str | None):
