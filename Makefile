@@ -15,9 +15,9 @@ test-slow: .venv/installed-dev
 
 test-all: test test-slow
 
-# The oldest supported transformers, whose cache API differs, laid over the pinned one.
+# The oldest supported transformers, whose cache API differs, and its hub client, laid over the pinned ones.
 test-oldest: .venv/installed-dev .venv/oldest
-	PYTHONPATH=.venv/oldest $(BIN)/pytest -m "not slow" tests/core tests/members
+	PYTHONPATH=.venv/oldest $(BIN)/pytest -p no:huggingface_hub -m "not slow" tests/core tests/members
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -39,4 +39,4 @@ bench: .venv/installed-dev
 	touch $@
 
 .venv/oldest: | .venv/installed
-	$(BIN)/pip install --quiet --target $@ transformers==5.17.0
+	$(BIN)/pip install --quiet --no-deps --target $@ transformers==5.17.0 huggingface_hub==1.33.0

@@ -17,7 +17,7 @@ _backoff = tenacity.wait_random_exponential(multiplier=0.1, max=2.0)
 
 
 class Refusal(MemberError):
-    """A 4xx reply that trying again would not change."""
+    """A reply that trying again would not change."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -55,8 +55,8 @@ class Connection:
         self._session: tuple[httpx.Client, threading.Event] | None = None
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
-    def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """POST `body`, or GET without one."""
+    def call(self, path: str, body: dict[str, Any] | None = None, *, final: str | None = None) -> Any:
+        """POST `body`, or GET without one. An error that mentions `final` is not retried, whatever its status."""
         client, closed = self._open()
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Transient),
@@ -66,7 +66,7 @@ class Connection:
             reraise=True,
         )
         try:
-            return retrying(self._send, client, path, body)
+            return retrying(self._send, client, path, body, final)
         except _Transient as error:
             raise MemberUnavailableError(f"the server is unavailable ({error})") from None
 
@@ -95,7 +95,7 @@ class Connection:
             with self._lock:
                 self._sockets.add(info["return_value"].get_extra_info("socket"))
 
-    def _send(self, client: httpx.Client, path: str, body: dict[str, Any] | None) -> Any:
+    def _send(self, client: httpx.Client, path: str, body: dict[str, Any] | None, final: str | None) -> Any:
         if client.is_closed:
             raise _Transient("the member was closed")
         try:
@@ -105,7 +105,8 @@ class Connection:
             raise _Transient(self._redact(repr(error))) from None
         if not response.is_success:
             described = f"HTTP {response.status_code} from {path}: {self._redact(response.text)[:500]}"
-            if response.status_code in (408, 429) or response.is_server_error:
+            transient = response.status_code in (408, 429) or response.is_server_error
+            if transient and not (final and final in described):
                 raise _Transient(described, _retry_after(response))
             raise Refusal(described, response.status_code)
         return response.json()

@@ -27,6 +27,10 @@ def show_bytes(data: bytes) -> str:
     return "".join(_SHOWN[byte] for byte in data)
 
 
+def ends_inside_character(data: bytes) -> bool:
+    return codecs.utf_8_decode(data, "ignore", False)[1] < len(data)
+
+
 class Vocabulary:
     """Holds its own copy of the tokenizer and never changes it, so any thread may call."""
 

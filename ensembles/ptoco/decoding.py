@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from ensembles.members.base import Query
+from ensembles.members.vocabulary import ends_inside_character
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.drafts import Drafter
 from ensembles.ptoco.rules import BYTE_RULE_DEPTH, ByteRule, SoloRule
@@ -106,8 +107,7 @@ class Decoding:
         return voter.with_carried(self._rule.ballot(ranking))
 
     def _is_whole(self, text: bytes) -> bool:
-        data = self._utf8.getstate()[0] + text
-        return codecs.utf_8_decode(data, "ignore", False)[1] == len(data)
+        return not ends_inside_character(self._utf8.getstate()[0] + text)
 
     def _continues_utf8(self, candidate: bytes) -> bool:
         unfinished = self._utf8.getstate()[0]

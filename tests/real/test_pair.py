@@ -51,7 +51,7 @@ def test_one_member_without_a_template_equals_its_own_generate():
 
 
 def test_emoji_and_korean_stream_whole(pair):
-    chunks = [chunk.text for chunk in pair.stream("Repeat exactly: 🦀 안녕하세요", max_tokens=30)]
+    chunks = [chunk.text for chunk in pair.stream("Repeat exactly: 🦀 안녕하세요 東京 🎉", max_tokens=30)]
     assert "🦀 안녕하세요" in "".join(chunks)
     assert "\ufffd" not in "".join(chunks)
 

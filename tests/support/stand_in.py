@@ -81,7 +81,11 @@ class StandIn:
         for token, top in self._decode(body["prompt"], body["n_predict"], body["n_probs"], forced):
             tokens.append(token)
             text = self.member.vocabulary.spell(tokens)
-            if codecs.utf_8_decode(text, "ignore", False)[1] == len(text):  # nothing is listed mid-character
+            try:
+                whole = codecs.utf_8_decode(text, "strict", False)[1] == len(text)
+            except UnicodeDecodeError:
+                return 500, {"error": {"message": "Failed to parse input at pos 0", "type": "server_error"}}
+            if whole:  # nothing is listed for a step that ends inside a character
                 shown.append({"id": token, "top_logprobs": [{"id": t, "logprob": logprob} for t, logprob in top]})
         return 200, {"tokens": tokens, "completion_probabilities": shown}
 
