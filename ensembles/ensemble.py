@@ -14,7 +14,7 @@ from ensembles.chat.tools import Toolbox
 from ensembles.engine.prepare import Preparer
 from ensembles.engine.scheduler import Event
 from ensembles.engine.worker import Engine
-from ensembles.errors import EnsembleError, InvalidInputError, MemberUnavailableError
+from ensembles.errors import InvalidInputError, MemberUnavailableError
 from ensembles.members.base import Member
 from ensembles.members.huggingface.member import HuggingFaceMember
 from ensembles.options import CallKeywords, CallOptions, EnsembleOptions, OnMemberError, RuleName
@@ -71,7 +71,7 @@ class PToco:
             member.check(options.top_k, options.softmax_temperature)
         self._preparer = Preparer(self.members, options)
         self._engine = Engine(options.max_running, options.max_queue)
-        self._batch_window = min(2 * options.max_running, options.max_queue)
+        self.batch_window = min(2 * options.max_running, options.max_queue)  # how many a batch submits at once
 
     def stream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Generator[Chunk, None, None]:
         """Chunks as they are decided; the last has the whole `reply`. Closing the generator stops the work."""
@@ -115,6 +115,7 @@ class PToco:
     ) -> list[Any]:
         """Replies in order, for any number of prompts. With `return_exceptions`, a failure takes its prompt's place."""
         prompts, call = _batch(prompts), CallOptions.of(options)
+        closings = self._engine.closings
         results: dict[int, Reply | Exception] = {}
         cancels: dict[int, Callable[[], None]] = {}
         endings: queue.SimpleQueue[tuple[int, Reply | Exception]] = queue.SimpleQueue()
@@ -124,6 +125,7 @@ class PToco:
                 if result := event.reply if isinstance(event, Chunk) else event:
                     endings.put((index, result))
 
+            self._engine.check_open_since(closings)
             request = self._preparer.request([prompts[index]], call)
             cancels[index] = self._engine.submit(request, deliver)
 
@@ -135,11 +137,11 @@ class PToco:
 
         try:
             for index in range(len(prompts)):
-                if len(cancels) >= self._batch_window:
+                if len(cancels) >= self.batch_window:
                     settle(*endings.get())
                 try:
                     start(index)
-                except EnsembleError as error:
+                except Exception as error:
                     settle(index, error)
             while cancels:
                 settle(*endings.get())
@@ -160,10 +162,11 @@ class PToco:
         self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Unpack[CallKeywords]
     ) -> list[Any]:
         CallOptions.of(options)  # a bad option is the call's fault, not each prompt's
-        places = asyncio.Semaphore(self._batch_window)
+        places, closings = asyncio.Semaphore(self.batch_window), self._engine.closings
 
         async def generate(prompt: Prompt) -> Reply:
             async with places:
+                self._engine.check_open_since(closings)
                 return await self.agenerate(prompt, **options)
 
         tasks = [asyncio.ensure_future(generate(prompt)) for prompt in _batch(prompts)]
@@ -224,7 +227,8 @@ class PToco:
     def tokenize(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> list[int]:
         """The tokens that the first member would read. Loads no weights."""
         call = CallOptions.of(options)
-        return self._preparer.render(self.members[0], read_messages(prompt), Toolbox.of(call), call).tokens
+        messages = read_messages(prompt, may_be_empty=True)
+        return self._preparer.render(self.members[0], messages, Toolbox.of(call), call).tokens
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
@@ -237,12 +241,13 @@ class PToco:
 
     def close(self) -> None:
         """Fail the requests under way, and free threads, sockets and weights. A later call loads them again."""
-        for member in self.members:
-            if member.connections:
-                member.close()  # first, since it wakes the threads that wait on the server
-        self._engine.close()
-        for member in self.members:
-            member.close()
+
+        def close_members() -> None:
+            for member in self.members:
+                member.close()
+
+        self._engine.close(close_members)  # that wakes the threads that wait on a server
+        close_members()
 
     def __enter__(self) -> Self:
         return self

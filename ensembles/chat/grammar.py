@@ -26,6 +26,11 @@ class Grammar:
     def complete(self) -> bool:
         return self._matcher.is_accepting()
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether nothing more could follow."""
+        return not any(self._matcher.compute_logit_bias()[:256])
+
     def restrict(self, ranking: Ranking) -> Ranking:
         """Cut each candidate to its legal start, and give the legal ones all the probability.
 
@@ -99,7 +104,8 @@ def grammar_for(toolbox: Toolbox, schema: Mapping[str, Any] | None, *, can_think
 
 def _json_rule(schema: Mapping[str, Any], what: str) -> str:
     try:
-        rule = f"%json {json.dumps({**_closed(schema), 'x-guidance': _ONE_LINE}, default=str)}"
+        narrowed = schema if _combines(schema) else _closed(schema)
+        rule = f"%json {json.dumps({**narrowed, 'x-guidance': _ONE_LINE}, default=str)}"
     except (AttributeError, TypeError, ValueError) as error:
         raise InvalidInputError(f"{what} is not a JSON Schema: {error}") from error
     if problem := LLMatcher.validate_grammar(f"start: {rule}"):
@@ -108,9 +114,19 @@ def _json_rule(schema: Mapping[str, Any], what: str) -> str:
     return rule
 
 
+def _combines(schema: Any) -> bool:
+    """Whether an object anywhere takes its properties from several parts, none of which may then forbid the rest."""
+    if isinstance(schema, Mapping):
+        merged = len(schema.get("allOf", ())) > 1 or (
+            "properties" in schema and bool({"$ref", "allOf"} & schema.keys())
+        )
+        return merged or any(map(_combines, schema.values()))
+    return isinstance(schema, list) and any(map(_combines, schema))
+
+
 def _closed(schema: Any) -> Any:
     """Where a schema lists properties and is silent on others, forbid others: small models invent them without end."""
-    if not isinstance(schema, Mapping) or "allOf" in schema:
+    if not isinstance(schema, Mapping):
         return schema
     closed = dict(schema)
     for key in {"properties", "$defs", "definitions"} & closed.keys():
@@ -120,7 +136,7 @@ def _closed(schema: Any) -> Any:
     if "properties" not in closed:
         for key in {"anyOf", "oneOf", "prefixItems"} & closed.keys():
             closed[key] = [_closed(part) for part in closed[key]]
-    elif not {"anyOf", "oneOf", "$ref", "minProperties"} & closed.keys() and all(
+    elif not {"anyOf", "oneOf", "minProperties"} & closed.keys() and all(
         name in closed["properties"] for name in closed.get("required", ())
     ):
         closed.setdefault("additionalProperties", False)

@@ -21,14 +21,15 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
 
 
-def read_messages(prompt: Prompt) -> list[Message]:
+def read_messages(prompt: Prompt, *, may_be_empty: bool = False) -> list[Message]:
     if isinstance(prompt, str):
         messages = [Message("user", prompt)]
     elif isinstance(prompt, Sequence) and not isinstance(prompt, bytes):
         messages = [_read_message(message) for message in prompt]
     else:
         raise InvalidInputError(f"A prompt is a string or a list of messages; got {type(prompt).__name__}.")
-    if not any(message.tool_calls or (message.content and not message.content.isspace()) for message in messages):
+    blank = not any(message.tool_calls or message.content.strip() for message in messages)
+    if not messages or (blank and not may_be_empty):
         raise InvalidInputError("The prompt is empty. Pass some text.")
     return messages
 
@@ -42,8 +43,9 @@ def _read_message(message: Any) -> Message:
     refuse_unknown([message["role"]], _ROLES, "role")
     if "content" not in message and "tool_calls" not in message:
         raise InvalidInputError(f'A {message["role"]} message has no "content".')
-    calls = tuple(_read_call(call) for call in message.get("tool_calls") or ())
-    return Message(_ROLES[message["role"]], _read_content(message.get("content")), calls)
+    if not isinstance(calls := message.get("tool_calls") or (), list | tuple):
+        raise InvalidInputError(f'"tool_calls" is a list; got {calls!r:.80}.')
+    return Message(_ROLES[message["role"]], _read_content(message.get("content")), tuple(map(_read_call, calls)))
 
 
 def _read_content(content: Any) -> str:
@@ -53,6 +55,8 @@ def _read_content(content: Any) -> str:
         return "\n".join(filter(None, map(_read_content, content)))
     kind = content.get("type") if isinstance(content, Mapping) else type(content).__name__
     if kind == "text":
+        if not isinstance(content.get("text"), str):
+            raise InvalidInputError('A text part of a message needs a string under "text".')
         return str(content["text"])
     raise InvalidInputError(f"Members read text only, and a message holds {kind} content. Remove it.")
 

@@ -59,7 +59,7 @@ class Output:
         """Take the held text up to the first tag, or up to what could be the beginning of one."""
         held = self._held
         found = [(held.find(tag), tag) for tag in tags if tag in held]
-        end, tag = min(found, key=lambda match: match[0]) if found else (len(held), None)
+        end, tag = min(found, key=lambda match: (match[0] + len(match[1]), match[0])) if found else (len(held), None)
         if tag is None and not final:
             end = next((i for i in range(len(held)) if any(tag.startswith(held[i:]) for tag in tags)), end)
         self._held = held[end:]

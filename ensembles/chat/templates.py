@@ -176,4 +176,4 @@ class _Shield:
 
 
 def schema_instruction(schema: Mapping[str, Any]) -> str:
-    return f"Give your answer as JSON that follows this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    return f"Give your answer as JSON that follows this schema:\n{json.dumps(schema, ensure_ascii=False, default=str)}"

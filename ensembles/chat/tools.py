@@ -48,14 +48,14 @@ def _read_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
         )
     refuse_unknown(function, ["name", "description", "parameters", "strict", "type"], "tool field")
     parameters = function.get("parameters") or {"type": "object", "properties": {}}
-    if not isinstance(parameters, Mapping):
-        raise InvalidInputError(f"The parameters of tool {function['name']!r} must be a JSON Schema object.")
+    if not isinstance(parameters, Mapping) or parameters.get("type", "object") != "object":
+        raise InvalidInputError(f"The parameters of tool {function['name']!r} must be the JSON Schema of an object.")
     return {"name": function["name"], "description": function.get("description") or "", "parameters": parameters}
 
 
 def describe(tools: Sequence[Mapping[str, Any]]) -> str:
     """The system text for a member whose template does not know this format."""
-    listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
+    listing = "\n".join(json.dumps(tool, ensure_ascii=False, default=str) for tool in tools)
     return (
         f"These tools are available:\n{listing}\n\n"
         "To use one, write a block like this and nothing after it, with one block for each call:\n"

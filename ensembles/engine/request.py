@@ -57,7 +57,7 @@ class Request:
             error = kind(f"{voter.member.name} failed: {cause if isinstance(cause, MemberError) else repr(cause)}")
             error.__cause__ = cause
         voter.present, voter.carried = False, {}
-        others_remain = any(other.present and other.weight for other in self.decoding.voters)
+        others_remain = any(other.present for other in self.decoding.voters)
         if not (self._carry_on and others_remain and isinstance(error, MemberUnavailableError)):
             raise error
         self._dropped.append(Dropout(voter.member.name, self.decoding.rounds, str(error)))
@@ -67,8 +67,8 @@ class Request:
         chunks, calls = [*self._chunks, last], self._output.tool_calls()
         cut = self.decoding.finish_reason == "length" and not self._output.stopped
         text = "".join(chunk.text for chunk in chunks)
-        # A bare number is valid JSON at any length, so the grammar cannot tell that it was cut.
-        broken = self._output.stopped or (cut and text[-1:].isdigit())
+        # A bare number is valid JSON at any length, so being complete does not mean that it was not cut.
+        broken = self._output.stopped or (cut and text[-1:].isdigit() and self._grammar and not self._grammar.exhausted)
         if self._needs_whole and self._grammar and (broken or not self._grammar.complete):
             cause = (
                 "a stop string; remove it" if self._output.stopped else "max_tokens or a member's window; allow more"

@@ -12,6 +12,7 @@ from ensembles.engine.request import Request
 from ensembles.engine.scheduler import Event, Job, Scheduler
 from ensembles.errors import EnsembleError, QueueFullError
 
+CLOSED = "The ensemble was closed during this request."
 IDLE_SECONDS = 5.0
 JOIN_SECONDS = 10.0  # how long closing waits for a forward pass, which cannot be interrupted
 
@@ -26,6 +27,7 @@ class Engine:
         self._max_queue = max_queue
         self._lock = threading.Lock()
         self._worker: _Worker | None = None
+        self.closings = 0
 
     def submit(self, request: Request, deliver: Callable[[Event], None]) -> Callable[[], None]:
         """`deliver` gets chunks up to one with a reply, or an exception. Returns a function that cancels."""
@@ -41,16 +43,22 @@ class Engine:
         worker.post(lambda: None)
         return lambda: None if job.over else worker.post(lambda: worker.scheduler.end(job))
 
-    def close(self) -> None:
+    def check_open_since(self, closings: int) -> None:
+        """A batch submits bit by bit, and must not start the engine again after a close."""
+        if self.closings != closings:
+            raise EnsembleError(CLOSED)
+
+    def close(self, wake_members: Callable[[], None]) -> None:
         with self._lock:
             worker, self._worker = self._worker, None
+            self.closings += 1
         if worker:
-            worker.stop()
+            worker.stop(wake_members)
 
 
 class _Worker:
     def __init__(self, max_running: int, lock: threading.Lock) -> None:
-        self.accepting = True
+        self._accepting = True
         self.arrivals: list[Job] = []
         self._max_running = max_running
         self._lock = lock
@@ -62,30 +70,35 @@ class _Worker:
         self._thread.start()
         _workers.add(self)
 
+    @property
+    def accepting(self) -> bool:
+        return self._accepting and self._thread.is_alive()  # a forked child has the object, but not the thread
+
     def queue_length(self) -> int:
         """Arrivals that the scheduler has yet to see count only if no place is free for them."""
         waiting = len(self.scheduler.waiting)
         free = 0 if waiting else self._max_running - len(self.scheduler.running)
         return waiting + len(self.arrivals) - free
 
-    def stop(self) -> None:
-        self.accepting = False
+    def stop(self, wake_members: Callable[[], None] = lambda: None) -> None:
+        self._accepting = False
         self.post(lambda: None)
         deadline = time.monotonic() + JOIN_SECONDS
         self._thread.join(JOIN_SECONDS)
+        wake_members()  # only now, or a request would take it for a member's failure
         for thread in self._lane_threads:
             thread.join(max(0.0, deadline - time.monotonic()))
 
     def _run(self) -> None:
-        reason = EnsembleError("The ensemble was closed during this request.")
+        reason = EnsembleError(CLOSED)
         try:
-            while self.accepting:
+            while self._accepting:
                 self._turn()
         except Exception as error:
             reason = EnsembleError(f"The engine failed: {error!r}")
             reason.__cause__ = error
         with self._lock:
-            self.accepting = False
+            self._accepting = False
             self.scheduler.waiting += self.arrivals
         self._lane_threads = self.scheduler.stop(reason)
 
@@ -103,7 +116,7 @@ class _Worker:
             self.arrivals.clear()
             self.scheduler.admit()
             if quiet and not self.scheduler.running:
-                self.accepting = False
+                self._accepting = False
         self.scheduler.step()
 
 

@@ -18,7 +18,8 @@ _CHOICE = re.compile(r"[\s*{]*(?:\(([A-Za-z])\)|([A-Za-z])\s*(?:[).:,*}\n]|$))")
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
+    text = re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", unicodedata.normalize("NFKC", text))
+    return re.sub("[\u2212\u2013]", "-", re.sub(r"\\boxed\{([^{}]*)\}", r"\\boxed \1\n", text)).strip()
 
 
 def _value(match: re.Match[str]) -> Fraction:
@@ -34,9 +35,10 @@ def as_number(text: str) -> Fraction | None:
 
 def read_number(text: str) -> Answer:
     """The first number after "the answer is", or else the last one."""
-    *before, last = _STATED.split(_plain(text))
-    if before and (stated := _NUMBER.search(last.partition("\n")[0].rpartition("=")[2])):
-        return _value(stated)
+    for statement in reversed(_STATED.split(_plain(text))[1:]):
+        clause = re.split(r"[,.;]\s|\n|\b(?:since|because|as)\b", statement)[0]
+        if stated := _NUMBER.match(clause.rpartition("=")[2].lstrip(" ({")):
+            return _value(stated)
     numbers = list(_NUMBER.finditer(_plain(text)))
     return _value(numbers[-1]) if numbers else None
 

@@ -108,6 +108,8 @@ class Connection:
             transient = response.status_code in (408, 429) or response.is_server_error
             if transient and not (final and final in described):
                 raise _Transient(described, _retry_after(response))
+            if response.status_code == 401 and not self._api_key:
+                described += ". No API key was set in this process; pickles and ensemble files carry none."
             raise Refusal(described, response.status_code)
         return response.json()
 

@@ -24,9 +24,9 @@ class Call:
     seed: int | None = None
 
     def for_ptoco(self, own_stop: str | Sequence[str] | None = None) -> CallKeywords:
-        """An ensemble judges through its chat templates even if it answers raw, and names its choice first."""
+        """An ensemble judges through its chat templates even if it answers raw."""
         if self.judge:
-            return {"stop": [*self.stop, "\n\n"], "raw": False}
+            return {"stop": self.stop, "raw": False}
         return {"stop": [*([own_stop] if isinstance(own_stop, str) else own_stop or ()), *self.stop]}
 
 
@@ -34,6 +34,7 @@ class Call:
 class Completion:
     text: str
     usage: Usage
+    finish_reason: str | None = None
 
 
 Results = Sequence[Completion | Exception]

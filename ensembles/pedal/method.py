@@ -52,6 +52,8 @@ class Decision:
     selected: int
     decided_by: DecidedBy
     failures: list[str]
+    finish_reason: str | None
+    """The selected candidate's, where the model reports one."""
     usage: Usage
 
     @property
@@ -59,7 +61,9 @@ class Decision:
         return self.candidates[self.selected]
 
     def metadata(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("candidates", "selected", "decided_by", "failures")}
+        return {
+            key: getattr(self, key) for key in ("candidates", "selected", "decided_by", "failures", "finish_reason")
+        }
 
 
 class Pedal:
@@ -76,6 +80,8 @@ class Pedal:
     def exemplar_sets(self, examples: Sequence[Mapping[str, Any]]) -> list[list[str]]:
         """3.1: one set for each candidate. The baselines are other arrangements of the same sets."""
         options = self.options
+        if not isinstance(examples, Sequence):
+            raise InvalidInputError(f"examples is a list of dicts; got {type(examples).__name__}.")
         pool = [self.prompts.exemplar(example, number) for number, example in enumerate(examples, 1)]
         count = options.n_prompts if options.method in ("pedal", "ude") else 1
         sets = exemplars.distinct_sets(pool, count, options.n_shots, options.seed)
@@ -97,6 +103,7 @@ class _Question:
         self._prompts.check(variables)
         self._rng = random.Random(f"{self._options.seed} {variables['question']}".encode(errors="replace"))
         self._candidates: list[str] = []
+        self._finish_reasons: list[str | None] = []
         self._answers: list[Hashable] = []
         self._errors: list[Exception] = []
         self._usage = Usage()
@@ -105,7 +112,7 @@ class _Question:
         yield from self._gather([self._call(one_set, index) for index, one_set in enumerate(sets)])
         selected, decided_by = yield from self._select()
         failures = [f"{type(error).__name__}: {error}" for error in self._errors]
-        return Decision(self._candidates, selected, decided_by, failures, self._usage)
+        return Decision(self._candidates, selected, decided_by, failures, self._finish_reasons[selected], self._usage)
 
     def _call(self, exemplar_set: Sequence[str], index: int) -> Call:
         prompt, options = self._prompts.candidate(exemplar_set, self._variables), self._options
@@ -122,8 +129,10 @@ class _Question:
                 break
             results = yield calls[:count]
             calls = calls[count:]
-            for text in self._texts(results):
-                self._candidates.append(self._prompts.trim(text))
+            for completion in self._completed(results):
+                self._candidates.append(self._prompts.trim(completion.text))
+                ran_on = self._candidates[-1] != completion.text.strip()
+                self._finish_reasons.append("stop" if ran_on else completion.finish_reason)
                 self._answers.append(self._extract(self._candidates[-1]))
         if not self._candidates:
             raise self._errors[0]
@@ -162,23 +171,28 @@ class _Question:
             limit //= 2
         named: Counter[int] = Counter()
         for one, result in zip(orders, results, strict=True):
-            for text in self._texts([result]):
-                if (position := selection.read_choice(text, len(one))) is not None:
+            for completion in self._completed([result]):
+                if (position := selection.read_choice(completion.text, len(one))) is not None:
                     named[one[position]] += 1
         return [index for index in order if named and named[index] == max(named.values())]
 
-    def _texts(self, results: Results) -> list[str]:
+    def _completed(self, results: Results) -> list[Completion]:
         completions = [result for result in results if isinstance(result, Completion)]
         self._errors += [result for result in results if isinstance(result, Exception)]
         self._usage = sum((completion.usage for completion in completions), self._usage)
-        return [completion.text for completion in completions]
+        return completions
 
     def _extract(self, candidate: str) -> Hashable:
         try:
-            return self._options.extract_answer(candidate) if self._options.extract_answer and candidate else None
+            answer = self._options.extract_answer(candidate) if self._options.extract_answer and candidate else None
         except Exception as error:  # a candidate without an answer in it has no vote
             self._errors.append(error)
             return None
+        if isinstance(answer, list):  # as from re.findall
+            answer = tuple(answer) or None
+        if not isinstance(answer, Hashable):
+            raise InvalidInputError(f"extract_answer must return something hashable; got {type(answer).__name__}.")
+        return answer
 
     def _votes(self) -> Counter[Hashable]:
         return Counter(answer for answer in self._answers if answer not in (None, ""))

@@ -32,8 +32,8 @@ class Prompts:
         self._needed = _fields("selection_prompt", self._selection, "candidates") - {"candidates", "count", "labels"}
         if prompt is not None:
             self._needed |= _fields("prompt", prompt, "examples", "question") - {"examples"}
-        elif not {"question", "answer"} <= self._example_fields:
-            raise InvalidInputError("An example_prompt without {question} and {answer} needs a prompt to match it.")
+        elif len(self._example_fields) < 2:
+            raise InvalidInputError("An example_prompt without both a question and an answer needs a prompt to match.")
         # A completion model goes on to invent the next exemplar, which would begin as all the others do.
         opening = next(iter(string.Formatter().parse(self._example)))[0].strip()
         self.stop = tuple(stop) if stop is not None else (f"\n{opening}" if opening else "\n\n",)
@@ -58,9 +58,18 @@ class Prompts:
             return self._prompt.format_map({**variables, "examples": examples})
         # Further variables come after the exemplars, which then stay a prefix that can be cached.
         extras = [f"{name.capitalize()}:\n{value}" for name, value in variables.items() if name != "question"]
-        last = self._example[: self._example.index("{answer")].rstrip(" ")
-        question = last.format_map(dict.fromkeys(self._example_fields, "") | dict(variables))
-        return "\n\n".join([INTRODUCTION, examples, *extras, question])
+        return "\n\n".join([INTRODUCTION, examples, *extras, self._unanswered(variables["question"])])
+
+    def _unanswered(self, question: str) -> str:
+        """The question written like an exemplar, up to where the field after it would be filled in."""
+        parts = list(string.Formatter().parse(self._example))
+        names = [name for _, name, _, _ in parts]
+        asked = names.index("question") if "question" in names else next(i for i, name in enumerate(names) if name)
+        answered = next((i for i in range(asked + 1, len(names)) if names[i]), len(names))
+        before, after = (
+            "".join(part[0] for part in some) for some in (parts[: asked + 1], parts[asked + 1 : answered + 1])
+        )
+        return f"{before}{question}{after.rstrip(' ')}"
 
     def overhead(self, exemplars: Sequence[str], variables: Mapping[str, Any] | None = None) -> str:
         """A candidate's prompt with what is not yet known left blank, for measuring."""

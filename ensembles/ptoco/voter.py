@@ -27,7 +27,7 @@ class Voter:
         self.window = seat.window
         self.context = Context(seat.member.vocabulary, seat.prompt)
         self.sequence = next(_sequence_numbers)
-        self.present = True
+        self.present = seat.weight > 0
         self.carried: Ballot = {}
         self._lead = seat.lead
         self._asked_at: list[int] = []

@@ -1,13 +1,14 @@
 """Making PEDAL's calls on any LangChain model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseLLM
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 
 from ensembles.adapter import PTocoFields
@@ -43,7 +44,7 @@ class Asker:
         # "nostream" keeps LangGraph from showing the user every candidate's tokens.
         tags = ["nostream", "pedal:judge" if judging else "pedal:candidate"]
         configs = [merge_configs(self._config, {"tags": tags, "callbacks": [meter]}) for meter in meters]
-        models = [_set_up(self._judge if judging else self._llm, call) for call in calls]
+        models = [_set_up(self._judge if judging else self._llm, call, {}) for call in calls]
         if not calls[0].temperature:
             return models[0], inputs, configs, meters
         # Each sample has a seed, and so a model, of its own.
@@ -59,19 +60,25 @@ def window_of(model: Model) -> int | None:
 
 
 def _unbound(model: Model) -> Model:
-    return _unbound(model.bound) if isinstance(model, RunnableBinding) else model
+    if isinstance(model, RunnableWithFallbacks):
+        return _unbound(model.runnable)
+    return _unbound(model.bound) if isinstance(model, RunnableBindingBase) else model
 
 
-def _set_up(model: Model, call: Call) -> Model:
-    inner = _unbound(model)
-    bound = model.kwargs if isinstance(model, RunnableBinding) else {}
-    options: dict[str, Any] = {"temperature": call.temperature} if "temperature" in bound else {}
-    if isinstance(inner, PTocoFields):
-        options |= call.for_ptoco(bound.get("stop") or inner.stop)
-    elif isinstance(inner, BaseLLM):  # chat models end their turn by themselves, and some refuse stop strings
+def _set_up(model: Model, call: Call, bound: Mapping[str, Any]) -> Model:
+    """A copy of `model` that makes `call`, through any wrappers. `bound` holds the keywords that they bind."""
+    if isinstance(model, RunnableWithFallbacks):
+        first, *fallbacks = (_set_up(one, call, bound) for one in model.runnables)
+        return model.model_copy(update={"runnable": first, "fallbacks": fallbacks})
+    if isinstance(model, RunnableBindingBase):
+        # The keywords move to the innermost model, where the call's own can replace them.
+        return model.model_copy(update={"bound": _set_up(model.bound, call, {**model.kwargs, **bound}), "kwargs": {}})
+    sampling = {"temperature": call.temperature, "seed": call.seed}
+    options = {**bound, **{key: value for key, value in sampling.items() if key in bound and value is not None}}
+    if isinstance(model, PTocoFields):
+        options |= call.for_ptoco(bound.get("stop") or model.stop)
+    elif isinstance(model, BaseLLM):  # chat models end their turn by themselves, and some refuse stop strings
         options["stop"] = [*(bound.get("stop") or ()), *call.stop]
-    if isinstance(model, RunnableBinding):
-        return model.model_copy(update={"bound": set_up_for(model.bound, call)}).bind(**options)
     return set_up_for(model, call).bind(**options)
 
 
@@ -87,14 +94,18 @@ class _Meter(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self._usage = Usage()
+        self._finish_reason: str | None = None
 
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        self._finish_reason = (response.generations[0][0].generation_info or {}).get("finish_reason")
         counts = (response.llm_output or {}).get("token_usage") or {}
         self._usage += Usage(counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0)
 
     def result(self, output: Any) -> Completion | Exception:
         if isinstance(output, Exception):
             return output
-        if isinstance(output, AIMessage) and (counts := output.usage_metadata):
-            return Completion(str(output.text), Usage(counts["input_tokens"], counts["output_tokens"]))
-        return Completion(str(output.text if isinstance(output, BaseMessage) else output), self._usage)
+        if not isinstance(output, AIMessage):
+            return Completion(str(output), self._usage, self._finish_reason)
+        counts = output.usage_metadata
+        usage = Usage(counts["input_tokens"], counts["output_tokens"]) if counts else self._usage
+        return Completion(str(output.text), usage, output.response_metadata.get("finish_reason"))

@@ -14,7 +14,6 @@ from ensembles.options import CallKeywords
 from ensembles.reply import Chunk
 from langchain_ensembles.translate import langchain_errors
 
-BATCH_THREADS = 128
 _FOR_HOSTED_MODELS = {"api_key": "api_key", "max_retries": "retry_for"}
 
 
@@ -58,8 +57,7 @@ class LangChainFields(PTocoFields):
                 async for chunk in chunks:
                     yield chunk
 
-
-def all_at_once(config: RunnableConfig | list[RunnableConfig] | None, count: int) -> list[RunnableConfig]:
-    """LangChain sizes a batch's thread pool by the cores. These threads only wait, and more of them share a pass."""
-    configs = get_config_list(config, count)
-    return [{**one, "max_concurrency": one.get("max_concurrency") or BATCH_THREADS} for one in configs]
+    def _all_at_once(self, config: RunnableConfig | list[RunnableConfig] | None, count: int) -> list[RunnableConfig]:
+        """LangChain would run as many calls as there are cores. More share a pass; too many overflow the queue."""
+        configs = get_config_list(config, count)
+        return [{**one, "max_concurrency": one.get("max_concurrency") or self.ensemble.batch_window} for one in configs]

@@ -13,8 +13,9 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from ensembles.errors import InvalidInputError
 from ensembles.reply import Chunk
-from langchain_ensembles.base import LangChainFields, all_at_once
+from langchain_ensembles.base import LangChainFields
 from langchain_ensembles.structured import Method, structured
 from langchain_ensembles.translate import PROVIDER, core_messages, response_metadata, usage_metadata
 
@@ -24,6 +25,8 @@ class ChatPToco(LangChainFields, BaseChatModel):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
+        if self.raw:
+            raise InvalidInputError("A chat model always applies templates. For raw=True, use PTocoLLM.")
         if options.get("profile") is None:
             del self.__dict__["profile"]  # the window takes a download or a connection, so it waits until asked for
 
@@ -70,7 +73,10 @@ class ChatPToco(LangChainFields, BaseChatModel):
         return len(self.ensemble.tokenize(core_messages(messages), tools=converted))
 
     def batch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[AIMessage]:
-        return super().batch(inputs, all_at_once(config, len(inputs)), **kwargs)
+        return super().batch(inputs, self._all_at_once(config, len(inputs)), **kwargs)
+
+    async def abatch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[AIMessage]:
+        return await super().abatch(inputs, self._all_at_once(config, len(inputs)), **kwargs)
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any

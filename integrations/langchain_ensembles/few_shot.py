@@ -15,7 +15,6 @@ from langchain_core.prompts import (
 )
 
 from ensembles.errors import InvalidInputError
-from ensembles.pedal.prompts import INTRODUCTION
 
 
 @dataclass
@@ -56,7 +55,7 @@ def template_text(template: Any) -> Any:
 
 
 def _from_text_template(template: FewShotPromptTemplate) -> FewShot:
-    names = template.input_variables
+    names = [name for name in template.input_variables if name != "context"]
     key = next((name for name in ("question", "input") if name in names), names[0] if len(names) == 1 else "question")
     options = {
         "prompt": template_text(template).replace(f"{{{key}}}", "{question}"),
@@ -72,9 +71,6 @@ def _from_chat_template(template: FewShotChatMessagePromptTemplate) -> FewShot:
     texts = [template_text(getattr(turn, "prompt", None)) for turn in turns]
     if len(texts) != 2 or not all(isinstance(text, str) for text in texts):
         raise InvalidInputError("The template's example_prompt must be two text messages: a question and its answer.")
-    options = {
-        "prompt": INTRODUCTION + "\n\n{examples}\n\nQuestion: {question}\nAnswer:",
-        "example_prompt": f"Question: {texts[0]}\nAnswer: {texts[1]}",
-    }
+    options = {"example_prompt": f"Question: {texts[0]}\nAnswer: {texts[1]}"}
     key = template.input_variables[0] if len(template.input_variables) == 1 else "question"
     return FewShot(template.example_selector or template.examples or [], options, {}, key)

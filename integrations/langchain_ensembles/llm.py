@@ -14,8 +14,9 @@ from langchain_core.runnables import Runnable
 
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
+from ensembles.options import CallKeywords
 from ensembles.reply import Chunk, Reply, Usage
-from langchain_ensembles.base import LangChainFields, all_at_once
+from langchain_ensembles.base import LangChainFields
 from langchain_ensembles.translate import core_messages, langchain_errors
 
 _RUN_KEYWORDS = {"callbacks", "tags", "metadata", "run_name", "run_id"}
@@ -39,11 +40,14 @@ class PTocoLLM(LangChainFields, BaseLLM):
         # BaseLLM keys its cache on these alone, so a call's own options have to be among them.
         return {**super()._identifying_params, **(_this_call.get() or {})}
 
+    def _options(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> CallKeywords:
+        if kwargs.get("tools"):
+            raise InvalidInputError("A text model cannot return tool calls. Use ChatPToco.")
+        return super()._options(stop, kwargs)
+
     @contextlib.contextmanager
     def _identified(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> Iterator[None]:
         options = self._options(stop, {key: value for key, value in kwargs.items() if key not in _RUN_KEYWORDS})
-        if "tools" in options:
-            raise InvalidInputError("A text model cannot return tool calls. Use ChatPToco.")
         token = _this_call.set({"call": options})
         try:
             yield
@@ -64,14 +68,16 @@ class PTocoLLM(LangChainFields, BaseLLM):
         self, inputs: list[Any], config: Any = None, *, return_exceptions: bool = False, **kwargs: Any
     ) -> list[str]:
         if return_exceptions:  # BaseLLM would fail them all for one; separate calls still share passes
-            return Runnable.batch(self, inputs, all_at_once(config, len(inputs)), return_exceptions=True, **kwargs)
+            return Runnable.batch(
+                self, inputs, self._all_at_once(config, len(inputs)), return_exceptions=True, **kwargs
+            )
         return super().batch(inputs, config, **kwargs)
 
     async def abatch(
         self, inputs: list[Any], config: Any = None, *, return_exceptions: bool = False, **kwargs: Any
     ) -> list[str]:
         if return_exceptions:
-            configs = all_at_once(config, len(inputs))
+            configs = self._all_at_once(config, len(inputs))
             return await Runnable.abatch(self, inputs, configs, return_exceptions=True, **kwargs)
         return await super().abatch(inputs, config, **kwargs)
 

@@ -44,6 +44,8 @@ def test_bad_ensemble(options, message):
         ([{"role": "user", "content": [{"type": "image_url"}]}], {}, "text only.*image_url"),
         ([{"role": "user", "content": [{"type": "input_audio"}]}], {}, "text only.*audio"),
         ([{"role": "user", "content": "a"}], {"raw": True}, "neither messages"),
+        ([{"role": "user", "content": [{"type": "text"}]}], {}, "needs a string"),
+        ([{"role": "assistant", "tool_calls": 5}], {}, "is a list"),
         ("Q", {"max_token": 3}, "Did you mean 'max_tokens'"),
         ("Q", {"max_tokens": 0}, "max_tokens"),
         ("Q", {"temperature": -1}, "temperature"),

@@ -184,3 +184,30 @@ next(stream)
 def test_imports_stay_apart(module, absent):
     program = f"import sys, {module}; print([name for name in {absent} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_close_ends_a_batch_rather_than_starting_again():
+    member = GatedMember("ok")
+    ensemble = PToco([member], max_running=1)
+    with ThreadPoolExecutor(2) as pool:
+        batch = pool.submit(ensemble.generate_many, ["Q"] * 6, return_exceptions=True)
+        eventually(lambda: in_flight(ensemble) == 2)
+        pool.submit(ensemble.close)
+        assert [type(result) for result in batch.result()] == [EnsembleError] * 6
+        member.gate.set()
+
+
+def test_a_forked_child_starts_its_own_worker():
+    program = """
+import os, signal
+from ensembles import PToco
+from ensembles.members import FakeMember
+ensemble = PToco([FakeMember("ok")])
+ensemble.generate("Q")
+if os.fork():
+    os.wait()
+else:
+    signal.alarm(30)
+    print(ensemble.generate("Q").text)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "ok\n"

@@ -75,3 +75,13 @@ def test_pooled_prompts_vote_as_members():
     member = FakeMember(lambda prompt: "odd one" if "B" in prompt else "usual")
     *_, last = PToco([member]).stream_pooled(["B", "A", "C"])
     assert last.reply.text == "usual"
+
+
+def test_the_stop_string_that_ends_first_counts_however_the_text_is_split():
+    for tokens in ([], ["xabcd"]):
+        assert PToco([FakeMember("xabcd", tokens=tokens)]).generate("Q", stop=["abcd", "bc"]).text == "xa"
+
+
+def test_a_member_of_weight_zero_has_no_say():
+    member = FakeMember({" the": 0.4, " a": 0.3, " an": 0.3}, tokens=[" the", " a", " an"])
+    assert PToco([member, FakeMember("z", window=3)], weights=[1, 0]).generate("Q", raw=True).text == " the"

@@ -82,6 +82,7 @@ def test_partial_json_is_an_error(options, cause):
 def test_a_cut_off_number_is_an_error_too():
     with pytest.raises(IncompleteOutputError):
         ask("12345", tools=None, json_schema={"type": "integer"}, max_tokens=3)
+    assert ask("123", tools=None, json_schema={"const": 123}, max_tokens=3).text == "123"
 
 
 @pytest.mark.parametrize("rule", ["prefix", "byte_mean"])
@@ -106,6 +107,7 @@ def test_random_models_cannot_leave_the_schema(seed, rule):
         ({"tools": [{"name": "f", "parameters": {"not": {"required": ["a"]}}}]}, "tool 'f' cannot be enforced"),
         ({"tools": [{"name": "f", "parameters": "text"}]}, "parameters"),
         ({"tools": [{"description": "nameless"}]}, 'needs a "name"'),
+        ({"tools": [{"name": "f", "parameters": {"type": "array"}}]}, "of an object"),
         ({"tools": TOOLS * 2}, "share a name"),
         ({"tool_choice": "wether"}, "Did you mean 'weather'"),
         ({"tools": None, "tool_choice": "any"}, "needs tools"),
@@ -114,3 +116,9 @@ def test_random_models_cannot_leave_the_schema(seed, rule):
 def test_refused_up_front(options, message):
     with pytest.raises(InvalidInputError, match=message):
         ask("", **options)
+
+
+def test_a_schema_may_extend_another():
+    extended = {"allOf": [{"$ref": "#/$defs/city"}, {"properties": {"n": {"const": 1}}, "required": ["n"]}]}
+    schema = {"type": "array", "items": extended, "$defs": {"city": CITY}}
+    assert ask('[{"city": "Oslo", "n": 1}]', tools=None, json_schema=schema).text == '[{"city": "Oslo", "n": 1}]'

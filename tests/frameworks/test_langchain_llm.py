@@ -112,3 +112,20 @@ def test_messages_reach_the_template_as_turns():
     chain = ChatPromptTemplate([("system", "Be brief."), ("human", "{q}")]) | PTocoLLM(models=[member])
     assert chain.invoke({"q": "Why?"}) == "".join(chain.stream({"q": "Why?"})) == chain.batch([{"q": "Why?"}])[0]
     assert member.prompts == ["system:\nBe brief.\nuser:\nWhy?\nassistant:\n"] * 3
+
+
+@both
+async def test_a_batch_never_overflows_the_queue(kind):
+    llm = kind(models=[FakeMember("x" * 50)], max_running=1, max_queue=2)
+    for outputs in (
+        llm.batch(["Q"] * 12, return_exceptions=True),
+        await llm.abatch(["Q"] * 12, return_exceptions=True),
+    ):
+        assert list(map(text, outputs)) == ["x" * 50] * 12
+
+
+def test_each_wrapper_refuses_what_only_the_other_can_do():
+    with pytest.raises(InvalidInputError, match="use PTocoLLM"):
+        ChatPToco(models=[FakeMember("a")], raw=True)
+    with pytest.raises(InvalidInputError, match="Use ChatPToco"):
+        list(PTocoLLM(models=[FakeMember("a")]).stream("Q", tools=[{"name": "f"}]))

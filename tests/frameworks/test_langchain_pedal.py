@@ -61,11 +61,11 @@ def test_a_separate_judge():
 @both
 def test_candidates_are_greedy_and_usc_samples_whatever_the_model_was_given(kind):
     llm = kind(models=[FakeMember({"a": 0.4, "b": 0.3, "c": 0.3})], temperature=5)
-    for model in (llm, llm.bind(temperature=5)):
+    for model in (llm, llm.bind(temperature=5), llm.with_retry(), llm.bind(temperature=5).with_fallbacks([llm])):
         assert set(PedalChain(model, EXAMPLES, n_prompts=9).invoke("?").response_metadata["pedal"]["candidates"]) == {
             "a"
         }
-    usc = PedalChain(llm, EXAMPLES, method="usc", n_prompts=9)
+    usc = PedalChain(llm.bind(seed=1).with_retry(), EXAMPLES, method="usc", n_prompts=9)
     first, second = (usc.invoke("?").response_metadata["pedal"]["candidates"] for _ in range(2))
     assert first == second
     assert len(set(first)) > 1
@@ -120,3 +120,18 @@ def test_langgraph_streams_only_the_chosen_answer():
     graph = StateGraph(MessagesState).add_node("answer", lambda state: {"messages": [chain.invoke(state)]})
     stream = graph.add_edge(START, "answer").compile().stream({"messages": ["Why?"]}, stream_mode="messages")
     assert [message.content for message, _ in stream] == ["b"]
+
+
+def test_context_reaches_the_model_with_a_chat_template_of_exemplars():
+    member, turns = FakeMember("ok"), ChatPromptTemplate([("human", "{input}"), ("ai", "{output}")])
+    examples = FewShotChatMessagePromptTemplate(
+        examples=[{"input": n, "output": n} for n in "abcd"], example_prompt=turns
+    )
+    PedalChain(PTocoLLM(models=[member], raw=True), examples).invoke({"question": "Who?", "context": "Al"})
+    assert member.prompts[0].endswith("Context:\nAl\n\nQuestion: Who?\nAnswer:")
+
+
+@both
+def test_a_cut_off_answer_says_so(kind):
+    message = PedalChain(kind(models=[FakeMember("12345")], max_tokens=2), EXAMPLES).invoke("Why?")
+    assert (message.content, message.response_metadata["pedal"]["finish_reason"]) == ("12", "length")

@@ -120,7 +120,9 @@ class HuggingFaceMember(Member):
 
     @cached_property
     def window(self) -> int:
-        return getattr(self._model_config.get_text_config(), "max_position_embeddings", None) or UNSTATED_WINDOW
+        config = self._model_config.get_text_config()
+        names = ("max_position_embeddings", "max_seq_len", "seq_length")
+        return next(filter(None, (getattr(config, name, None) for name in names)), UNSTATED_WINDOW)
 
     def load(self) -> None:
         self._loaded()

@@ -70,4 +70,6 @@ class Asker:
 
 def _completion(response: ChatResponse | CompletionResponse) -> Completion:
     text = response.text if isinstance(response, CompletionResponse) else response.message.content
-    return Completion(text or "", Usage(*get_tokens_from_response(response)))
+    return Completion(
+        text or "", Usage(*get_tokens_from_response(response)), response.additional_kwargs.get("finish_reason")
+    )
