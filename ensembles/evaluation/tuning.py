@@ -101,9 +101,8 @@ def tune(
     by_rule = [[trial for trial in mixes if trial.rule == rule] for rule in get_args(RuleName)]
     best_of_kind = [max(trials, key=lambda trial: sum(fit[trial])) for trials in by_rule if trials]
     chosen = max(best_of_kind, key=lambda trial: sum(fit[trial]), default=ranked[0])
-    # The best of many trials is flattered by luck, so its interval must centre a standard error above zero.
-    lead = intervals.difference(fit[chosen], fit[ranked[0]])
-    if lead.high + lead.low <= (lead.high - lead.low) / intervals.Z:
+    # The best of many trials is flattered by luck, so a lead that could be chance is not worth an ensemble's cost.
+    if intervals.difference(fit[chosen], fit[ranked[0]]).low <= 0:
         chosen = ranked[0]
 
     test = search.score("held-out rows", list(dict.fromkeys([*singles, *mixes[:1], *best_of_kind])), held_out)

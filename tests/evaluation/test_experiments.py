@@ -123,6 +123,15 @@ def test_tuning_says_when_no_ensemble_is_better():
     assert tuning.verdict.startswith("No ensemble")
 
 
+def test_a_lead_that_could_be_chance_does_not_count():
+    task = load_task("add-3", rows=80)
+    missed = {int(row.answer) for row in task.rows[:3]}
+    members = [adder(lambda total: total not in missed), adder(lambda total: total in missed)]
+    tuning = tune(PToco(members), task)
+    assert max(finalist.fitted for finalist in tuning.finalists) > tuning.chosen.fitted
+    assert tuning.ensemble.members == (members[0],)
+
+
 def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
 
