@@ -161,6 +161,8 @@ def levers(ensemble, stock, repeats):
         other = build()
         other.generate("Hello", max_tokens=2)
         for kind, texts in prompts.KINDS.items():
+            if label != "drafts=False" and kind != "open prose":
+                continue  # only drafts depend on the kind of text
             runs = [[answer(one, prompt) for one in (ensemble, other)] for prompt in (texts * repeats)[:repeats]]
             turns = [[spent / reply.usage.output_tokens for reply, spent in run] for run in runs]
             same = all(run[0][0].text == run[1][0].text for run in runs)

@@ -70,8 +70,8 @@ def evaluate(
     methods: Annotated[
         str,
         typer.Option(
-            help="Separated by commas: ptoco, subsets, greedy, majority, usc, ude, pedal, pedal-ptoco, pedal-rotated, "
-            "pooled. Pick members as in ptoco:1+3 or pedal:2. Each model also runs alone."
+            help="Separated by commas: ptoco, subsets, greedy, majority, usc, ude, pedal, pedal-ptoco, pedal-rotated. "
+            "Pick members as in ptoco:1+3 or pedal:2. Each model also runs alone."
         ),
     ] = "ptoco",
     rows: Annotated[int, typer.Option(help="The most rows to score.")] = 100,

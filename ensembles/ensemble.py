@@ -75,14 +75,14 @@ class PToco:
 
     def stream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Generator[Chunk, None, None]:
         """Chunks as they are decided; the last has the whole `reply`. Closing the generator stops the work."""
-        return self._stream([prompt], CallOptions.of(options))
+        return self._stream(prompt, CallOptions.of(options))
 
     def generate(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Reply:
         return _reply_of(list(self.stream(prompt, **options)))
 
     async def astream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> AsyncGenerator[Chunk, None]:
         call, loop = CallOptions.of(options), asyncio.get_running_loop()
-        request = await asyncio.to_thread(self._preparer.request, [prompt], call)
+        request = await asyncio.to_thread(self._preparer.request, prompt, call)
         events: asyncio.Queue[Event] = asyncio.Queue()
 
         def deliver(event: Event) -> None:
@@ -126,7 +126,7 @@ class PToco:
                     endings.put((index, result))
 
             self._engine.check_open_since(closings)
-            request = self._preparer.request([prompts[index]], call)
+            request = self._preparer.request(prompts[index], call)
             cancels[index] = self._engine.submit(request, deliver)
 
         def settle(index: int, result: Reply | Exception) -> None:
@@ -176,15 +176,9 @@ class PToco:
             for task in tasks:
                 task.cancel()
 
-    def stream_pooled(self, prompts: Iterable[Prompt], **options: Unpack[CallKeywords]) -> Generator[Chunk, None, None]:
-        """One reply to several phrasings of a request: every member votes once for each of `prompts`."""
-        if not (prompts := _batch(prompts)):
-            raise InvalidInputError("Pooling needs at least one prompt.")
-        return self._stream(prompts, CallOptions.of(options))
-
-    def _stream(self, prompts: Sequence[Prompt], call: CallOptions) -> Generator[Chunk, None, None]:
+    def _stream(self, prompt: Prompt, call: CallOptions) -> Generator[Chunk, None, None]:
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        cancel = self._engine.submit(self._preparer.request(prompts, call), events.put)
+        cancel = self._engine.submit(self._preparer.request(prompt, call), events.put)
         try:
             while not (chunk := _chunk_of(events.get())).reply:
                 yield chunk

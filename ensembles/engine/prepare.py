@@ -1,6 +1,5 @@
 """Checking a prompt and turning it into a request. This runs in the caller's thread, and loads what it needs."""
 
-import itertools
 import json
 import threading
 from collections.abc import Sequence
@@ -26,11 +25,10 @@ class Preparer:
         self._options = options
         self._templates: dict[Member, Template] = {}
 
-    def request(self, prompts: Sequence[Prompt], call: CallOptions) -> Request:
-        """Each member gets a seat for each of `prompts`; there are several only when prompts are pooled."""
-        conversations = [read_messages(prompt) for prompt in prompts]
+    def request(self, prompt: Prompt, call: CallOptions) -> Request:
+        messages = read_messages(prompt)
         toolbox = Toolbox.of(call)
-        if call.raw and (toolbox.tools or not all(isinstance(prompt, str) for prompt in prompts)):
+        if call.raw and (toolbox.tools or not isinstance(prompt, str)):
             raise InvalidInputError("raw=True continues a string as it is, so it takes neither messages nor tools.")
         can_think = not call.raw and any(self._template(member).can_think for member in self._members)
         grammar = grammar_for(toolbox, call.json_schema, can_think=can_think)
@@ -38,7 +36,7 @@ class Preparer:
         down: dict[Member, Exception] = {}
         seats, opens_thought = [], False
         weights = self._options.weights or [1.0] * len(self._members)
-        for (member, weight), messages in itertools.product(zip(self._members, weights, strict=True), conversations):
+        for member, weight in zip(self._members, weights, strict=True):
             try:
                 window = UNKNOWN_WINDOW if member in down else _window(member, call.timeout)
             except MemberUnavailableError as error:

@@ -16,7 +16,6 @@ from ensembles.options import CallKeywords, refuse_unknown
 from ensembles.pedal import calls
 from ensembles.pedal.calls import Call, Completion
 from ensembles.pedal.method import Pedal
-from ensembles.reply import Usage
 
 JUDGE_TOKENS = 16
 _PEDAL_OPTIONS: dict[str, dict[str, Any]] = {
@@ -27,7 +26,6 @@ _PEDAL_OPTIONS: dict[str, dict[str, Any]] = {
     "ude": {"method": "ude"},
     "pedal": {},
     "pedal-rotated": {"rotate_judge": True},
-    "pooled": {},
 }
 
 
@@ -83,16 +81,7 @@ class Solver:
 
     def solve(self, row: Row) -> Completion:
         pedal, sets = self.prepare(row)
-        variables = {"question": row.question}
-        if self.name == "pooled":
-            prompts = [pedal.prompts.candidate(one_set, variables) for one_set in sets]
-            options: CallKeywords = {**self.call_options, "stop": pedal.prompts.stop}
-            *_, last = self.ensemble.stream_pooled(prompts, **options)
-            assert last.reply
-            seats = last.reply.members[: len(prompts)]
-            usage = Usage(sum(seat.input_tokens for seat in seats), sum(seat.output_tokens for seat in seats))
-            return Completion(pedal.prompts.trim(last.reply.text), usage)
-        decision = calls.run(pedal.steps(variables, sets), self._ask, max_attempts=1)
+        decision = calls.run(pedal.steps({"question": row.question}, sets), self._ask, max_attempts=1)
         return Completion(decision.text, decision.usage)
 
     def _ask(self, batch: Sequence[Call]) -> list[Completion]:

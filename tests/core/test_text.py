@@ -71,12 +71,6 @@ def test_sampling_repeats_under_a_seed():
     assert len(set(draws[0])) > 1
 
 
-def test_pooled_prompts_vote_as_members():
-    member = FakeMember(lambda prompt: "odd one" if "B" in prompt else "usual")
-    *_, last = PToco([member]).stream_pooled(["B", "A", "C"])
-    assert last.reply.text == "usual"
-
-
 def test_the_stop_string_that_ends_first_counts_however_the_text_is_split():
     for tokens in ([], ["xabcd"]):
         assert PToco([FakeMember("xabcd", tokens=tokens)]).generate("Q", stop=["abcd", "bc"]).text == "xa"

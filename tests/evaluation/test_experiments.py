@@ -45,14 +45,14 @@ def test_method_specs():
 
 def test_every_method_is_scored_against_the_best_single_model():
     task = load_task("add-2", rows=20)
-    methods = ["ptoco", "majority:1", "usc:1", "ude:1", "pedal:1", "pedal-ptoco", "pooled:1"]
+    methods = ["ptoco", "majority:1", "usc:1", "ude:1", "pedal:1", "pedal-ptoco", "pedal-rotated:1"]
     results = evaluate(PToco([adder(even), adder(odd)]), task, methods, seeds=2)
     found = {summary.method: summary for summary in results.summaries}
     evens = 5 * sum(even(int(row.answer)) for row in task.rows)
     assert [found[name].accuracy.value for name in ("greedy:1", "greedy:2", "pedal:1")] == [evens, 100 - evens, evens]
     assert found["ptoco:1+2"].accuracy.value == found["pedal:1+2"].accuracy.value == 100
     assert found["ptoco:1+2"].difference.value == min(evens, 100 - evens)
-    assert found["pedal:1"].output_tokens == found["pooled:1"].output_tokens == 3 * found["ude:1"].output_tokens
+    assert found["pedal:1"].output_tokens == 3 * found["ude:1"].output_tokens
     assert (found["ptoco:1+2"].seed_deviation, results.verdict[:15]) == (0, "ptoco:1+2 leads")
 
 
