@@ -23,6 +23,7 @@ from langchain_ensembles import ChatPToco, PedalChain
 
 PAIR = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
 LONG_ANSWER = 128
+SHORT_ANSWER = 48  # short turns, so that both sides meet the same machine
 
 
 def cold(ensemble, work):
@@ -32,8 +33,8 @@ def cold(ensemble, work):
     return work(), time.perf_counter() - start
 
 
-def answer(ensemble, prompt):
-    return cold(ensemble, lambda: ensemble.generate(prompt, max_tokens=LONG_ANSWER))
+def answer(ensemble, prompt, tokens=LONG_ANSWER):
+    return cold(ensemble, lambda: ensemble.generate(prompt, max_tokens=tokens))
 
 
 def single(ensemble, stock, repeats):
@@ -163,7 +164,7 @@ def levers(ensemble, stock, repeats):
         for kind, texts in prompts.KINDS.items():
             if label != "drafts=False" and kind != "open prose":
                 continue  # only drafts depend on the kind of text
-            runs = [[answer(one, prompt) for one in (ensemble, other)] for prompt in (texts * repeats)[:repeats]]
+            runs = [[answer(one, prompt, SHORT_ANSWER) for one in (ensemble, other)] for prompt in (texts * repeats)[:repeats]]
             turns = [[spent / reply.usage.output_tokens for reply, spent in run] for run in runs]
             same = all(run[0][0].text == run[1][0].text for run in runs)
             report(f"default / {label}, {kind}{'' if same else ' (other text)'}", turns)

@@ -70,16 +70,5 @@ def _int8_product(weight: Tensor, bias: Tensor | None) -> Product:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
         rounded = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
-    packed = torch.ops.quantized.linear_prepack(rounded, bias)
-
-    def product(x: Tensor) -> Tensor:
-        # The kernel rounds its whole input on one scale. Scaling each token first keeps a request's
-        # precision from depending on what shares its batch.
-        scale = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-12)
-        bounds = x.new_ones(1, x.shape[-1])
-        bounds[0, 0] = -1
-        rows = torch.cat([(x / scale).flatten(end_dim=-2), bounds])
-        y: Tensor = torch.ops.quantized.linear_dynamic(rows, packed, True)[:-1].view(*x.shape[:-1], -1)
-        return y * scale if bias is None else (y - bias) * scale + bias
-
-    return product
+    packed, multiply = torch.ops.quantized.linear_prepack(rounded, bias), torch.ops.quantized.linear_dynamic
+    return lambda x: multiply(x, packed, True)  # True: 7-bit inputs, which cannot overflow on AVX2
