@@ -156,7 +156,6 @@ def levers(ensemble, stock, repeats):
     variants = {
         "drafts=False": lambda: PToco(ensemble.members, drafts=False),
         "pack_weights=False": lambda: PToco([HuggingFaceMember(name, pack_weights=False) for name in names]),
-        "int8": lambda: PToco([HuggingFaceMember(name, quantization="int8") for name in names]),
     }
     for label, build in variants.items():
         other = build()
@@ -164,7 +163,10 @@ def levers(ensemble, stock, repeats):
         for kind, texts in prompts.KINDS.items():
             if label != "drafts=False" and kind != "open prose":
                 continue  # only drafts depend on the kind of text
-            runs = [[answer(one, prompt, SHORT_ANSWER) for one in (ensemble, other)] for prompt in (texts * repeats)[:repeats]]
+            runs = [
+                [answer(one, prompt, SHORT_ANSWER) for one in (ensemble, other)]
+                for prompt in (texts * repeats)[:repeats]
+            ]
             turns = [[spent / reply.usage.output_tokens for reply, spent in run] for run in runs]
             same = all(run[0][0].text == run[1][0].text for run in runs)
             report(f"default / {label}, {kind}{'' if same else ' (other text)'}", turns)

@@ -105,22 +105,21 @@ def test_a_loaded_model_still_works_for_its_owner():
 
 @pytest.mark.skipif(torch.backends.quantized.engine not in ("x86", "fbgemm"), reason="the kernels are for x86")
 @pytest.mark.parametrize(
-    ("published_in", "options", "packed", "tolerance"),
+    ("published_in", "options", "packed"),
     [
-        (torch.bfloat16, {}, True, 1e-4),
-        (torch.float32, {}, False, 1e-4),
-        (torch.bfloat16, {"pack_weights": False}, False, 1e-4),
-        (torch.float32, {"quantization": "int8"}, True, 0.2),
+        (torch.bfloat16, {}, True),
+        (torch.float32, {}, False),
+        (torch.bfloat16, {"pack_weights": False}, False),
     ],
 )
-def test_weights_are_packed_only_without_loss_or_on_request(published_in, options, packed, tolerance):
+def test_weights_are_packed_only_without_loss(published_in, options, packed):
     tokenizer = tiny_tokenizer()
     model = tiny_model(tokenizer, "qwen2", initializer_range=0.1).to(published_in).float()
     torch.nn.init.normal_(model.model.layers[0].self_attn.v_proj.bias, std=0.1)
     member = HuggingFaceMember(model, tokenizer, **options)
     (top,) = member.predict([Query([5, 6, 7], 5)])[0].tops
     expected = uncached(model, [5, 6, 7])
-    assert [p for _, p in top] == pytest.approx([expected[token].item() for token, _ in top], rel=tolerance)
+    assert [p for _, p in top] == pytest.approx([expected[token].item() for token, _ in top], rel=1e-4)
     assert any(isinstance(module, PackedLinear) for module in member._runner.model.modules()) == packed
 
 

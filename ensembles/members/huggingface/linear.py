@@ -4,13 +4,10 @@ Most checkpoints are published in 16 bits, so their float32 weights fit float16 
 in that form and multiplies in float32: the same results from half the bytes, with a kernel made for few rows.
 """
 
-import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-
-from ensembles.errors import InvalidInputError
 
 Product = Callable[[Tensor], Tensor]
 
@@ -25,11 +22,9 @@ class PackedLinear(nn.Module):
         return self.product(x)
 
 
-def pack_linear_layers(model: nn.Module, *, int8: bool) -> None:
+def pack_linear_layers(model: nn.Module) -> None:
     on_x86 = torch.backends.quantized.engine in ("x86", "fbgemm")
     suitable = all(p.dtype == torch.float32 and p.device.type == "cpu" for p in model.parameters())
-    if int8 and not (on_x86 and suitable):
-        raise InvalidInputError('quantization="int8" needs a float32 model on an x86 CPU.')
     if not (on_x86 and suitable):
         return
     # Names, not modules: each float32 weight must be free to go as soon as it is packed.
@@ -37,20 +32,13 @@ def pack_linear_layers(model: nn.Module, *, int8: bool) -> None:
         layer = model.get_submodule(name)
         assert isinstance(layer, nn.Linear)
         weight, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
-        if int8 and _tolerates_int8(name):
-            model.set_submodule(name, PackedLinear(_int8_product(weight, bias)))
-        elif _fits_float16(weight):
+        if _fits_float16(weight):
             model.set_submodule(name, PackedLinear(_float16_product(weight, bias)))
 
 
 def _is_called(name: str) -> bool:
     """Routers and recurrent mixers often multiply by a layer's weight themselves."""
     return not {"gate", "router", "mixer", "mamba"} & set(name.split("."))
-
-
-def _tolerates_int8(name: str) -> bool:
-    """The inputs of these layers have outliers that leave 8 bits nothing for the other values."""
-    return not name.endswith(("down_proj", "output_linear", "lm_head"))
 
 
 def _fits_float16(weight: Tensor) -> bool:
@@ -63,12 +51,3 @@ def _fits_float16(weight: Tensor) -> bool:
 def _float16_product(weight: Tensor, bias: Tensor | None) -> Product:
     packed, multiply = torch.ops.quantized.linear_prepack_fp16(weight, bias), torch.ops.quantized.linear_dynamic_fp16
     return lambda x: multiply(x, packed)
-
-
-def _int8_product(weight: Tensor, bias: Tensor | None) -> Product:
-    scales = weight.abs().amax(dim=1).clamp(min=1e-12).double() / 127
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
-        rounded = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
-    packed, multiply = torch.ops.quantized.linear_prepack(rounded, bias), torch.ops.quantized.linear_dynamic
-    return lambda x: multiply(x, packed, True)  # True: 7-bit inputs, which cannot overflow on AVX2

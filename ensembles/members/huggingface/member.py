@@ -26,7 +26,6 @@ class LoadOptions(Options):
     dtype: Literal["auto", "float32", "float64", "bfloat16", "float16"] | None = None
     revision: str | None = None
     trust_remote_code: bool = False
-    quantization: Literal["int8"] | None = None
     quantization_config: dict[str, Any] | None = None
     pack_weights: bool = True
     cache_bytes: int = Field(DEFAULT_CACHE_BYTES, ge=1)
@@ -47,7 +46,6 @@ class HuggingFaceMember(Member):
         dtype: Any = None,
         revision: str | None = None,
         trust_remote_code: bool = False,
-        quantization: Literal["int8"] | None = None,
         quantization_config: Any = None,
         pack_weights: bool = True,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
@@ -64,7 +62,6 @@ class HuggingFaceMember(Member):
                 "dtype": dtype and str(dtype).removeprefix("torch."),
                 "revision": revision,
                 "trust_remote_code": trust_remote_code,
-                "quantization": quantization,
                 "quantization_config": quantization_config,
                 "pack_weights": pack_weights,
                 "cache_bytes": cache_bytes,

@@ -53,8 +53,6 @@ def _device(options: LoadOptions) -> torch.device:
             return torch.empty(0, device=options.device).device
         except (RuntimeError, AssertionError) as error:
             raise InvalidInputError(f"Cannot use device {options.device!r}: {error}") from error
-    if options.quantization == "int8":
-        return torch.device("cpu")
     if torch.cuda.is_available():
         return torch.device("cuda", max(range(torch.cuda.device_count()), key=lambda i: torch.cuda.mem_get_info(i)[0]))
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -68,7 +66,7 @@ def _borrow(model: Any) -> Any:
 
 def _runner_for(model: Any, options: LoadOptions) -> Runner:
     model.eval()
-    if options.pack_weights or options.quantization:
-        pack_linear_layers(model, int8=options.quantization == "int8")
+    if options.pack_weights:
+        pack_linear_layers(model)
         return_freed_memory()
     return PackedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
