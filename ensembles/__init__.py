@@ -1,6 +1,6 @@
 """Ensembles of language models. Importing this package imports neither torch nor a framework."""
 
-from ensembles.ensemble import PToco
+from ensembles import _moved  # noqa: F401
 from ensembles.errors import (
     ContextOverflowError,
     EnsembleError,
@@ -11,6 +11,7 @@ from ensembles.errors import (
     QueueFullError,
     RequestTimeoutError,
 )
+from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage
 
 __all__ = [

@@ -1,8 +1,8 @@
 """The options of an ensemble and of a call, and their validation."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, Self, TypedDict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -49,31 +49,33 @@ class EnsembleOptions(Options):
     on_member_error: OnMemberError
 
 
-class CallOptions(Options):
-    max_tokens: int = Field(256, ge=1)
+class ReplyOptions(BaseModel):
+    """The options of a call that a framework's wrapper can also hold as its defaults."""
+
+    max_tokens: int = Field(default=256, ge=1)
     stop: Stops = None
     raw: bool = False
-    temperature: float = Field(0.0, ge=0)
+    temperature: float = Field(default=0.0, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    repetition_penalty: float = Field(default=1.0, gt=0)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     seed: int | None = None
-    timeout: float | None = Field(None, gt=0)
+    timeout: float | None = Field(default=None, gt=0)
     trace: bool = False
+    logprobs: bool = False
+    top_logprobs: int = Field(default=0, ge=0, le=20)
+    schema_prompt: str | None = None
+
+
+class CallOptions(Options, ReplyOptions):
     tools: list[dict[str, Any]] | None = None
     tool_choice: str = "auto"
     parallel_tool_calls: bool = True
     json_schema: dict[str, Any] | None = None
+    continue_final_message: bool = False
 
 
-class CallKeywords(TypedDict, total=False):
-    """`CallOptions` as a type checker sees them."""
-
-    max_tokens: int
-    stop: str | Sequence[str] | None
-    raw: bool
-    temperature: float
-    seed: int | None
-    timeout: float | None
-    trace: bool
-    tools: Sequence[Mapping[str, Any]] | None
-    tool_choice: str
-    parallel_tool_calls: bool
-    json_schema: Mapping[str, Any] | None
+CallKeywords = dict[str, Any]
+"""`CallOptions` before they are checked."""

@@ -68,5 +68,5 @@ def _read_call(call: Any) -> ToolCall:
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
         # Through JSON, so that dates and the like reach every template as text.
         return ToolCall(call.get("id") or "", function["name"], json.loads(json.dumps(arguments, default=str)))
-    except (AttributeError, KeyError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(f'A tool call needs a "name" and JSON "arguments"; got {call!r:.120}.') from error

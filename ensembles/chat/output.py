@@ -10,12 +10,11 @@ from ensembles.chat.tools import OPEN, parse_calls
 from ensembles.reply import Chunk, ToolCall
 
 THINK, END_THINK = "<think>", "</think>"
+Calls = Literal["never", "at_start", "anywhere"]
 
 
 class Output:
-    def __init__(
-        self, stop: Sequence[str], *, reasoning: bool, calls: Literal["never", "at_start", "anywhere"]
-    ) -> None:
+    def __init__(self, stop: Sequence[str], *, reasoning: bool, calls: Calls) -> None:
         self.stopped = False
         self._stop = stop
         self._calls = calls

@@ -15,7 +15,7 @@ from ensembles.chat import tools as tool_format
 from ensembles.chat.messages import Message
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
-from ensembles.members.vocabulary import Vocabulary
+from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.reply import ToolCall
 
 # A template is a program, and can fail in any of these ways on turns that it did not expect.
@@ -28,13 +28,14 @@ Tools = Sequence[Mapping[str, Any]]
 class Rendered:
     tokens: list[int]
     lead: bytes = b""
+    """What the template puts before a reply (a space, often), which is no part of the shared text."""
     opens_thought: bool = False
     """The template ended on `<think>`. That is cut from the tokens, to be written into the shared reply."""
 
 
 class Template:
     def __init__(self, member: Member) -> None:
-        self._member = member
+        self._name, self._options = member.name, member.template_options
         self._vocabulary = member.vocabulary
         for option in member.template_options:
             if not re.search(rf"\b{re.escape(option)}\b", self._vocabulary.template):
@@ -74,9 +75,7 @@ class Template:
         try:
             return self._apply(_alternating(tool_format.spell_out(messages)), tools)
         except _REFUSALS as error:
-            raise InvalidInputError(
-                f"The chat template of {self._member.name} refused the messages: {error}"
-            ) from error
+            raise InvalidInputError(f"The chat template of {self._name} refused the messages: {error}") from error
 
     def _apply(self, messages: Sequence[Message], tools: Tools = (), *, add_generation_prompt: bool = True) -> str:
         assert self._vocabulary.render
@@ -84,7 +83,7 @@ class Template:
             [_as_dict(message) for message in messages],
             tools=[{"type": "function", "function": tool} for tool in tools] or None,
             add_generation_prompt=add_generation_prompt,
-            **self._member.template_options,
+            **self._options,
         )
 
     @cached_property

@@ -1,11 +1,9 @@
 """One request from prompt to reply: the decoding, and what its text becomes."""
 
 from collections.abc import Sequence
-from typing import Literal
 
-from ensembles.chat.grammar import Grammar
-from ensembles.chat.output import Output
-from ensembles.errors import EnsembleError, IncompleteOutputError, MemberError, MemberUnavailableError
+from ensembles.chat.turn import Turn
+from ensembles.errors import EnsembleError, MemberError, MemberUnavailableError
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.decoding import Decoding
 from ensembles.ptoco.voter import Seat, Voter
@@ -18,17 +16,13 @@ class Request:
         seats: Sequence[Seat],
         ensemble: EnsembleOptions,
         call: CallOptions,
-        grammar: Grammar | None,
-        calls: Literal["never", "at_start", "anywhere"],
+        turn: Turn,
     ) -> None:
         self.call = call
-        self.decoding = Decoding(seats, ensemble, call, grammar)
+        self.decoding = Decoding(seats, ensemble, call, turn.grammar)
         self._carry_on = ensemble.on_member_error == "continue"
-        self._output = Output(call.stop or (), reasoning=not call.raw, calls=calls)
-        self._grammar = grammar
-        self._needs_whole = call.json_schema is not None or calls == "at_start"
+        self._output = turn
         self._opening = ""
-        self._chunks: list[Chunk] = []
         self._dropped: list[Dropout] = []
 
     @property
@@ -46,7 +40,6 @@ class Request:
         self._opening = ""
         if not (chunk.text or chunk.reasoning):
             return None
-        self._chunks.append(chunk)
         return chunk
 
     def lose(self, voter: Voter, error: Exception) -> None:
@@ -64,25 +57,18 @@ class Request:
 
     def last_chunk(self) -> Chunk:
         last = self._output.feed(self._opening, final=True)
-        chunks, calls = [*self._chunks, last], self._output.tool_calls()
         cut = self.decoding.finish_reason == "length" and not self._output.stopped
-        text = "".join(chunk.text for chunk in chunks)
-        # A bare number is valid JSON at any length, so being complete does not mean that it was not cut.
-        broken = self._output.stopped or (cut and text[-1:].isdigit() and self._grammar and not self._grammar.exhausted)
-        if self._needs_whole and self._grammar and (broken or not self._grammar.complete):
-            cause = (
-                "a stop string; remove it" if self._output.stopped else "max_tokens or a member's window; allow more"
-            )
-            raise IncompleteOutputError(f"The structured reply was cut off by {cause}.")
+        content = self._output.content(cut=cut)
+        calls = content.tool_calls
         members = [
             MemberUsage(voter.member.name, voter.context.prompt_length, voter.context.written)
             for voter in self.decoding.voters
         ]
         reply = Reply(
-            text=text,
+            text=content.text,
             finish_reason="length" if cut else "tool_calls" if calls else "stop",
             usage=Usage(members[0].input_tokens, members[0].output_tokens),
-            reasoning="".join(chunk.reasoning for chunk in chunks),
+            reasoning=content.reasoning,
             tool_calls=calls,
             agreement=self.decoding.agreement,
             members=members,

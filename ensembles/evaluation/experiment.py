@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from ensembles.ensemble import PToco
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.journal import Record, open_journal
 from ensembles.evaluation.methods import Solver, parse_methods
@@ -19,6 +18,7 @@ from ensembles.evaluation.scoring import is_correct
 from ensembles.evaluation.tasks import Task
 from ensembles.options import CallKeywords, CallOptions
 from ensembles.pedal.calls import Completion
+from ensembles.ptoco.ensemble import PToco
 
 Progress = Callable[[str, int, int], None]
 """Called with what is running, how much of it is done, and how much there is."""

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from ensembles.ensemble import PToco
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.files import Row
 from ensembles.evaluation.scoring import reader_for
@@ -16,6 +15,7 @@ from ensembles.options import CallKeywords, refuse_unknown
 from ensembles.pedal import calls
 from ensembles.pedal.calls import Call, Completion
 from ensembles.pedal.method import Pedal
+from ensembles.ptoco.ensemble import PToco
 
 JUDGE_TOKENS = 16
 _PEDAL_OPTIONS: dict[str, dict[str, Any]] = {

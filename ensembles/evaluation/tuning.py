@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from ensembles.ensemble import PToco
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation import intervals
 from ensembles.evaluation.experiment import Progress, call_options
 from ensembles.evaluation.files import Row
 from ensembles.evaluation.intervals import Estimate
-from ensembles.evaluation.remembering import RememberingMember
 from ensembles.evaluation.scoring import is_correct
 from ensembles.evaluation.tasks import Task
+from ensembles.members.remembering import RememberingMember
 from ensembles.options import RuleName
+from ensembles.ptoco.ensemble import PToco
 
 LEADER_WEIGHTS = (1.0, 2.0, 3.0)  # of the strongest member, against 1 for each of the others
 ALL_SUBSETS_UP_TO = 4  # members; with more, only the strongest two, three and so on

@@ -2,7 +2,7 @@
 
 from ensembles.members.fake import FakeMember
 from ensembles.members.huggingface.member import HuggingFaceMember
-from ensembles.members.llamacpp import LlamaCppMember
-from ensembles.members.vllm import VLLMMember
+from ensembles.members.servers.llamacpp import LlamaCppMember
+from ensembles.members.servers.vllm import VLLMMember
 
 __all__ = ["FakeMember", "HuggingFaceMember", "LlamaCppMember", "VLLMMember"]

@@ -4,41 +4,20 @@ It is stateless in meaning and may privately reuse whatever it computed for a sh
 few-shot prompts and agent histories need no verbs of their own.
 """
 
-import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.vocabulary import Vocabulary
+from ensembles.members.tokens.vocabulary import Vocabulary
+from ensembles.runtime.forks import Lock
+from ensembles.runtime.queries import Prediction as Prediction
+from ensembles.runtime.queries import Query as Query
+from ensembles.runtime.queries import TopK as TopK
 
-TopK = list[tuple[int, float]]
-"""Token ids with their probabilities, most probable first."""
 SLACK = 16
 """Tokens of cache that a sequence may hold beyond its room, since members split the same text differently."""
-
-
-@dataclass(frozen=True)
-class Query:
-    tokens: list[int]
-    depth: int
-    temperature: float = 1.0
-    sequence: int = 0
-    """The same for all the queries about one growing text, until `release`."""
-    room: int = 1
-    """About how many more tokens that text can take."""
-    draft: list[int] = field(default_factory=list)
-    """A guess at the next tokens, which a member may score in the same pass."""
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`tops[i]` is the top k after the query's tokens and `path[:i]`."""
-
-    tops: list[TopK]
-    path: list[int] = field(default_factory=list)
 
 
 Answer = Prediction | Exception | None
@@ -54,9 +33,11 @@ class Member(ABC):
     """Once loaded, how many tokens its cache budget holds."""
 
     def __init__(self, name: str, template_options: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(template_options, Mapping | None):
+            raise InvalidInputError(f"template_options is a dict; got {template_options!r:.80}.")
         self.name = name
         self.template_options = dict(template_options or {})
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._vocabulary: Vocabulary | None = None
         self._instance = uuid.uuid4().hex
 
@@ -83,6 +64,9 @@ class Member(ABC):
 
     def check(self, top_k: int, softmax_temperature: float) -> None:  # noqa: B027
         """Refuse options that this member cannot honour."""
+
+    def abandon(self, sequence: int) -> None:  # noqa: B027
+        """Nobody waits any more for the query under way about a sequence: end it early, if possible. Never blocks."""
 
     def release(self, sequence: int) -> None:  # noqa: B027
         """Let go of what was kept for a sequence. Never blocks."""

@@ -6,7 +6,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from ensembles.members.base import Answer, Member, Prediction, Query
-from ensembles.members.vocabulary import Vocabulary, show_bytes
+from ensembles.members.tokens.vocabulary import Vocabulary, show_bytes
 
 Script = str | Mapping[str, float]
 

@@ -1,1 +1,1 @@
-"""PToco (Bian et al., 2025): the vote and its rounds. No tensors and no threads; start with `vote`."""
+"""PToco (Bian et al., 2025): models vote on tokens. Start with `vote`; `ensemble` has the class."""

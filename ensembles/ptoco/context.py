@@ -1,7 +1,7 @@
 """A member's view of the growing text: prompt plus reply, split as its own tokenizer would split it."""
 
-from ensembles.members.vocabulary import Vocabulary
-from ensembles.prefixes import common_prefix
+from ensembles.members.tokens.vocabulary import Vocabulary
+from ensembles.runtime.prefixes import common_prefix
 
 # Only the last tokens are split again. If the first few of those come out as before, so would all earlier ones.
 LOOKBACK = 12

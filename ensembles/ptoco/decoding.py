@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from ensembles.members.base import Query
-from ensembles.members.vocabulary import ends_inside_character
+from ensembles.members.tokens.vocabulary import ends_inside_character
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.drafts import Drafter
 from ensembles.ptoco.rules import BYTE_RULE_DEPTH, ByteRule, SoloRule
@@ -45,7 +45,7 @@ class Decoding:
         self._rule = _rule(ensemble, self._solo)
         self._rng = random.Random(call.seed)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
-        self._drafter = Drafter(seats[0].member.vocabulary.spell(seats[0].prompt))
+        self._drafter = Drafter(seats[0].member.vocabulary.spell(seats[0].prompt.tokens))
 
     @property
     def agreement(self) -> float:
@@ -85,7 +85,7 @@ class Decoding:
             while text and counter.written_after(text) > limit:
                 text, self.finish_reason = text[:-1], "length"
         for voter in self.voters:
-            voter.read(text, own_token=self._solo)
+            voter.read(text, voter.top() if self._solo else None)
         self._drafter.read(text)
         if self._grammar:
             self._grammar.read(text)
@@ -99,7 +99,7 @@ class Decoding:
     def _ballot(self, voter: Voter) -> Ballot:
         if not voter.present:
             return {}
-        ranking = [] if voter.resting else voter.ranking()
+        ranking = [] if voter.resting else voter.ranking(voter.top())
         if self._grammar:
             ranking = self._grammar.restrict(ranking)
         elif not self._solo:

@@ -3,9 +3,11 @@
 import itertools
 from dataclasses import dataclass
 
+from ensembles.chat.templates import Rendered
 from ensembles.members.base import Member, Prediction, TopK
 from ensembles.ptoco.context import Context
 from ensembles.ptoco.vote import END, Ballot, Ranking, tally
+from ensembles.runtime.queries import Logits
 
 _sequence_numbers = itertools.count()
 
@@ -14,10 +16,8 @@ _sequence_numbers = itertools.count()
 class Seat:
     member: Member
     weight: float
-    prompt: list[int]
+    prompt: Rendered
     window: int
-    lead: bytes = b""
-    """What this member's template puts before a reply (a space, often), which is no part of the shared text."""
 
 
 class Voter:
@@ -25,11 +25,11 @@ class Voter:
         self.member = seat.member
         self.weight = seat.weight
         self.window = seat.window
-        self.context = Context(seat.member.vocabulary, seat.prompt)
+        self.context = Context(seat.member.vocabulary, seat.prompt.tokens)
         self.sequence = next(_sequence_numbers)
         self.present = seat.weight > 0
         self.carried: Ballot = {}
-        self._lead = seat.lead
+        self._lead = seat.prompt.lead
         self._asked_at: list[int] = []
         self._prediction: Prediction | None = None
 
@@ -39,7 +39,7 @@ class Voter:
 
     @property
     def needs_prediction(self) -> bool:
-        return self.present and not self.resting and self._top() is None
+        return self.present and not self.resting and self._step() is None
 
     def hear(self, prediction: Prediction) -> None:
         self._asked_at, self._prediction = list(self.context.tokens), prediction
@@ -49,8 +49,19 @@ class Voter:
             self.context.tokens.append(top[0][0])
             self._lead = b""
 
-    def ranking(self) -> Ranking:
-        return [(text, p) for token, p in self._top() or () if p > 0 and (text := self._candidate(token))]
+    def top(self) -> TopK:
+        """The likeliest next tokens."""
+        step = self._step()
+        return self._prediction.tops[step] if self._prediction and step is not None else []
+
+    def logits(self) -> Logits | None:
+        """Those of every next token, if the member gave them."""
+        step, prediction = self._step(), self._prediction
+        return prediction.logits[step] if prediction and prediction.logits and step is not None else None
+
+    def ranking(self, top: TopK) -> Ranking:
+        """Tokens as the bytes that they would add to the shared text."""
+        return [(text, p) for token, p in top if p > 0 and (text := self._candidate(token))]
 
     def with_carried(self, fresh: Ballot) -> Ballot:
         """The round's ballot: remainders, and a fresh prediction for whatever share they leave."""
@@ -60,10 +71,9 @@ class Voter:
         votes = [*self.carried.items(), *((token, p * share) for token, p in fresh.items())]
         return tally((token, p) for token, p in votes if token)
 
-    def read(self, text: bytes, *, own_token: bool = False) -> None:
-        """Append `text`; with `own_token`, as the very token this member proposed, if it did."""
-        proposed = (token for token, _ in self._top() or () if self._candidate(token) == text)
-        token = next(proposed, None) if own_token else None
+    def read(self, text: bytes, proposed: TopK | None = None) -> None:
+        """Append `text`: as the first of the `proposed` tokens that spells it, or else as the tokenizer splits it."""
+        token = next((token for token, _ in proposed or () if self._candidate(token) == text), None)
         if token is None:
             self.context.extend(self._lead + text)
         else:
@@ -76,12 +86,12 @@ class Voter:
         piece = self.context.vocabulary.piece(token)
         return piece and piece.removeprefix(self._lead)
 
-    def _top(self) -> TopK | None:
-        """The prediction for the present tokens, if the last answer reached this far along its path."""
+    def _step(self) -> int | None:
+        """How far along the last prediction's path the present tokens are, if they are on it."""
         tokens, start = self.context.tokens, len(self._asked_at)
         if self._prediction is None:
             return None
         step = len(tokens) - start
         if not 0 <= step < len(self._prediction.tops) or tokens[start:] != self._prediction.path[:step]:
             return None
-        return self._prediction.tops[step] if tokens[:start] == self._asked_at else None
+        return step if tokens[:start] == self._asked_at else None

@@ -11,8 +11,8 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, R
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 
-from ensembles.adapter import PTocoFields
 from ensembles.pedal.calls import Call, Completion, Results, set_up_for
+from ensembles.ptoco.fields import PTocoFields
 from ensembles.reply import Usage
 
 Model = Runnable[Any, Any]

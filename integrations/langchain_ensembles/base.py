@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
 
-from ensembles.adapter import PTocoFields
 from ensembles.chat.messages import Prompt
 from ensembles.options import CallKeywords
+from ensembles.ptoco.fields import PTocoFields
 from ensembles.reply import Chunk
 from langchain_ensembles.translate import langchain_errors
 

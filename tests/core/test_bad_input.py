@@ -69,7 +69,7 @@ def test_a_huge_prompt_is_refused_before_it_is_tokenized(monkeypatch):
 
 @pytest.mark.parametrize("option", ["tools", "json_schema"])
 def test_a_huge_schema_is_refused_before_it_is_compiled(option, monkeypatch):
-    monkeypatch.setattr("ensembles.engine.prepare.grammar_for", None)
+    monkeypatch.setattr("ensembles.chat.conversation.grammar_for", None)
     schema = {"type": "object", "description": "word " * 1_000_000}
     value = [{"name": "big", "parameters": schema}] if option == "tools" else schema
     with pytest.raises(ContextOverflowError, match=r"at least \d+ tokens long"):

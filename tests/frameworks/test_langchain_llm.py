@@ -85,8 +85,8 @@ def test_constructor_arguments_are_checked(kind, tmp_path, folders):
     ]:
         with pytest.raises(InvalidInputError, match=message):
             kind(**options)
-    with pytest.raises(InvalidInputError, match="Unknown option 'top_p'"):
-        kind(ensemble=shared).invoke("Q", top_p=0.5)
+    with pytest.raises(InvalidInputError, match="Unknown option 'top_a'"):
+        kind(ensemble=shared).invoke("Q", top_a=0.5)
     with pytest.warns(UserWarning, match="api_key has no effect"):
         assert "secret" not in repr(kind(ensemble=shared, api_key="secret"))
     PToco(folders, weights=[1, 2]).save_config(tmp_path / "e.json")

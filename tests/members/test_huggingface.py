@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from ensembles import MemberUnavailableError, PToco
 from ensembles.members import HuggingFaceMember
 from ensembles.members.base import Query
-from ensembles.members.huggingface.cores import use_share_of_cores
-from ensembles.members.huggingface.packed import PackedRunner
+from ensembles.runtime.torch.batched import BatchedRunner
+from ensembles.runtime.torch.cores import use_share_of_cores
 from tests.support.tiny import FAMILIES, count_tokens, save_tiny, tiny_member, tiny_model, tiny_tokenizer, uncached
 
 
@@ -21,7 +21,7 @@ def test_cached_probabilities_equal_uncached_ones(family):
     model = tiny_model(tokenizer, family, initializer_range=0.2)
     member = HuggingFaceMember(model, tokenizer)
     member.load()
-    assert isinstance(member._runner, PackedRunner) == (family not in ("granitemoehybrid", "bloom"))
+    assert isinstance(member._runner, BatchedRunner) == (family not in ("granitemoehybrid", "bloom"))
     member._runner.chunk = 20
 
     def some(count):

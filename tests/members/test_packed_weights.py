@@ -7,9 +7,9 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from ensembles import InvalidInputError, PToco
 from ensembles.members import HuggingFaceMember
 from ensembles.members.base import Query
-from ensembles.members.huggingface.kernels import fits_float16, int8_product
-from ensembles.members.huggingface.linear import PackedLinear, SharedProduct
-from ensembles.members.huggingface.norms import shorten_norms
+from ensembles.runtime.torch.kernels import fits_float16, int8_product
+from ensembles.runtime.torch.linear import PackedLinear, SharedProduct
+from ensembles.runtime.torch.norms import shorten_norms
 from tests.support.tiny import FAMILIES, tiny_model, tiny_tokenizer, uncached
 
 pytestmark = pytest.mark.skipif(torch.backends.quantized.engine not in ("x86", "fbgemm"), reason="kernels for x86")

@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 from ensembles import ContextOverflowError, EnsembleError, InvalidInputError, MemberError, MemberUnavailableError, PToco
-from ensembles.members import LlamaCppMember, VLLMMember, connection
+from ensembles.members import LlamaCppMember, VLLMMember
+from ensembles.members.servers import connection
 from tests.support.fakes import eventually
 
 CALL = {"raw": True, "max_tokens": 24}

@@ -5,7 +5,7 @@ It shares only the table of token bytes with the library, and the splitting of a
 
 import codecs
 
-from ensembles.members.pretrained import load_vocabulary
+from ensembles.members.tokens.pretrained import load_vocabulary
 from tests.support.tiny import uncached
 
 END = b"\xff"

@@ -1,1 +1,1 @@
-"""In-process transformers models: the only code that imports torch, and only once weights are needed."""
+"""A transformers model as a member. torch is imported only once weights are needed."""

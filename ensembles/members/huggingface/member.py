@@ -9,13 +9,13 @@ from pydantic import Field
 
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Answer, Member, Query
-from ensembles.members.huggingface.memory import return_freed_memory
-from ensembles.members.pretrained import load_vocabulary, loading
-from ensembles.members.vocabulary import Vocabulary
+from ensembles.members.tokens.pretrained import load_vocabulary, loading
+from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.options import Options
+from ensembles.runtime.torch.memory import return_freed_memory
 
 if TYPE_CHECKING:
-    from ensembles.members.huggingface.runner import Runner
+    from ensembles.runtime.torch.runner import Runner
 
 DEFAULT_CACHE_BYTES = 2**31
 UNSTATED_WINDOW = 8192  # for models without positions, such as Mamba

@@ -12,13 +12,13 @@ from transformers import AutoModelForCausalLM
 from transformers.quantizers.auto import AutoQuantizationConfig
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.huggingface.linear import can_pack, pack_linear_layers
 from ensembles.members.huggingface.member import LoadOptions
-from ensembles.members.huggingface.memory import return_freed_memory
-from ensembles.members.huggingface.norms import shorten_norms
-from ensembles.members.huggingface.packed import PackedRunner
-from ensembles.members.huggingface.runner import Runner
-from ensembles.members.huggingface.stepwise import StepwiseRunner
+from ensembles.runtime.torch.batched import BatchedRunner
+from ensembles.runtime.torch.linear import can_pack, pack_linear_layers
+from ensembles.runtime.torch.memory import return_freed_memory
+from ensembles.runtime.torch.norms import shorten_norms
+from ensembles.runtime.torch.runner import Runner
+from ensembles.runtime.torch.stepwise import StepwiseRunner
 
 _runners: weakref.WeakValueDictionary[tuple[Any, str], Runner] = weakref.WeakValueDictionary()
 _loading = threading.Lock()
@@ -76,7 +76,7 @@ def _runner_for(model: Any, options: LoadOptions) -> Runner:
             f"and the processor is {platform.machine()}."
         )
     # First, because it compares two passes, which int8 could round differently.
-    runner = PackedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
+    runner = BatchedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
     if options.pack_weights and can_pack(model):
         pack_linear_layers(model, int8=options.quantization == "int8")
         shorten_norms(model)

@@ -11,9 +11,9 @@ from llama_index.core.base.llms.types import ChatMessage, ChatResponse, Completi
 from llama_index.core.callbacks.token_counting import get_tokens_from_response
 from llama_index.core.llms import LLM
 
-from ensembles.adapter import PTocoFields
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.calls import Call, Completion, Results, set_up_for
+from ensembles.ptoco.fields import PTocoFields
 from ensembles.reply import Usage
 
 

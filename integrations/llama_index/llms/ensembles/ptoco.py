@@ -13,10 +13,10 @@ from llama_index.core.prompts import PromptTemplate
 from llama_index.core.tools import BaseTool
 from pydantic import BaseModel
 
-from ensembles.adapter import PTocoFields
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords
+from ensembles.ptoco.fields import PTocoFields
 from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses, StreamingLLM
 from llama_index.llms.ensembles.translate import Transcript, core_messages
 

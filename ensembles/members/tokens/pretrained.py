@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ensembles.errors import EnsembleError, InvalidInputError
-from ensembles.members.vocabulary import Vocabulary
+from ensembles.members.tokens.vocabulary import Vocabulary
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def load_vocabulary(name: str, tokenizer: Any, generation_config: Any = None, **
         raise InvalidInputError(f"The tokenizer of {name} is unsupported: use one that has a tokenizer.json.")
 
     ends = getattr(generation_config, "eos_token_id", None)
-    end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+    end_tokens = [t for t in (tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])) if t is not None]
     render = partial(tokenizer.apply_chat_template, tokenize=False) if tokenizer.chat_template else None
     return Vocabulary(
         name, tokenizer.backend_tokenizer.to_str(), end_tokens, str(tokenizer.chat_template or ""), render

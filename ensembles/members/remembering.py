@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Sequence
 
 from ensembles.members.base import Answer, Member, Prediction, Query, TopK
-from ensembles.members.vocabulary import Vocabulary
+from ensembles.members.tokens.vocabulary import Vocabulary
 
 
 class RememberingMember(Member):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from ensembles.members.huggingface.kernels import Product, fits_float16, float16_product, int8_product
+from ensembles.runtime.torch.kernels import Product, fits_float16, float16_product, int8_product
 
 # Layers that read the same input. One product for them all saves calls, which cost about as much as the arithmetic.
 SIBLINGS = [("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")]

@@ -2,32 +2,22 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ensembles.chat.grammar import grammar_for
-from ensembles.chat.tools import Toolbox
-from ensembles.ensemble import Model, PToco
+from ensembles.chat.conversation import check_call
 from ensembles.errors import InvalidInputError
-from ensembles.options import CallKeywords, CallOptions, EnsembleOptions, Stops, refuse_unknown
+from ensembles.options import CallKeywords, CallOptions, EnsembleOptions, ReplyOptions, refuse_unknown
+from ensembles.ptoco.ensemble import Model, PToco
 
-_CALL_FIELDS = ("max_tokens", "stop", "raw", "temperature", "seed", "timeout", "trace")
 
-
-class PTocoFields(BaseModel):
+class PTocoFields(ReplyOptions):
     """Takes one of `models`, `config_file` or `ensemble`. The first two also take the options of `PToco`."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     ensemble: PToco = Field(exclude=True)
-    max_tokens: int = 256
-    stop: Stops = None
-    raw: bool = False
-    temperature: float = 0.0
-    seed: int | None = None
-    timeout: float | None = None
-    trace: bool = False
 
     def __init__(
         self,
@@ -40,7 +30,7 @@ class PTocoFields(BaseModel):
         # Both frameworks would drop an unknown argument without a word.
         refuse_unknown(options, {*type(self).model_fields, *EnsembleOptions.model_fields, "models", "config_file"})
         options = {key: value for key, value in options.items() if value is not None}
-        CallOptions.of({key: options[key] for key in _CALL_FIELDS if key in options})
+        CallOptions.of({key: options[key] for key in ReplyOptions.model_fields if key in options})
         vote = {key: options.pop(key) for key in EnsembleOptions.model_fields if key in options}
         if sum(source is not None for source in (models, ensemble, config_file)) != 1:
             raise InvalidInputError("Pass exactly one of models=[...], config_file=... or ensemble=PToco(...).")
@@ -48,11 +38,15 @@ class PTocoFields(BaseModel):
             ensemble = PToco.from_config(config_file, **vote) if config_file else PToco(models or [], **vote)
         elif vote:
             raise InvalidInputError(f"{', '.join(vote)} cannot change an existing ensemble. Pass that to PToco(...).")
-        super().__init__(ensemble=ensemble, **options)
+        super().__init__(**options | {"ensemble": ensemble})
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """An older pickle lacks the newer options."""
+        super().__setstate__({**state, "__dict__": {**vars(ReplyOptions()), **state["__dict__"]}})
 
     def _call_options(self, overrides: Mapping[str, Any]) -> CallKeywords:
         """The wrapper's defaults with a call's own options on top. None leaves a default as it is."""
-        options = {key: getattr(self, key) for key in _CALL_FIELDS}
+        options = {key: getattr(self, key) for key in ReplyOptions.model_fields}
         options |= {key: value for key, value in overrides.items() if value is not None}
         options.pop("strict", None)  # schemas are always enforced
         if isinstance(choice := options.get("tool_choice"), bool):
@@ -61,12 +55,11 @@ class PTocoFields(BaseModel):
             options["tool_choice"] = choice.get("function", choice).get("name") or choice.get("type")
         if (schema := _schema_of(options.pop("response_format", {"type": "text"}))) is not None:
             options["json_schema"] = schema
-        return cast(CallKeywords, options)
+        return options
 
     def _check_call(self, overrides: Mapping[str, Any]) -> None:
         """Refuse a bad option, tool or schema when it is bound, rather than when it is first used."""
-        call = CallOptions.of(self._call_options(overrides))
-        grammar_for(Toolbox.of(call), call.json_schema, can_think=False)
+        check_call(CallOptions.of(self._call_options(overrides)))
 
 
 def _schema_of(response_format: Any) -> Any:

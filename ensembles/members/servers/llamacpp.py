@@ -6,9 +6,9 @@ from typing import Any
 
 from ensembles.errors import ContextOverflowError
 from ensembles.members.base import Prediction, Query
-from ensembles.members.connection import Refusal
-from ensembles.members.server import PROBE, ServerMember, read_top
-from ensembles.members.vocabulary import ends_inside_character
+from ensembles.members.servers.connection import Refusal
+from ensembles.members.servers.server import PROBE, ServerMember, read_top
+from ensembles.members.tokens.vocabulary import ends_inside_character
 
 # The server's own defaults may be anything, so every field that could bend the greedy path is set.
 _GREEDY = {

@@ -15,9 +15,9 @@ from pydantic import Field
 
 from ensembles.errors import InvalidInputError, MemberError
 from ensembles.members.base import Answer, Member, Prediction, Query, TopK
-from ensembles.members.connection import Connection, check_url
-from ensembles.members.pretrained import load_vocabulary
-from ensembles.members.vocabulary import Vocabulary
+from ensembles.members.servers.connection import Connection, check_url
+from ensembles.members.tokens.pretrained import load_vocabulary
+from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.options import Options
 
 PROBE = "Ensembles split 1234567 tokens: naïve café, 東京 🦀\n    return x_1"

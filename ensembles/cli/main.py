@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from ensembles import evaluation, terminal
-from ensembles.ensemble import PToco
+from ensembles import evaluation
+from ensembles.cli import terminal
 from ensembles.errors import EnsembleError, InvalidInputError
 from ensembles.evaluation.tasks import TASK_NAMES
+from ensembles.ptoco.ensemble import PToco
 
 app = typer.Typer(
     help="Ask an ensemble of language models, find out whether it helps on your task, and tune it.",

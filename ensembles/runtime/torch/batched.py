@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ensembles.members.base import Answer, Prediction, Query
-from ensembles.members.huggingface.attention import PACKED_ATTENTION, Pack, Span
-from ensembles.members.huggingface.cache import Cache, Slot
-from ensembles.members.huggingface.runner import Runner, top_tokens
-from ensembles.prefixes import common_prefix
+from ensembles.runtime.prefixes import common_prefix
+from ensembles.runtime.torch.attention import PACKED_ATTENTION, Pack, Span
+from ensembles.runtime.torch.cache import Cache, Slot
+from ensembles.runtime.torch.runner import Runner, top_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ PREFILL_CHUNK_ON_ACCELERATOR = 2048
 FEW_TOKENS = 16
 
 
-class PackedRunner(Runner):
+class BatchedRunner(Runner):
     def __init__(self, model: Any, cache_bytes: int) -> None:
         super().__init__(model)
         self.chunk = PREFILL_CHUNK.get(self.device.type, PREFILL_CHUNK_ON_ACCELERATOR)

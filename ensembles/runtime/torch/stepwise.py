@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ensembles.members.base import Answer, Prediction, Query
-from ensembles.members.huggingface.runner import Runner, top_tokens
+from ensembles.runtime.torch.runner import Runner, top_tokens
 
 SNAPSHOTS = 4
 

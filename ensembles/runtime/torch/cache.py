@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from ensembles.members.base import SLACK
-from ensembles.members.huggingface.memory import return_freed_memory
-from ensembles.prefixes import common_prefix
+from ensembles.runtime.prefixes import common_prefix
+from ensembles.runtime.torch.memory import return_freed_memory
 
 MAX_FINISHED = 256  # every new request is compared with each of these
 EVICTED_BEFORE_TRIM = 1024  # tokens

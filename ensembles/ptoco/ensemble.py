@@ -6,18 +6,18 @@ import hashlib
 import os
 import queue
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
-from typing import Any, Literal, Self, Unpack, overload
+from typing import Any, Literal, Self, overload
 
-from ensembles import config
-from ensembles.chat.messages import Prompt, read_messages
-from ensembles.chat.tools import Toolbox
+from ensembles.chat.conversation import Conversation
+from ensembles.chat.messages import Prompt
 from ensembles.engine.prepare import Preparer
 from ensembles.engine.scheduler import Event
 from ensembles.engine.worker import Engine
 from ensembles.errors import InvalidInputError, MemberUnavailableError
 from ensembles.members.base import Member
 from ensembles.members.huggingface.member import HuggingFaceMember
-from ensembles.options import CallKeywords, CallOptions, EnsembleOptions, OnMemberError, RuleName
+from ensembles.options import CallOptions, EnsembleOptions, OnMemberError, RuleName
+from ensembles.ptoco import config
 from ensembles.reply import Chunk, Reply
 
 Model = str | os.PathLike[str] | Member
@@ -73,14 +73,14 @@ class PToco:
         self._engine = Engine(options.max_running, options.max_queue)
         self.batch_window = min(2 * options.max_running, options.max_queue)  # how many a batch submits at once
 
-    def stream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Generator[Chunk, None, None]:
+    def stream(self, prompt: Prompt, **options: Any) -> Generator[Chunk, None, None]:
         """Chunks as they are decided; the last has the whole `reply`. Closing the generator stops the work."""
         return self._stream(prompt, CallOptions.of(options))
 
-    def generate(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Reply:
+    def generate(self, prompt: Prompt, **options: Any) -> Reply:
         return _reply_of(list(self.stream(prompt, **options)))
 
-    async def astream(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> AsyncGenerator[Chunk, None]:
+    async def astream(self, prompt: Prompt, **options: Any) -> AsyncGenerator[Chunk, None]:
         call, loop = CallOptions.of(options), asyncio.get_running_loop()
         request = await asyncio.to_thread(self._preparer.request, prompt, call)
         events: asyncio.Queue[Event] = asyncio.Queue()
@@ -99,20 +99,18 @@ class PToco:
         finally:
             cancel()
 
-    async def agenerate(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> Reply:
+    async def agenerate(self, prompt: Prompt, **options: Any) -> Reply:
         return _reply_of([chunk async for chunk in self.astream(prompt, **options)])
 
     @overload
     def generate_many(
-        self, prompts: Iterable[Prompt], *, return_exceptions: Literal[False] = False, **options: Unpack[CallKeywords]
+        self, prompts: Iterable[Prompt], *, return_exceptions: Literal[False] = False, **options: Any
     ) -> list[Reply]: ...
     @overload
     def generate_many(
-        self, prompts: Iterable[Prompt], *, return_exceptions: bool, **options: Unpack[CallKeywords]
+        self, prompts: Iterable[Prompt], *, return_exceptions: bool, **options: Any
     ) -> list[Reply | Exception]: ...
-    def generate_many(
-        self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Unpack[CallKeywords]
-    ) -> list[Any]:
+    def generate_many(self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Any) -> list[Any]:
         """Replies in order, for any number of prompts. With `return_exceptions`, a failure takes its prompt's place."""
         prompts, call = _batch(prompts), CallOptions.of(options)
         closings = self._engine.closings
@@ -152,14 +150,14 @@ class PToco:
 
     @overload
     async def agenerate_many(
-        self, prompts: Iterable[Prompt], *, return_exceptions: Literal[False] = False, **options: Unpack[CallKeywords]
+        self, prompts: Iterable[Prompt], *, return_exceptions: Literal[False] = False, **options: Any
     ) -> list[Reply]: ...
     @overload
     async def agenerate_many(
-        self, prompts: Iterable[Prompt], *, return_exceptions: bool, **options: Unpack[CallKeywords]
+        self, prompts: Iterable[Prompt], *, return_exceptions: bool, **options: Any
     ) -> list[Reply | Exception]: ...
     async def agenerate_many(
-        self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Unpack[CallKeywords]
+        self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Any
     ) -> list[Any]:
         CallOptions.of(options)  # a bad option is the call's fault, not each prompt's
         places, closings = asyncio.Semaphore(self.batch_window), self._engine.closings
@@ -218,11 +216,10 @@ class PToco:
         options["weights"] = [weights[index] for index in indices] if weights and len(indices) > 1 else None
         return PToco([self.members[index] for index in indices], **{**options, **overrides})
 
-    def tokenize(self, prompt: Prompt, **options: Unpack[CallKeywords]) -> list[int]:
+    def tokenize(self, prompt: Prompt, **options: Any) -> list[int]:
         """The tokens that the first member would read. Loads no weights."""
-        call = CallOptions.of(options)
-        messages = read_messages(prompt, may_be_empty=True)
-        return self._preparer.render(self.members[0], messages, Toolbox.of(call), call).tokens
+        conversation = Conversation(prompt, CallOptions.of(options), may_be_empty=True)
+        return conversation.render(list(self.members))[self.members[0]].tokens
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.members.connection import Refusal
-from ensembles.members.server import PROBE, ServerMember, ServerOptions, read_top
+from ensembles.members.servers.connection import Refusal
+from ensembles.members.servers.server import PROBE, ServerMember, ServerOptions, read_top
 
 # vLLM takes its defaults from the model's generation config, so every field that could bend the greedy path is set.
 _GREEDY = {

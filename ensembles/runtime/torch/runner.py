@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ensembles.errors import MemberUnavailableError
 from ensembles.members.base import Answer, Query, TopK
-from ensembles.members.huggingface.cores import use_share_of_cores
+from ensembles.runtime.torch.cores import use_share_of_cores
 
 
 class Runner(ABC):

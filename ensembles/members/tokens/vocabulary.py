@@ -43,6 +43,8 @@ class Vocabulary:
         render: Callable[..., str] | None = None,
     ) -> None:
         self.end_tokens = frozenset(end_tokens)
+        self.end_token = next(iter(end_tokens), None)
+        """The one that is scored as the end of a text."""
         self.template = template
         self.render = render
         spec = json.loads(tokenizer_json)

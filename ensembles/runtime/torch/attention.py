@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from ensembles.members.huggingface.cache import Slot
+from ensembles.runtime.torch.cache import Slot
 
 PACKED_ATTENTION = "llm_ensembles_packed"
 

@@ -1,0 +1,34 @@
+"""Modules that programs and pickles know by an earlier path."""
+
+import importlib
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+MOVED = {
+    "adapter": "ptoco.fields",
+    "config": "ptoco.config",
+    "ensemble": "ptoco.ensemble",
+    "evaluation.remembering": "members.remembering",
+    "members.connection": "members.servers.connection",
+    "members.llamacpp": "members.servers.llamacpp",
+    "members.pretrained": "members.tokens.pretrained",
+    "members.server": "members.servers.server",
+    "members.vllm": "members.servers.vllm",
+    "members.vocabulary": "members.tokens.vocabulary",
+    "prefixes": "runtime.prefixes",
+    "terminal": "cli.terminal",
+}
+
+
+class MovedModules(MetaPathFinder, Loader):
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        package, _dot, module = name.partition(".")
+        return ModuleSpec(name, self) if package == "ensembles" and module in MOVED else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(f"ensembles.{MOVED[module.__name__.partition('.')[2]]}")
+
+
+sys.meta_path.append(MovedModules())

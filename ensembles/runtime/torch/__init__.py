@@ -1,0 +1,1 @@
+"""Running a transformers model: attention, kernels and cache memory. Imported only once weights are needed."""
