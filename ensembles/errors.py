@@ -1,5 +1,9 @@
 """Everything the library raises derives from `EnsembleError`."""
 
+from dataclasses import dataclass
+
+from ensembles.reply import Reply
+
 
 class EnsembleError(Exception):
     """The root of the tree."""
@@ -42,3 +46,29 @@ class RequestTimeoutError(EnsembleError, TimeoutError):
     @classmethod
     def of(cls, timeout: float | None) -> "RequestTimeoutError":
         return cls(f"No full reply within timeout={timeout} seconds.")
+
+
+class InvalidOutputError(EnsembleError):
+    """A finished JSON value breaks its schema, in a way that the grammar could not prevent."""
+
+
+@dataclass(frozen=True)
+class InvalidCall:
+    id: str
+    name: str
+    arguments: str
+    """As JSON text."""
+    reason: str
+
+
+class InvalidToolCallError(InvalidOutputError):
+    """A call breaks its tool's schema. `reply` holds the text and the valid calls, `invalid_calls` the others."""
+
+    invalid_calls: list[InvalidCall]
+    reply: Reply
+
+    @classmethod
+    def of(cls, invalid_calls: list[InvalidCall], reply: Reply) -> "InvalidToolCallError":
+        error = cls(" ".join(f"The call to {call.name!r} breaks its schema: {call.reason}" for call in invalid_calls))
+        error.invalid_calls, error.reply = invalid_calls, reply
+        return error

@@ -1,10 +1,10 @@
 """The assistant's turn while it is being written: what may come next, and what its text becomes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ensembles.chat.grammar import Grammar
 from ensembles.chat.output import END_THINK, THINK, Calls, Output
-from ensembles.errors import IncompleteOutputError
+from ensembles.errors import IncompleteOutputError, InvalidCall
 from ensembles.options import CallOptions
 from ensembles.reply import Chunk, ToolCall
 
@@ -16,6 +16,7 @@ class Content:
     tool_calls: list[ToolCall]
     start: int
     """Where `text` begins among all the characters that were fed."""
+    invalid_calls: list[InvalidCall] = field(default_factory=list)
 
 
 class Turn:
