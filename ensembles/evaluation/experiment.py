@@ -10,15 +10,16 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from ensembles.errors import InvalidInputError
-from ensembles.evaluation.journal import Record, open_journal
+from ensembles.evaluation.journal import Record
 from ensembles.evaluation.methods import Solver, parse_methods
 from ensembles.evaluation.report import render_html
 from ensembles.evaluation.results import Results
-from ensembles.evaluation.scoring import is_correct
 from ensembles.evaluation.tasks import Task
 from ensembles.options import CallKeywords, CallOptions
 from ensembles.pedal.calls import Completion
 from ensembles.ptoco.ensemble import PToco
+from ensembles.rows.journal import open_journal
+from ensembles.scoring.text import is_correct
 
 Progress = Callable[[str, int, int], None]
 """Called with what is running, how much of it is done, and how much there is."""
@@ -58,10 +59,17 @@ def evaluate(
     for solver in solvers.values():
         solver.prepare(task.rows[0])  # too few exemplars should fail now, not an hour in
 
-    rows = hashlib.sha256(json.dumps([vars(row) for row in (*task.rows, *task.exemplars)]).encode()).hexdigest()
+    rows = hashlib.sha256(
+        json.dumps(
+            [
+                {"question": row.question, "answer": row.answer, "solution": row.solution}
+                for row in (*task.rows, *task.exemplars)
+            ]
+        ).encode()
+    ).hexdigest()
     run = {"models": [member.identity for member in ensemble.members], "rule": ensemble.vote_options, "rows": rows}
     folder = None if out is None else Path(out)
-    with open_journal(folder and folder / "rows.jsonl", {**run, **shots, **call}) as (saved, save):
+    with open_journal(folder and folder / "rows.jsonl", {**run, **shots, **call}, Record) as (saved, save):
         records = {(record.method, record.seed, record.row): record for record in saved}
         for (method, seed), solver in solvers.items():
             unsolved = [row for row in range(len(task.rows)) if (method, seed, row) not in records]
@@ -70,7 +78,7 @@ def evaluate(
                 text, usage = completion.text, completion.usage
                 correct = is_correct(text, task.rows[row].answer)
                 record = Record(method, seed, row, text, correct, usage.input_tokens, usage.output_tokens, seconds)
-                save(record)
+                save(vars(record))
                 records[method, seed, row] = record
                 progress(f"{method}, seed {seed}", done, len(task.rows))
 

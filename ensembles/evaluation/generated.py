@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Callable
 
-from ensembles.evaluation.files import Row
+from ensembles.rows.files import Row
 
 Generator = Callable[[random.Random], Row]
 

@@ -1,17 +1,6 @@
-"""The results file: JSON Lines, a header that describes the run and then one line for each finished row."""
+"""What `eval` saves for each row."""
 
-import contextlib
-import json
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
-
-from ensembles.errors import InvalidInputError
-
-VERSION = 1
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -25,46 +14,3 @@ class Record:
     output_tokens: int
     seconds: float
     """Wall time since the row before it finished. Rows run together, so only the sum means something."""
-
-
-@contextlib.contextmanager
-def open_journal(path: Path | None, run: dict[str, Any]) -> Iterator[tuple[list[Record], Callable[[Record], None]]]:
-    """The records so far, and a function that saves one more."""
-    if path is None:
-        yield [], lambda _: None
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(path.with_suffix(".lock")).acquire(blocking=False)
-    except Timeout:
-        raise InvalidInputError(f"Another run is writing to {path}. Wait, or choose another --out.") from None
-    with lock, path.open("a+b") as file:
-
-        def append(value: dict[str, Any]) -> None:
-            file.write(json.dumps(value).encode() + b"\n")
-            file.flush()
-
-        file.seek(0)
-        *lines, torn = file.read().split(b"\n")
-        records = _read(path, lines, run) if lines else []
-        file.truncate(file.tell() - len(torn))  # a kill can leave half a line
-        if not lines:
-            append({"version": VERSION, "run": run})
-        yield records, lambda record: append(asdict(record))
-
-
-def _read(path: Path, lines: list[bytes], run: dict[str, Any]) -> list[Record]:
-    number = 1
-    try:
-        header = json.loads(lines[0])
-        if header["version"] != VERSION:
-            raise InvalidInputError(f"{path} has version {header['version']}; this release reads {VERSION}. Upgrade.")
-        if changed := [key for key, value in run.items() if header["run"].get(key) != value]:
-            raise InvalidInputError(f"{path} holds a run with different {', '.join(changed)}. Choose another --out.")
-        records = []
-        for number, line in enumerate(lines[1:], 2):  # noqa: B007
-            if line.strip():
-                records.append(Record(**json.loads(line)))
-    except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError) as error:
-        raise InvalidInputError(f"{path}, line {number}: not a result ({error}). Delete that line.") from None
-    return records

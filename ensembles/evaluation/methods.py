@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ensembles.errors import InvalidInputError
-from ensembles.evaluation.files import Row
-from ensembles.evaluation.scoring import reader_for
 from ensembles.evaluation.tasks import Task
 from ensembles.options import CallKeywords, refuse_unknown
 from ensembles.pedal import calls
 from ensembles.pedal.calls import Call, Completion
 from ensembles.pedal.method import Pedal
 from ensembles.ptoco.ensemble import PToco
+from ensembles.rows.files import Row
+from ensembles.scoring.text import reader_for
 
 JUDGE_TOKENS = 16
 _PEDAL_OPTIONS: dict[str, dict[str, Any]] = {

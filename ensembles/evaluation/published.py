@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ensembles.errors import InvalidInputError
-from ensembles.evaluation.files import Row, read_json_records
+from ensembles.rows.files import Row, read_text
+from ensembles.rows.records import json_records
 
 Record = Mapping[str, Any]
 HUB_EXEMPLARS = 1000
@@ -23,7 +24,7 @@ class DataSet:
 
     def from_file(self, path: Path) -> list[Row]:
         rows = []
-        for place, record in read_json_records(path):
+        for place, record in json_records(path, read_text(path)):
             try:
                 rows.append(self.convert(record))
             except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from ensembles.evaluation import intervals
-from ensembles.evaluation.intervals import Estimate
-from ensembles.evaluation.journal import VERSION, Record
+from ensembles.evaluation.journal import Record
 from ensembles.evaluation.tasks import Task
+from ensembles.rows.journal import VERSION
+from ensembles.scoring import intervals
+from ensembles.scoring.intervals import Estimate
 
 COLUMNS = ("Method", "Accuracy %", "Against best single", "SD over seeds", "Tokens in", "Tokens out", "Seconds")
 

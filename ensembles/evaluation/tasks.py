@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ensembles.errors import InvalidInputError
-from ensembles.evaluation.files import Row, read_rows
 from ensembles.evaluation.generated import generator_for
 from ensembles.evaluation.published import DATA_SETS
 from ensembles.pedal.method import Pedal, PedalOptions
+from ensembles.rows.files import Row, read_rows
 
 TASK_NAMES = ["add-N", "mul-N", "add-mul", "last-letter", *DATA_SETS]
 EXEMPLAR_POOL = 24

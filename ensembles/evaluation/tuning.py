@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from ensembles.errors import InvalidInputError
-from ensembles.evaluation import intervals
 from ensembles.evaluation.experiment import Progress, call_options
-from ensembles.evaluation.files import Row
-from ensembles.evaluation.intervals import Estimate
-from ensembles.evaluation.scoring import is_correct
 from ensembles.evaluation.tasks import Task
 from ensembles.members.remembering import RememberingMember
 from ensembles.options import RuleName
 from ensembles.ptoco.ensemble import PToco
+from ensembles.rows.files import Row
+from ensembles.scoring import intervals
+from ensembles.scoring.intervals import Estimate
+from ensembles.scoring.text import is_correct
 
 LEADER_WEIGHTS = (1.0, 2.0, 3.0)  # of the strongest member, against 1 for each of the others
 ALL_SUBSETS_UP_TO = 4  # members; with more, only the strongest two, three and so on

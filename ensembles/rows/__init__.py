@@ -1,0 +1,1 @@
+"""Labelled rows: reading them, and saving the work done on them."""

@@ -1,0 +1,61 @@
+"""The results file: JSON Lines, a header that describes the run and then one line for each finished row."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ensembles.errors import InvalidInputError
+
+VERSION = 1
+Progress = Callable[[str, int, int], None]
+"""Called with what is running, how much of it is done, and how much there is."""
+Line = dict[str, Any]
+
+
+@contextlib.contextmanager
+def open_journal(
+    path: Path | None, run: Line, parse: Callable[..., Any] = dict
+) -> Iterator[tuple[list[Any], Callable[[Line], None]]]:
+    """The lines so far, each through `parse(**line)`, and a function that saves one more."""
+    if path is None:
+        yield [], lambda _: None
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path.with_suffix(".lock")).acquire(blocking=False)
+    except Timeout:
+        raise InvalidInputError(f"Another run is writing to {path}. Wait, or choose another --out.") from None
+    with lock, path.open("a+b") as file:
+
+        def append(value: Line) -> None:
+            file.write(json.dumps(value).encode() + b"\n")
+            file.flush()
+
+        file.seek(0)
+        *lines, torn = file.read().split(b"\n")
+        records = _read(path, lines, run, parse) if lines else []
+        file.truncate(file.tell() - len(torn))  # a kill can leave half a line
+        if not lines:
+            append({"version": VERSION, "run": run})
+        yield records, append
+
+
+def _read(path: Path, lines: list[bytes], run: Line, parse: Callable[..., Any]) -> list[Any]:
+    number = 1
+    try:
+        header = json.loads(lines[0])
+        if header["version"] != VERSION:
+            raise InvalidInputError(f"{path} has version {header['version']}; this release reads {VERSION}. Upgrade.")
+        if changed := [key for key, value in json.loads(json.dumps(run)).items() if header["run"].get(key) != value]:
+            raise InvalidInputError(f"{path} holds a run with different {', '.join(changed)}. Choose another --out.")
+        records = []
+        for number, line in enumerate(lines[1:], 2):  # noqa: B007
+            if line.strip():
+                records.append(parse(**json.loads(line)))
+    except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError) as error:
+        raise InvalidInputError(f"{path}, line {number}: not a result ({error}). Delete that line.") from None
+    return records

@@ -1,0 +1,117 @@
+"""The scorers. An output is a reply's text, a parsed JSON value, or its tool calls."""
+
+import numbers
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ensembles.errors import InvalidInputError
+from ensembles.options import refuse_unknown
+from ensembles.scoring import text, values
+
+NEARLY = 0.8  # the partial score that counts as right
+Score = Callable[[Any, Any], float]
+"""From an output and the expected answer to a score from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    """Always a built-in's. For a user's function, it is the one that reads."""
+    read: Callable[[Any], Hashable | None]
+    """The answer in an output, equal for outputs that say the same. None if there is none to read."""
+    score: Score
+    pass_mark: float = 1.0
+
+    def is_right(self, score: float) -> bool:
+        return score >= self.pass_mark - 1e-9
+
+
+def _of_text(name: str, read: Callable[[str], Any], score: Score | None = None, pass_mark: float = 1.0) -> Scorer:
+    """A list of expected answers holds alternatives."""
+
+    def same(reply: str, expected: str) -> bool:
+        return (answer := read(reply)) is not None and answer == read(expected)
+
+    def best(output: Any, expected: Any) -> float:
+        accepted = expected if isinstance(expected, list) and expected else [expected]
+        return float(max((score or same)(_spoken(output), _spoken(each)) for each in accepted))
+
+    return Scorer(name, lambda output: read(_spoken(output)), best, pass_mark)
+
+
+def _spoken(output: Any) -> str:
+    """Under a schema, an answer comes in quotes, or as an object's only field."""
+    value = values.as_value(output)
+    if isinstance(value, dict) and len(value) == 1:
+        return values.as_text(*value.values())
+    return value if isinstance(value, str) else values.as_text(output)
+
+
+def _tokens(reply: str) -> tuple[str, ...] | None:
+    """SQuAD's: case, punctuation and English articles aside. A Chinese or Japanese character is a word."""
+    words = re.findall(r"[\u2e80-\u9fff]|[^\s\u2e80-\u9fff]+", re.sub(r"[^\w\s]|_", "", str(values.canonical(reply))))
+    return tuple(word for word in words if word not in ("a", "an", "the")) or tuple(words) or None
+
+
+def _f1(reply: str, expected: str) -> float:
+    found, wanted = Counter(_tokens(reply)), Counter(_tokens(expected))
+    return 2 * (found & wanted).total() / max(1, found.total() + wanted.total())
+
+
+def _calls_right(output: Any, expected: Any) -> float:
+    """An expected answer that is no call asks for none."""
+    return float(values.read_calls(output) == values.read_calls(expected))
+
+
+SCORERS = {
+    scorer.name: scorer
+    for scorer in (
+        _of_text("auto", text.read_words, text.is_correct),
+        _of_text("exact", text.read_words),
+        _of_text("number", text.read_number),
+        _of_text("choice", text.read_choice),
+        _of_text("math", text.read_words, text.is_correct),
+        _of_text("f1", _tokens, _f1, NEARLY),
+        Scorer("json", values.read_value, values.fields_right),
+        Scorer("tool_call", values.read_calls, _calls_right),
+    )
+}
+ScorerLike = Scorer | str | Score | None
+
+
+def scorer_for(scorer: ScorerLike, answers: Iterable[Any]) -> Scorer:
+    """The scorer named, or else the one that suits the expected `answers`, scoring by the function if given one."""
+    if isinstance(scorer, Scorer):
+        return scorer
+    if scorer is not None and not callable(scorer):
+        refuse_unknown([str(scorer)], SCORERS, "scorer")
+        return SCORERS[scorer]
+    kinds = set(map(_kind, answers))
+    name = kinds.pop() if len(kinds) == 1 else next((k for k in ("tool_call", "json", "math") if k in kinds), "auto")
+    suited = SCORERS[name]
+    return replace(suited, score=_checked(scorer), pass_mark=NEARLY) if scorer else suited
+
+
+def _kind(answer: Any) -> str:
+    if isinstance(answer, dict | list):
+        return "tool_call" if values.as_calls(answer) else "json"
+    return {text.read_number: "number", text.read_choice: "choice"}.get(text.reader_for(str(answer)), "exact")
+
+
+def _checked(function: Score) -> Score:
+    """The function sees text where text is expected, and otherwise the parsed value."""
+
+    def score(output: Any, expected: Any) -> float:
+        seen = output if isinstance(output, str) and isinstance(expected, str) else values.as_value(output)
+        try:
+            found: Any = function(seen, expected)
+        except Exception as error:
+            raise InvalidInputError(f"The scorer raised {error!r} on the output {seen!r:.200}.") from error
+        if not ((isinstance(found, numbers.Real) or found in (True, False)) and 0 <= float(found) <= 1):
+            raise InvalidInputError(f"A scorer returns True, False or a number from 0 to 1; got {found!r:.60}.")
+        return float(found)
+
+    return score
