@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import pytest
@@ -7,7 +8,7 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from ensembles import InvalidInputError, PToco
 from ensembles.members import HuggingFaceMember
 from ensembles.members.base import Query
-from ensembles.runtime.torch.kernels import fits_float16, int8_product
+from ensembles.runtime.torch.kernels import bfloat16_product, fault_of, fits_float16, int8_product
 from ensembles.runtime.torch.linear import PackedLinear, SharedProduct
 from ensembles.runtime.torch.norms import shorten_norms
 from tests.support.tiny import FAMILIES, tiny_model, tiny_tokenizer, uncached
@@ -24,6 +25,12 @@ def published(family, dtype=torch.bfloat16):
     for parameter in model.parameters():
         parameter.data = parameter.data.to(dtype).float()
     return model
+
+
+def saved(model, folder):
+    tiny_tokenizer().save_pretrained(folder)
+    copy.deepcopy(model).bfloat16().save_pretrained(folder)
+    return folder
 
 
 def is_packed(member):
@@ -144,3 +151,44 @@ def test_int8_refuses_a_loaded_model_of_another_dtype():
     member = HuggingFaceMember(published("llama").bfloat16(), tiny_tokenizer(), quantization="int8")
     with pytest.raises(InvalidInputError, match=r"These are torch\.bfloat16 on cpu"):
         member.load()
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="no bfloat16 products")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_bfloat16_rounds_only_the_products_below_the_head(family, tmp_path):
+    model = published(family)
+    member = HuggingFaceMember(saved(model, tmp_path), dtype="bfloat16")
+    assert 1e-4 < worst_error(member, model) < 0.03
+    x = torch.randn(1, 3, 32)
+    assert relative_error(member._runner.model.lm_head(x), model.lm_head(x)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "lack", [(torch.cpu, "_is_avx512_bf16_supported", lambda: False), (torch.ops, "mkldnn", object())]
+)
+def test_bfloat16_without_its_kernel_runs_as_the_default(lack, tmp_path, monkeypatch):
+    monkeypatch.setattr(*lack)
+    model = published("llama")
+    member = HuggingFaceMember(saved(model, tmp_path), dtype="bfloat16")
+    assert fault_of(bfloat16_product)
+    assert worst_error(member, model) < 1e-4
+    assert is_packed(member)
+
+
+def test_bfloat16_without_packing_is_that_of_transformers(tmp_path):
+    member = HuggingFaceMember(saved(published("llama"), tmp_path), dtype="bfloat16", pack_weights=False)
+    member.load()
+    assert {parameter.dtype for parameter in member._runner.model.parameters()} == {torch.bfloat16}
+
+
+def test_a_kernel_with_wrong_products_is_at_fault():
+    assert fault_of(lambda weight, bias: lambda x: x @ weight.T + bias) is None
+    assert fault_of(lambda weight, bias: lambda x: x @ weight.T.flip(1) + bias) == "its products are wrong"
+
+
+def test_without_quantized_operators_the_default_loads_and_int8_says_why_not(monkeypatch):
+    monkeypatch.setattr(torch.ops, "quantized", object())
+    model = published("llama")
+    assert worst_error(HuggingFaceMember(model, tiny_tokenizer()), model) < 1e-4
+    with pytest.raises(InvalidInputError, match=r"cannot run with torch .* no attribute 'linear_prepack'"):
+        HuggingFaceMember(model, tiny_tokenizer(), quantization="int8").load()

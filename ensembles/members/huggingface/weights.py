@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import platform
 import threading
 import weakref
 from typing import Any
@@ -14,6 +13,7 @@ from transformers.quantizers.auto import AutoQuantizationConfig
 from ensembles.errors import InvalidInputError
 from ensembles.members.huggingface.member import LoadOptions
 from ensembles.runtime.torch.batched import BatchedRunner
+from ensembles.runtime.torch.kernels import Kernel, bfloat16_product, fault_of, int8_product
 from ensembles.runtime.torch.linear import can_pack, pack_linear_layers
 from ensembles.runtime.torch.memory import return_freed_memory
 from ensembles.runtime.torch.norms import shorten_norms
@@ -39,6 +39,8 @@ def _load(name: str, options: LoadOptions) -> Any:
     device = _device(options)
     # Half precision is several times slower than float32 on most CPUs.
     dtype = options.dtype or ("float32" if device.type == "cpu" else "auto")
+    if dtype == "bfloat16" and device.type == "cpu" and options.pack_weights and not options.quantization_config:
+        dtype = "float32"  # but for the products
     arguments = {"dtype": dtype, "revision": options.revision, "trust_remote_code": options.trust_remote_code}
     if options.quantization_config:
         quantization = AutoQuantizationConfig.from_dict(dict(options.quantization_config))
@@ -72,13 +74,21 @@ def _runner_for(model: Any, options: LoadOptions) -> Runner:
     model.eval()
     if options.quantization and not can_pack(model):
         raise InvalidInputError(
-            f'quantization="int8" needs float32 weights on an x86 CPU. These are {model.dtype} on {model.device}, '
-            f"and the processor is {platform.machine()}."
+            f'quantization="int8" needs float32 weights on a CPU. These are {model.dtype} on {model.device}.'
         )
+    rounding = _rounding_kernel(options)
     # First, because it compares two passes, which int8 could round differently.
     runner = BatchedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
     if options.pack_weights and can_pack(model):
-        pack_linear_layers(model, int8=options.quantization == "int8")
+        pack_linear_layers(model, rounding)
         shorten_norms(model)
         return_freed_memory()
     return runner
+
+
+def _rounding_kernel(options: LoadOptions) -> Kernel | None:
+    if options.quantization:
+        if fault := fault_of(int8_product):
+            raise InvalidInputError(f'quantization="int8" cannot run with torch {torch.__version__} here: {fault}')
+        return int8_product
+    return bfloat16_product if options.dtype == "bfloat16" and not fault_of(bfloat16_product) else None

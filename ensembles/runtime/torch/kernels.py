@@ -1,10 +1,11 @@
 """Matrix products for float32 models on x86 CPUs, where decoding waits on memory rather than arithmetic.
 
-Each function packs a layer's weights for one of FBGEMM's kernels, and returns what multiplies by them.
+A kernel packs a layer's weights for FBGEMM or oneDNN, and returns what multiplies float32 inputs by them.
 """
 
 import functools
 import math
+import platform
 import warnings
 from collections.abc import Callable
 
@@ -12,11 +13,24 @@ import torch
 from torch import Tensor
 
 Product = Callable[[Tensor], Tensor]
+Kernel = Callable[[Tensor, Tensor | None], Product]
 
 ROTATED_BLOCK = 64  # channels; the head size and widths of most models are multiples of it
 INPUT_LEVELS = 63  # each side of zero. With an eighth bit, AVX2's sums of two products could overflow.
 WEIGHT_LEVELS = 127
 SMALLEST_SCALE = 1e-20  # stands in for that of a row of zeros
+
+
+def fault_of(kernel: Kernel) -> str | None:
+    """Why this processor or this torch cannot run a kernel, if so. Their operators are private or being retired."""
+    weight = torch.arange(32 * 64, dtype=torch.float32, device="cpu").sin().view(32, 64)
+    x, bias = weight[None, :3], weight[:, 0].clone()
+    expected = x @ weight.T + bias
+    try:
+        error = (kernel(weight, bias)(x) - expected).norm() / expected.norm()
+    except (AttributeError, RuntimeError, TypeError) as fault:
+        return str(fault)
+    return None if error < 0.05 else "its products are wrong"
 
 
 def fits_float16(weight: Tensor) -> bool:
@@ -28,8 +42,23 @@ def fits_float16(weight: Tensor) -> bool:
 
 def float16_product(weight: Tensor, bias: Tensor | None) -> Product:
     """Reads half the bytes and multiplies in float32."""
+    _need_fbgemm()
     packed, multiply = torch.ops.quantized.linear_prepack_fp16(weight, bias), torch.ops.quantized.linear_dynamic_fp16
     return lambda x: multiply(x, packed)
+
+
+def bfloat16_product(weight: Tensor, bias: Tensor | None) -> Product:
+    """Reads half the bytes and multiplies twice as fast, which rounds the input and the output."""
+    if not torch.cpu._is_avx512_bf16_supported():  # oneDNN would emulate them, slowly
+        raise NotImplementedError("the processor has no bfloat16 products")
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16().contiguous())
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+
+    def product(x: Tensor) -> Tensor:
+        y: Tensor = multiply(x.bfloat16(), packed, None, "none", [], "").float()
+        return y if bias is None else y.add_(bias)
+
+    return product
 
 
 def int8_product(weight: Tensor, bias: Tensor | None) -> Product:
@@ -38,6 +67,7 @@ def int8_product(weight: Tensor, bias: Tensor | None) -> Product:
     A few input channels are so large that rounding to their scale would erase the rest. Rotating weights and input
     alike leaves the product as it is and spreads those channels over their neighbours, as in QuaRot.
     """
+    _need_fbgemm()
     rotation = _hadamard(math.gcd(weight.shape[1], ROTATED_BLOCK))
     packed = _pack_int8(_rotate(weight, rotation))
     on_its_own_scale = torch.ops.quantized.linear_dynamic
@@ -54,6 +84,11 @@ def int8_product(weight: Tensor, bias: Tensor | None) -> Product:
         return y if bias is None else y.add_(bias)
 
     return product
+
+
+def _need_fbgemm() -> None:
+    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        raise NotImplementedError(f"it takes an x86 processor, and this is {platform.machine()}")
 
 
 def _pack_int8(weight: Tensor) -> object:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from ensembles.runtime.torch.kernels import Product, fits_float16, float16_product, int8_product
+from ensembles.runtime.torch.kernels import Kernel, Product, bfloat16_product, fault_of, fits_float16, float16_product
 
 # Layers that read the same input. One product for them all saves calls, which cost about as much as the arithmetic.
 SIBLINGS = [("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")]
@@ -40,18 +40,21 @@ class SharedProduct:
 
 
 def can_pack(model: nn.Module) -> bool:
-    on_x86 = torch.backends.quantized.engine in ("x86", "fbgemm")
-    return on_x86 and all(p.dtype == torch.float32 and p.device.type == "cpu" for p in model.parameters())
+    return all(p.dtype == torch.float32 and p.device.type == "cpu" for p in model.parameters())
 
 
-def pack_linear_layers(model: nn.Module, *, int8: bool = False) -> None:
-    """For a model that `can_pack`. Without `int8`, a layer is packed only if that loses nothing."""
+def pack_linear_layers(model: Any, rounding: Kernel | None = None) -> None:
+    """For a model that `can_pack`. Without a kernel that rounds, a layer is packed only if that loses nothing."""
+    has_float16 = not fault_of(float16_product)
+    head = next((name for name, module in model.named_modules() if module is model.get_output_embeddings()), None)
     # Names, not modules: each float32 weight must be free to go as soon as it is packed.
     for names in list(_groups(model)):
         weights, biases = zip(*(_parameters(model.get_submodule(name)) for name in names), strict=True)
-        if not (int8 or all(map(fits_float16, weights))):
+        # In bfloat16, logits near 20 would be an eighth apart. The head sees few tokens, so it has little to gain.
+        exact = rounding is None or (rounding is bfloat16_product and names == [head])
+        kernel = float16_product if exact and has_float16 and all(map(fits_float16, weights)) else rounding
+        if kernel is None:
             continue
-        kernel = int8_product if int8 else float16_product
         if len(names) == 1:
             model.set_submodule(names[0], PackedLinear(kernel(weights[0], biases[0])))
             continue
