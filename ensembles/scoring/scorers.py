@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ensembles.errors import InvalidInputError
@@ -73,12 +74,13 @@ SCORERS = {
         _of_text("exact", text.read_words),
         _of_text("number", text.read_number),
         _of_text("choice", text.read_choice),
-        _of_text("math", text.read_words, text.is_correct),
+        _of_text("math", text.read_math, partial(text.is_correct, is_math=True)),
         _of_text("f1", _tokens, _f1, NEARLY),
         Scorer("json", values.read_value, values.fields_right),
         Scorer("tool_call", values.read_calls, _calls_right),
     )
 }
+_KINDS = {text.read_number: "number", text.read_choice: "choice", text.read_math: "math"}
 ScorerLike = Scorer | str | Score | None
 
 
@@ -98,7 +100,7 @@ def scorer_for(scorer: ScorerLike, answers: Iterable[Any]) -> Scorer:
 def _kind(answer: Any) -> str:
     if isinstance(answer, dict | list):
         return "tool_call" if values.as_calls(answer) else "json"
-    return {text.read_number: "number", text.read_choice: "choice"}.get(text.reader_for(str(answer)), "exact")
+    return _KINDS.get(text.reader_for(str(answer)), "exact")
 
 
 def _checked(function: Score) -> Score:

@@ -3,11 +3,11 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from ensembles.evaluation.scoring import is_correct
 
 from ensembles import InvalidInputError
 from ensembles.evaluation import files, load_task
 from ensembles.evaluation.published import DATA_SETS
-from ensembles.evaluation.scoring import is_correct
 
 CLEAN = [("Zoë, how many?", "1200"), ("Why?", "-3.5")]
 
