@@ -8,25 +8,31 @@ from ensembles.errors import (
     InvalidInputError,
     InvalidOutputError,
     InvalidToolCallError,
+    LowConfidenceError,
     MemberError,
     MemberUnavailableError,
     QueueFullError,
     RequestTimeoutError,
 )
+from ensembles.pedal.decision import Decision
+from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage
 
 __all__ = [
     "Chunk",
     "ContextOverflowError",
+    "Decision",
     "EnsembleError",
     "IncompleteOutputError",
     "InvalidInputError",
     "InvalidOutputError",
     "InvalidToolCallError",
+    "LowConfidenceError",
     "MemberError",
     "MemberUnavailableError",
     "PToco",
+    "Pedal",
     "QueueFullError",
     "Reply",
     "RequestTimeoutError",

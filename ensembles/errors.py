@@ -1,6 +1,7 @@
 """Everything the library raises derives from `EnsembleError`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ensembles.reply import Reply
 
@@ -34,6 +35,21 @@ class MemberUnavailableError(MemberError):
 
 class IncompleteOutputError(EnsembleError):
     """Generation ended before a required JSON value or tool call was whole."""
+
+
+class LowConfidenceError(EnsembleError):
+    """A `Pedal`'s answer is below its `min_confidence`. `decision` holds that answer."""
+
+    decision: Any
+
+    @classmethod
+    def of(cls, decision: Any, min_confidence: float) -> "LowConfidenceError":
+        error = cls(
+            f"The answer {decision.candidates[decision.selected]!r:.80} has a confidence of {decision.confidence:.2f}, "
+            f"below min_confidence={min_confidence}. Catch this error, or pass escalate_to."
+        )
+        error.decision = decision
+        return error
 
 
 class QueueFullError(EnsembleError):

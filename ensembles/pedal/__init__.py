@@ -1,1 +1,1 @@
-"""PEDAL (Prabhu, 2024): text in and text out, over any model. Start with `method`."""
+"""Votes on answers. `method` is PEDAL (Prabhu, 2024), `ensemble` the public class, and `fitting` learns from rows."""

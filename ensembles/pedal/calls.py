@@ -1,27 +1,35 @@
 """Making the calls that PEDAL asks for, through whatever an adapter supplies, and retrying the transient failures."""
 
+import asyncio
 import re
-from collections.abc import Awaitable, Callable, Generator, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import tenacity
 
 from ensembles.errors import EnsembleError, InvalidInputError, MemberUnavailableError, QueueFullError
 from ensembles.options import CallKeywords
-from ensembles.reply import Usage
+from ensembles.reply import ToolCall, Usage
 
 T = TypeVar("T")
 M = TypeVar("M")
+Messages = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Call:
-    prompt: str
-    stop: tuple[str, ...]
+    prompt: str | Messages
+    stop: tuple[str, ...] = ()
     judge: bool = False
     temperature: float = 0.0
     seed: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Tools, a schema and whatever else the caller asked for."""
+    to: "Respondent | None" = None
+    continuations: tuple[str, ...] = ()
+    """Replies to be scored. With any, nothing is written."""
 
     def for_ptoco(self, own_stop: str | Sequence[str] | None = None) -> CallKeywords:
         """An ensemble judges through its chat templates even if it answers raw."""
@@ -35,37 +43,102 @@ class Completion:
     text: str
     usage: Usage
     finish_reason: str | None = None
+    tool_calls: Sequence[ToolCall] = ()
+    value: Any = None
+    """A structured answer, in JSON's types."""
+    original: Any = None
+    """The model's own reply object."""
+    numbers: Sequence[Any] = ()
+    """An embedding, or each continuation's log-probability and count of tokens."""
 
 
 Results = Sequence[Completion | Exception]
+Steps = Generator[list[Call], Results, T]
+"""Logic that yields the calls it wants made and is sent their results."""
 
 
-def run(steps: Generator[list[Call], Results, T], ask: Callable[[list[Call]], Results], max_attempts: int) -> T:
-    calls = next(steps)
-    while True:
+class Respondent(ABC):
+    """Whatever answers calls: a model of ours or of a framework, a function, or an embedding model."""
+
+    name: str
+    can_score = False
+
+    @abstractmethod
+    def ask(self, calls: list[Call], context: Any) -> Results:
+        """A result for each call, a failure taking its call's place. `context` comes from whoever runs the steps."""
+
+    async def aask(self, calls: list[Call], context: Any) -> Results:
+        return await asyncio.to_thread(self.ask, calls, context)
+
+    @property
+    def window(self) -> int | None:
+        return None
+
+    @property
+    def identity(self) -> str:
+        """Equal only for respondents that answer alike."""
+        return self.name
+
+    def close(self) -> None:  # noqa: B027
+        """Free what it holds."""
+
+
+def run(steps: Steps[T], ask: Callable[[list[Call]], Results], max_attempts: int) -> T:
+    calls, outcome = _advance(steps, None)
+    while calls is not None:
         batch = _Batch(calls)
         for attempt in tenacity.Retrying(**batch.retry_policy(max_attempts)):
             with attempt:
                 batch.record(ask(batch.open_calls()))
-        try:
-            calls = steps.send(batch.results())
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
+        calls, outcome = _advance(steps, batch.results())
+    return outcome  # type: ignore[no-any-return]
 
 
-async def arun(
-    steps: Generator[list[Call], Results, T], ask: Callable[[list[Call]], Awaitable[Results]], max_attempts: int
-) -> T:
-    calls = next(steps)
-    while True:
+async def arun(steps: Steps[T], ask: Callable[[list[Call]], Awaitable[Results]], max_attempts: int) -> T:
+    """The steps advance in a thread, since compiling a schema or finding a window would hold up the loop."""
+    calls, outcome = await asyncio.to_thread(_advance, steps, None)
+    while calls is not None:
         batch = _Batch(calls)
         async for attempt in tenacity.AsyncRetrying(**batch.retry_policy(max_attempts)):
             with attempt:
                 batch.record(await ask(batch.open_calls()))
-        try:
-            calls = steps.send(batch.results())
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
+        calls, outcome = await asyncio.to_thread(_advance, steps, batch.results())
+    return outcome  # type: ignore[no-any-return]
+
+
+def together(many: Sequence[Steps[T]], *, return_exceptions: bool = False) -> Steps[list[Any]]:
+    """Several steps abreast, so that their calls share batches."""
+    outcomes: list[Any] = [None] * len(many)
+    answered: dict[int, Results | None] = dict.fromkeys(range(len(many)))
+    while True:
+        wanted = {}
+        for index, results in answered.items():
+            try:
+                calls, outcomes[index] = _advance(many[index], results)
+            except Exception as error:
+                if not return_exceptions:
+                    raise
+                calls, outcomes[index] = None, error
+            if calls is not None:
+                wanted[index] = calls
+        if not wanted:
+            return outcomes
+        returned = iter((yield [call for calls in wanted.values() for call in calls]))
+        answered = {index: [next(returned) for _ in calls] for index, calls in wanted.items()}
+
+
+def _advance(steps: Steps[Any], results: Any) -> tuple[list[Call] | None, Any]:
+    """The next calls, or else the outcome."""
+    try:
+        return steps.send(results), None
+    except StopIteration as finished:
+        return None, finished.value
+
+
+def completed(result: Completion | Exception) -> Completion:
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
 class _Batch:

@@ -2,12 +2,23 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 from ensembles.errors import InvalidInputError
 
+T = TypeVar("T", bound=Hashable)
 
-def distinct_sets(exemplars: Sequence[str], count: int, size: int, seed: int) -> list[list[str]]:
+
+@dataclass(frozen=True)
+class Drawn:
+    """Exemplar sets already drawn and written as text, which is all that older pickles hold of their examples."""
+
+    sets: list[list[str]]
+
+
+def distinct_sets(exemplars: Sequence[T], count: int, size: int, seed: int) -> list[list[T]]:
     """Sets that share no exemplar while the pool lasts, and then differ in at least one.
 
     They depend on the seed and not on the question, so every question finds their prefixes cached.

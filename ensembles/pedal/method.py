@@ -1,27 +1,26 @@
 """PEDAL: sections 3.1 and 3.2 of the paper, and its baselines from section 4.2.
 
-`Pedal.steps` yields the calls it wants made and is sent their results, so it knows no model or framework.
-`calls.run` and `calls.arun` drive it.
+It yields the calls it wants made and is sent their results, so it knows no model or framework.
 """
 
 import random
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 from pydantic import Field
 
 from ensembles.errors import InvalidInputError
 from ensembles.options import Options
-from ensembles.pedal import exemplars, selection
-from ensembles.pedal.calls import Call, Completion, Results, is_overflow
+from ensembles.pedal import answers, exemplars, selection
+from ensembles.pedal.calls import Call, Completion, Messages, Respondent, Results, is_overflow
+from ensembles.pedal.calls import Steps as Steps
+from ensembles.pedal.decision import DecidedBy
+from ensembles.pedal.decision import Decision as Decision
+from ensembles.pedal.exemplars import T
 from ensembles.pedal.prompts import Prompts
 from ensembles.reply import Usage
-
-T = TypeVar("T")
-Steps = Generator[list[Call], Results, T]
-DecidedBy = Literal["only_candidate", "agreement", "majority", "judge", "centrality_fallback"]
 
 USC_TEMPERATURE = 0.7
 CHARACTERS_PER_TOKEN = 3  # a first guess at what fits the judge; an overflow halves it
@@ -46,27 +45,7 @@ class PedalOptions(Options):
     max_attempts: int = Field(3, ge=1)
 
 
-@dataclass(frozen=True)
-class Decision:
-    candidates: list[str]
-    selected: int
-    decided_by: DecidedBy
-    failures: list[str]
-    finish_reason: str | None
-    """The selected candidate's, where the model reports one."""
-    usage: Usage
-
-    @property
-    def text(self) -> str:
-        return self.candidates[self.selected]
-
-    def metadata(self) -> dict[str, Any]:
-        return {
-            key: getattr(self, key) for key in ("candidates", "selected", "decided_by", "failures", "finish_reason")
-        }
-
-
-class Pedal:
+class Method:
     def __init__(self, options: PedalOptions) -> None:
         if options.early_stop and options.extract_answer is None:
             raise InvalidInputError("early_stop counts votes, so it needs extract_answer.")
@@ -78,11 +57,13 @@ class Pedal:
         )
 
     def exemplar_sets(self, examples: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-        """3.1: one set for each candidate. The baselines are other arrangements of the same sets."""
-        options = self.options
         if not isinstance(examples, Sequence):
             raise InvalidInputError(f"examples is a list of dicts; got {type(examples).__name__}.")
-        pool = [self.prompts.exemplar(example, number) for number, example in enumerate(examples, 1)]
+        return self.arrange([self.prompts.exemplar(example, number) for number, example in enumerate(examples, 1)])
+
+    def arrange(self, pool: Sequence[T]) -> list[list[T]]:
+        """3.1: one set for each candidate. The baselines are other arrangements of the same sets."""
+        options = self.options
         count = options.n_prompts if options.method in ("pedal", "ude") else 1
         sets = exemplars.distinct_sets(pool, count, options.n_shots, options.seed)
         if options.method == "ude":
@@ -92,34 +73,53 @@ class Pedal:
     def steps(
         self, variables: Mapping[str, Any], sets: Sequence[Sequence[str]], judge_window: int | None = None
     ) -> Steps[Decision]:
-        return _Question(self, variables, judge_window).decide(sets)
+        """The whole method, on text prompts for one model."""
+        self.prompts.check(variables)
+        calls = self.calls([self.prompts.candidate(one_set, variables) for one_set in sets])
+        return Vote(self, variables, judge_window=judge_window).decide(calls)
+
+    def calls(self, prompts: Sequence[str | Messages]) -> list[Call]:
+        options, calls = self.options, [Call(prompt, self.prompts.stop) for prompt in prompts]
+        if options.method != "usc":
+            return calls
+        temperature, first = options.temperature or USC_TEMPERATURE, options.seed * options.n_prompts
+        return [replace(call, temperature=temperature, seed=seed) for seed, call in enumerate(calls, first)]
 
 
-class _Question:
-    def __init__(self, pedal: Pedal, variables: Mapping[str, Any], judge_window: int | None) -> None:
-        self._options, self._prompts = pedal.options, pedal.prompts
+Pedal = Method  # its name in release 0.1.0, which pickles hold
+
+
+class Vote:
+    """One question. With `count_texts`, equal texts are votes for one answer, as equal calls and values always are."""
+
+    def __init__(
+        self,
+        method: Method,
+        variables: Mapping[str, Any],
+        judge: Respondent | None = None,
+        *,
+        judge_window: int | None = None,
+        count_texts: bool = False,
+        min_confidence: float = 0.0,
+    ) -> None:
+        self._options, self._prompts = method.options, method.prompts
         self._variables = variables
-        self._judge_window = judge_window
-        self._prompts.check(variables)
+        self._judged_by, self._judge_window = judge, judge_window
+        self._count_texts = count_texts
+        self._min_confidence = min_confidence
         self._rng = random.Random(f"{self._options.seed} {variables['question']}".encode(errors="replace"))
+        self._completions: list[Completion] = []
         self._candidates: list[str] = []
-        self._finish_reasons: list[str | None] = []
         self._answers: list[Hashable] = []
+        self._asked = 0
         self._errors: list[Exception] = []
         self._usage = Usage()
 
-    def decide(self, sets: Sequence[Sequence[str]]) -> Steps[Decision]:
-        yield from self._gather([self._call(one_set, index) for index, one_set in enumerate(sets)])
+    def decide(self, calls: list[Call]) -> Steps[Decision]:
+        yield from self._gather(calls)
         selected, decided_by = yield from self._select()
-        failures = [f"{type(error).__name__}: {error}" for error in self._errors]
-        return Decision(self._candidates, selected, decided_by, failures, self._finish_reasons[selected], self._usage)
-
-    def _call(self, exemplar_set: Sequence[str], index: int) -> Call:
-        prompt, options = self._prompts.candidate(exemplar_set, self._variables), self._options
-        if options.method != "usc":
-            return Call(prompt, self._prompts.stop)
-        seed = options.seed * options.n_prompts + index
-        return Call(prompt, self._prompts.stop, temperature=options.temperature or USC_TEMPERATURE, seed=seed)
+        answer, confidence = self._completions[selected], self._share(selected)
+        return Decision(answer, self._candidates, selected, decided_by, confidence, False, self._errors, self._usage)
 
     def _gather(self, calls: list[Call]) -> Steps[None]:
         """3.1: one candidate for each call; with `early_stop`, only as many as could still change the vote."""
@@ -128,14 +128,21 @@ class _Question:
             if count == 0:
                 break
             results = yield calls[:count]
+            for call, result in zip(calls, results, strict=False):
+                self._add(call, result)
             calls = calls[count:]
-            for completion in self._completed(results):
-                self._candidates.append(self._prompts.trim(completion.text))
-                ran_on = self._candidates[-1] != completion.text.strip()
-                self._finish_reasons.append("stop" if ran_on else completion.finish_reason)
-                self._answers.append(self._extract(self._candidates[-1]))
         if not self._candidates:
             raise self._errors[0]
+
+    def _add(self, call: Call, result: Completion | Exception) -> None:
+        self._asked += 1
+        for completion in self._completed([result]):
+            if isinstance(checked := answers.checked(self._prompts.trimmed(completion), call.options), Exception):
+                self._errors.append(checked)
+                return
+            self._completions.append(checked)
+            self._candidates.append(answers.spell(checked))
+            self._answers.append(self._extract(checked))
 
     def _select(self) -> Steps[tuple[int, DecidedBy]]:
         """3.2: the most consistent candidate, without the judge where that is plain."""
@@ -151,7 +158,8 @@ class _Question:
             running = [index for index in running if self._answers[index] in leaders]
             if len(leaders) == 1:
                 return selection.most_central(candidates, running), "majority"
-        chosen = yield from self._judge(running)
+        # An answer that will be set aside as doubtful is not worth a judge.
+        chosen = (yield from self._judge(running)) if max(map(self._share, running)) >= self._min_confidence else []
         if len(chosen) == 1:
             return chosen[0], "judge"
         return selection.most_central(candidates, chosen or running), "centrality_fallback"
@@ -160,12 +168,13 @@ class _Question:
         """The candidates that the judge named most often: none if it was of no use."""
         orders = [order[turn:] + order[:turn] for turn in range(len(order) if self._options.rotate_judge else 1)]
         limit = max(len(self._candidates[index]) for index in order)
-        if self._judge_window:
-            room = self._judge_window * CHARACTERS_PER_TOKEN - len(self._prompts.selection([], self._variables))
+        if window := self._judged_by.window if self._judged_by else self._judge_window:
+            room = window * CHARACTERS_PER_TOKEN - len(self._prompts.selection([], self._variables))
             limit = min(limit, max(SHORTEST_EXCERPT, room // len(order)))
         while True:
             shown = [[selection.excerpt(self._candidates[index], limit) for index in one] for one in orders]
-            results = yield [Call(self._prompts.selection(texts, self._variables), JUDGE_STOP, True) for texts in shown]
+            prompts = [self._prompts.selection(texts, self._variables) for texts in shown]
+            results = yield [Call(prompt, JUDGE_STOP, True, to=self._judged_by) for prompt in prompts]
             if limit < 2 * SHORTEST_EXCERPT or not any(map(is_overflow, results)):
                 break
             limit //= 2
@@ -182,9 +191,12 @@ class _Question:
         self._usage = sum((completion.usage for completion in completions), self._usage)
         return completions
 
-    def _extract(self, candidate: str) -> Hashable:
+    def _extract(self, completion: Completion) -> Hashable:
+        extract = self._options.extract_answer
+        if extract is None or not completion.text or completion.tool_calls:
+            return answers.key(completion) if self._count_texts or answers.is_structured(completion) else None
         try:
-            answer = self._options.extract_answer(candidate) if self._options.extract_answer and candidate else None
+            answer = extract(completion.text)
         except Exception as error:  # a candidate without an answer in it has no vote
             self._errors.append(error)
             return None
@@ -193,6 +205,12 @@ class _Question:
         if not isinstance(answer, Hashable):
             raise InvalidInputError(f"extract_answer must return something hashable; got {type(answer).__name__}.")
         return answer
+
+    def _share(self, index: int) -> float:
+        """Of all the voters asked, those that gave this candidate's answer."""
+        words = self._candidates[index].split()
+        same = sum(candidate.split() == words for candidate in self._candidates) if words else 0
+        return max(same, self._votes()[self._answers[index]]) / self._asked
 
     def _votes(self) -> Counter[Hashable]:
         return Counter(answer for answer in self._answers if answer not in (None, ""))

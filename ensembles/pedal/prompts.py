@@ -2,9 +2,12 @@
 
 import string
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ensembles.errors import InvalidInputError
+from ensembles.pedal.answers import is_structured
+from ensembles.pedal.calls import Completion
 
 EXAMPLE_PROMPT = "Question: {question}\nAnswer: {answer}"
 INTRODUCTION = "Answer the last question in the same way as the earlier ones."
@@ -28,10 +31,10 @@ class Prompts:
         self._separator = separator
         self._example = example_prompt or EXAMPLE_PROMPT
         self._selection = selection_prompt or SELECTION_PROMPT
-        self._example_fields = _fields("example_prompt", self._example)
-        self._needed = _fields("selection_prompt", self._selection, "candidates") - {"candidates", "count", "labels"}
+        self._example_fields = fields_in("example_prompt", self._example)
+        self._needed = fields_in("selection_prompt", self._selection, "candidates") - {"candidates", "count", "labels"}
         if prompt is not None:
-            self._needed |= _fields("prompt", prompt, "examples", "question") - {"examples"}
+            self._needed |= fields_in("prompt", prompt, "examples", "question") - {"examples"}
         elif len(self._example_fields) < 2:
             raise InvalidInputError("An example_prompt without both a question and an answer needs a prompt to match.")
         # A completion model goes on to invent the next exemplar, which would begin as all the others do.
@@ -77,7 +80,7 @@ class Prompts:
 
     def require(self, variable: str) -> None:
         if self._prompt is not None:
-            _fields("prompt", self._prompt, variable)
+            fields_in("prompt", self._prompt, variable)
 
     def selection(self, candidates: Sequence[str], variables: Mapping[str, Any]) -> str:
         labels = [f"Response {number}" for number in range(1, len(candidates) + 1)]
@@ -88,15 +91,15 @@ class Prompts:
         }
         return self._selection.format_map({**variables, **own})
 
-    def trim(self, completion: str) -> str:
+    def trimmed(self, completion: Completion) -> Completion:
         """Not every model honours stop strings."""
-        completion = completion.strip()
-        for stop in self.stop:
-            completion = completion.partition(stop)[0]
-        return completion.strip()
+        text = whole = completion.text.strip()
+        for stop in () if is_structured(completion) else self.stop:
+            text = text.partition(stop)[0].strip()
+        return replace(completion, text=text, finish_reason=completion.finish_reason if text == whole else "stop")
 
 
-def _fields(name: str, template: str, *required: str) -> set[str]:
+def fields_in(name: str, template: str, *required: str) -> set[str]:
     try:
         fields = {field for _, field, _, _ in string.Formatter().parse(template) if field is not None}
     except ValueError as error:

@@ -1,0 +1,60 @@
+"""An answer is text, a JSON value or tool calls. This checks, compares and spells all three."""
+
+import json
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jsonschema
+
+from ensembles.errors import InvalidOutputError
+from ensembles.pedal.calls import Completion
+from ensembles.reply import Usage
+from ensembles.scoring import values
+
+Schema = Mapping[str, Any] | None
+
+
+def is_structured(completion: Completion) -> bool:
+    return bool(completion.tool_calls) or completion.value is not None
+
+
+def output(completion: Completion) -> Any:
+    """What a scorer reads."""
+    return list(completion.tool_calls) or (completion.text if completion.value is None else completion.value)
+
+
+def spell(completion: Completion) -> str:
+    return values.as_text(list(completion.tool_calls)) if completion.tool_calls else completion.text
+
+
+def key(completion: Completion) -> Hashable:
+    """Equal for answers that say the same."""
+    return values.read_calls(output(completion)) if completion.tool_calls else values.canonical(output(completion))
+
+
+def violation(schema: Schema, value: Any) -> str | None:
+    if schema is None:
+        return None
+    return next((error.message for error in jsonschema.Draft202012Validator(schema).iter_errors(value)), None)
+
+
+def checked(completion: Completion, options: Mapping[str, Any]) -> Completion | Exception:
+    """The completion with its value, if a schema asks for one, or else why it may not win."""
+    if (schema := options.get("json_schema")) is None or completion.tool_calls:
+        return completion
+    value = values.as_value(completion.text) if completion.value is None else completion.value
+    if problem := violation(schema, value):
+        return InvalidOutputError(f"The reply {completion.text!r:.80} breaks the schema: {problem}")
+    return replace(completion, value=value)
+
+
+def written(answer: Any, schema: Schema) -> Completion:
+    """A labelled answer as a model should write it. Under a schema, bare text may stand for an object's only field."""
+    if schema is None:
+        return Completion(values.as_text(answer), Usage(), "stop")
+    readings = [answer, values.as_value(answer)]
+    if len(names := list(schema.get("properties", ()))) == 1:
+        readings += [{names[0]: reading} for reading in readings]
+    value = next((reading for reading in readings if not violation(schema, reading)), answer)
+    return Completion(json.dumps(value, ensure_ascii=False), Usage(), "stop", value=value)

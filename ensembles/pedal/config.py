@@ -1,0 +1,93 @@
+"""A `Pedal`'s file: a version, the models, the options and any fit, as JSON. It never holds weights or an API key."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ensembles.errors import InvalidInputError
+from ensembles.members.base import Member
+from ensembles.pedal.respondents import Local
+from ensembles.ptoco import config
+from ensembles.ptoco.ensemble import PToco
+from ensembles.rows.files import Row
+
+VERSION = 1
+KIND = "pedal"
+_MAY_BE_UNSET = ("min_confidence", "escalate_to")
+
+
+def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
+    text = json.dumps({"version": VERSION, "kind": KIND, **content}, indent=1, ensure_ascii=False)
+    Path(path).write_text(text + "\n", encoding="utf-8")
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidInputError(f"Cannot read the Pedal file {path}: {error}") from error
+    if not isinstance(content, dict) or content.pop("kind", None) != KIND:
+        raise InvalidInputError(f"{path} is not a Pedal's file. For an ensemble file, use PToco.from_config.")
+    if (version := content.pop("version", None)) != VERSION:
+        raise InvalidInputError(f"{path} has version {version!r}; this release reads {VERSION}. Upgrade llm-ensembles.")
+    return content
+
+
+def entries(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _entry(value) for name, value in arguments.items()}
+
+
+def arguments(
+    path: str | os.PathLike[str], content: Mapping[str, Any], overrides: Mapping[str, Any], trust_remote_code: bool
+) -> dict[str, Any]:
+    """The file's arguments, of which those made of live objects must be among `overrides`."""
+    members: dict[str, Member] = {}
+
+    def member(entry: Any) -> Member:
+        return members.setdefault(json.dumps(entry, sort_keys=True), config._member(entry, trust_remote_code))
+
+    def value(name: str, entry: Any) -> Any:
+        match entry:
+            case list() if name in ("models", "examples"):
+                return [value(name, each) for each in entry]
+            case {"kind": "local"}:
+                return Local(PToco(list(map(member, entry["members"])), **entry["vote"]), entry["call"])
+            case {"kind": "row", **fields}:
+                return Row(**fields)
+            case {"kind": "given"}:
+                raise InvalidInputError(f"{path} cannot hold {entry['name']}, a live object. Pass {name}=... again.")
+        return entry
+
+    with damaged(path):
+        given = {name: each for name, each in overrides.items() if each is not None or name in _MAY_BE_UNSET}
+        return {"models": [], **{name: value(name, e) for name, e in content.items() if name not in given}, **given}
+
+
+@contextlib.contextmanager
+def damaged(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InvalidInputError(f"{path} is damaged: {error!r:.200}. Save it again.") from None
+
+
+def row_entry(row: Row) -> dict[str, Any]:
+    """An exemplar's tools are never shown, so they are not kept."""
+    return {"question": row.question, "answer": row.answer, "solution": row.solution, "columns": row.columns}
+
+
+def _entry(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_entry, value))
+    if isinstance(value, Row):
+        return {"kind": "row", **row_entry(value)}
+    if isinstance(value, Local) and all(members := [member.config() for member in value.ensemble.members]):
+        return {"kind": "local", "members": members, "vote": value.ensemble.vote_options, "call": value.defaults}
+    if isinstance(value, str | int | float | dict | None):
+        return value
+    return {"kind": "given", "name": getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__)}

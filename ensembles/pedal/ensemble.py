@@ -1,0 +1,261 @@
+"""`Pedal`, the public face of voting on answers."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import Field
+
+from ensembles.chat.messages import Prompt
+from ensembles.errors import InvalidInputError, LowConfidenceError
+from ensembles.options import Options, refuse_unknown
+from ensembles.pedal import answers, calls, config
+from ensembles.pedal.calls import Call, Messages, Steps
+from ensembles.pedal.decision import Decision
+from ensembles.pedal.exemplars import Drawn
+from ensembles.pedal.method import Method, PedalOptions, Vote
+from ensembles.pedal.respondents import Model, Respondent, adispatch, dispatch, respondents_of
+from ensembles.pedal.wording import Question, Wording
+from ensembles.rows.files import Row, rows_of
+
+T = TypeVar("T")
+Asked = Prompt | Mapping[str, Any]
+"""A question, messages, or the prompt's variables."""
+Tools = Sequence[Mapping[str, Any]]
+
+
+class _Settings(Options):
+    system: str | None
+    json_schema: dict[str, Any] | None
+    min_confidence: float | None = Field(ge=0, le=1)
+    tools: list[dict[str, Any]] | None
+    tool_choice: str | None
+    max_tokens: int | None = Field(ge=1)
+    layout: Literal["turns", "text"]
+
+
+class Pedal:
+    """Several models and exemplar sets that vote on the answer.
+
+        pedal = Pedal(["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"])
+        decision = pedal.fit("tickets.csv").ask("My card has not come.")
+        print(decision.text, decision.confidence)
+
+    docs/pedal.md describes the options, and docs/fitting.md what `fit` does.
+    """
+
+    def __init__(
+        self,
+        models: Model | Sequence[Model],
+        examples: Any = None,
+        system: str | None = None,
+        prompt: str | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        min_confidence: float | None = None,
+        escalate_to: "Model | Pedal | None" = None,
+        *,
+        judge: Model | None = None,
+        tools: Tools | None = None,
+        tool_choice: str | None = None,
+        max_tokens: int | None = None,
+        layout: Literal["turns", "text"] = "turns",
+        **options: Any,
+    ) -> None:
+        refuse_unknown(options, {*PedalOptions.model_fields, *_Settings.model_fields, "escalate_to", "judge"})
+        asks = {"json_schema": json_schema, "tools": tools, "tool_choice": tool_choice, "max_tokens": max_tokens}
+        self.settings = _Settings.of({"system": system, "min_confidence": min_confidence, "layout": layout, **asks})
+        self.options = PedalOptions.of({"prompt": prompt, **options})
+        if escalate_to is not None and min_confidence is None:
+            raise InvalidInputError("escalate_to takes the questions below min_confidence. Set that too.")
+        if not (listed := list(models) if isinstance(models, list | tuple) else [models]):
+            raise InvalidInputError("A Pedal needs at least one model: pass models=[...].")
+        stronger = listed[0] if escalate_to is None or isinstance(escalate_to, Pedal) else escalate_to
+        *self.models, own_judge, own_stronger = respondents_of([*listed, judge or listed[0], stronger])
+        self.judge = own_judge if judge else None
+        self.escalate_to = escalate_to if escalate_to is None or isinstance(escalate_to, Pedal) else own_stronger
+        self.fitted: Any = None
+        self.dispatch = dispatch
+        self.sets: Sequence[Sequence[Any]]
+        if layout == "text":
+            self._method, self._wording = Method(self.options), Wording(system, None, _set(asks))
+            self.examples = examples
+            self.sets = examples.sets if isinstance(examples, Drawn) else self._method.exemplar_sets(examples)
+        else:
+            if {"example_prompt", "example_separator"} & _set(options).keys():
+                raise InvalidInputError('example_prompt and example_separator belong to layout="text".')
+            self._method = Method(self.options.model_copy(update={"prompt": None, "stop": self.options.stop or []}))
+            self._wording = Wording(system, prompt, _set(asks))
+            self.examples = rows_of(examples, self._wording.fields) if examples else []
+            self.sets = self._arrange(self.examples)
+        self.prompts = self._method.prompts
+
+    def ask(
+        self,
+        question: Prompt | None = None,
+        tools: Tools | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        *,
+        tool_choice: str | None = None,
+        **variables: Any,
+    ) -> Decision:
+        options = {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice}
+        return self.run(self.steps(question, variables, options))
+
+    async def aask(
+        self,
+        question: Prompt | None = None,
+        tools: Tools | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        *,
+        tool_choice: str | None = None,
+        **variables: Any,
+    ) -> Decision:
+        options = {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice}
+        return await self.arun(self.steps(question, variables, options))
+
+    def ask_many(self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any) -> list[Any]:
+        """Decisions in order. A dict among `questions` holds keywords of `ask`, and `shared` those for all."""
+        return self.run(self._many(questions, shared, return_exceptions))
+
+    async def aask_many(
+        self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any
+    ) -> list[Any]:
+        return await self.arun(self._many(questions, shared, return_exceptions))
+
+    def steps(
+        self,
+        question: Prompt | None,
+        variables: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Steps[Decision]:
+        """One question as a generator of calls, for `run` or `arun`. `options` go to the models."""
+        variables, options = variables or {}, _set(options or {})
+        asked = self.question(question, variables, options)
+        decision = yield from self._decide(asked)
+        if decision.confidence >= (needed := self.settings.min_confidence or 0):
+            return decision
+        if self.escalate_to is None:
+            raise LowConfidenceError.of(decision, needed)
+        if isinstance(self.escalate_to, Pedal):
+            final = yield from self.escalate_to.steps(question, variables, asked.options)
+        else:
+            prompt, stop = self._prompt(asked, self.sets[0]), self.prompts.stop
+            (result,) = yield [Call(prompt, stop, options=asked.options, to=self.escalate_to)]
+            answer = calls.completed(answers.checked(self.prompts.trimmed(calls.completed(result)), asked.options))
+            final = replace(decision, answer=answer, calibrated=False, errors=[], usage=answer.usage)
+        return replace(
+            final,
+            candidates=[*decision.candidates, answers.spell(final.answer)],
+            selected=len(decision.candidates),
+            decided_by="escalation",
+            errors=decision.errors + final.errors,
+            usage=decision.usage + final.usage,
+        )
+
+    def run(self, steps: Steps[T], context: Any = None) -> T:
+        return calls.run(steps, partial(self.dispatch, context=context), self.options.max_attempts)
+
+    async def arun(self, steps: Steps[T], context: Any = None) -> T:
+        return await calls.arun(steps, partial(adispatch, context=context), self.options.max_attempts)
+
+    def calls_for(self, question: Question) -> list[Call]:
+        """What is asked before any fit: every model under every exemplar set."""
+        made = self._method.calls([self._prompt(question, one_set) for one_set in self.sets])
+        return [replace(call, options=question.options, to=model) for call in made for model in self.models]
+
+    def _many(self, questions: Iterable[Asked], shared: dict[str, Any], return_exceptions: bool) -> Steps[list[Any]]:
+        if isinstance(questions, str):
+            raise InvalidInputError("Expected a list of questions, and got a string. For one question, use ask.")
+        many = []
+        for question in questions:
+            variables = {**shared, **(question if isinstance(question, Mapping) else {"question": question})}
+            options = {name: variables.pop(name, None) for name in ("tools", "json_schema", "tool_choice")}
+            many.append(self.steps(variables.pop("question", None), variables, options))
+        return calls.together(many, return_exceptions=return_exceptions)
+
+    def question(self, question: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]) -> Question:
+        if self.settings.layout == "turns":
+            asked = self._wording.question(question, variables, options)
+            if self.options.selection_prompt:
+                self.prompts.check(asked.variables)
+            return asked
+        variables = {**variables, **({} if question is None else {"question": question})}
+        self.prompts.check(variables)
+        return Question(variables, variables["question"], {**self._wording.options, **options})
+
+    def _prompt(self, question: Question, exemplars: Sequence[Any]) -> str | Messages:
+        if self.settings.layout == "turns":
+            return self._wording.messages(question, exemplars)
+        text = self.prompts.candidate(exemplars, question.variables)
+        return self._wording.messages(replace(question, text=text), []) if self.settings.system else text
+
+    def _decide(self, question: Question) -> Steps[Decision]:
+        judge, turns = self.judge or self.models[0], self.settings.layout == "turns"
+        variables = {**question.variables, "question": question.text}
+        needed = self.settings.min_confidence or 0
+        vote = Vote(self._method, variables, judge, count_texts=turns, min_confidence=needed)
+        return vote.decide(self.calls_for(question))
+
+    def _arrange(self, rows: Sequence[Row]) -> list[list[Row]]:
+        if not rows:
+            return [[]] * (self.options.n_prompts if self.options.method == "usc" else 1)
+        distinct = {(row.key, row.solution): row for row in rows}
+        return [[distinct[key] for key in one_set] for one_set in self._method.arrange(list(distinct))]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(model.name for model in self.models)
+
+    @property
+    def window(self) -> int | None:
+        """The smallest that any of the models states."""
+        return min(filter(None, (model.window for model in self.models)), default=None)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal only for Pedals that decide alike, so it can key a cache."""
+        stronger = self.escalate_to.fingerprint if isinstance(self.escalate_to, Pedal) else self.escalate_to
+        models = [one.identity if isinstance(one, Respondent) else one for one in (*self.models, self.judge, stronger)]
+        shown = config.entries({"sets": self.sets})
+        described = repr([models, self.settings, self.options, shown])
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    def replace(self, **arguments: Any) -> Self:
+        """The same models, already loaded, with other arguments."""
+        return type(self)(**{**self._arguments(), **arguments})
+
+    def _arguments(self) -> dict[str, Any]:
+        own = {"models": self.models, "examples": self.examples, "judge": self.judge, "escalate_to": self.escalate_to}
+        options = {name: getattr(self.options, name) for name in sorted(self.options.model_fields_set)}
+        return _set({**own, **dict(self.settings), **options})
+
+    def save_config(self, path: str | os.PathLike[str]) -> None:
+        """The file holds the examples, and after `fit` the labelled rows."""
+        config.write(path, config.entries(self._arguments()))
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
+        """Read a file written by `save_config` or `ensembles fit`. `overrides` replace its arguments."""
+        content = config.read(path)
+        return cls(**config.arguments(path, content, overrides, trust_remote_code))
+
+    def close(self) -> None:
+        """Free the models' threads, sockets and weights. A later question loads them again."""
+        for model in filter(None, [*self.models, self.judge, self.escalate_to]):
+            model.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Pedal({self.name!r})"
+
+
+def _set(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,162 @@
+"""The kinds of model that a `Pedal` takes, and sending each call to its own."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from ensembles.errors import InvalidInputError
+from ensembles.members.base import Member
+from ensembles.options import CallKeywords
+from ensembles.pedal.calls import Call, Completion, Messages, Results
+from ensembles.pedal.calls import Respondent as Respondent
+from ensembles.ptoco.ensemble import Model as MemberLike
+from ensembles.ptoco.ensemble import PToco
+from ensembles.reply import Reply, Usage
+from ensembles.scoring.values import as_text
+
+T = TypeVar("T")
+Model = MemberLike | PToco | Respondent | Callable[[Messages], Any]
+FUNCTION_THREADS = 8
+
+
+class Local(Respondent):
+    """A `PToco` of one member or of several. `defaults` are options for its calls."""
+
+    def __init__(self, ensemble: PToco, defaults: Mapping[str, Any] | None = None) -> None:
+        self.ensemble, self.defaults = ensemble, dict(defaults or {})
+        self.name = ensemble.name
+
+    @property
+    def window(self) -> int:
+        return self.ensemble.window
+
+    @property
+    def identity(self) -> str:
+        return f"{self.ensemble.fingerprint} {sorted(self.defaults.items())}"
+
+    def ask(self, calls: list[Call], context: Any) -> Results:
+        def ask_one(call: Call) -> Completion:
+            return _completion(self.ensemble.generate(call.prompt, **self._options(call)))
+
+        return _in_threads(ask_one, calls, self.ensemble.batch_window)
+
+    def close(self) -> None:
+        self.ensemble.close()
+
+    def _options(self, call: Call) -> CallKeywords:
+        options = {**self.defaults, **call.options}
+        sampling = {"temperature": call.temperature, "seed": call.seed}
+        return {**self.defaults, **sampling, **call.options, **call.for_ptoco(options.get("stop"))}
+
+
+class Function(Respondent):
+    """A function from messages to text, or to a JSON value. It may be async."""
+
+    def __init__(self, function: Callable[[Messages], Any]) -> None:
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def ask(self, calls: list[Call], context: Any) -> Results:
+        def ask_one(call: Call) -> Completion:
+            reply = self.function(_messages(call))
+            return self._completion(asyncio.run(reply) if inspect.iscoroutine(reply) else reply)
+
+        return _in_threads(ask_one, calls, FUNCTION_THREADS)
+
+    async def aask(self, calls: list[Call], context: Any) -> Results:
+        if not inspect.iscoroutinefunction(self.function):
+            return await super().aask(calls, context)
+        places = asyncio.Semaphore(FUNCTION_THREADS)
+
+        async def ask_one(call: Call) -> Completion | Exception:
+            try:
+                async with places:
+                    return self._completion(await self.function(_messages(call)))
+            except Exception as error:
+                return error
+
+        return await asyncio.gather(*map(ask_one, calls))
+
+    def _completion(self, reply: Any) -> Completion:
+        if not isinstance(reply, str | dict | list):
+            raise InvalidInputError(f"{self.name} must return text or a JSON value; got {type(reply).__name__}.")
+        return Completion(as_text(reply), Usage(), value=None if isinstance(reply, str) else reply)
+
+
+def respondents_of(models: Sequence[Model]) -> list[Respondent]:
+    """A model that is named twice is loaded once."""
+    named = [model for model in models if isinstance(model, str | os.PathLike | Member)]
+    pool = PToco(named) if named else None
+
+    def respondent(model: Model) -> Respondent:
+        if pool and isinstance(model, str | os.PathLike | Member):
+            return Local(pool.subset([named.index(model)]))
+        if isinstance(model, PToco):
+            return Local(model)
+        if isinstance(model, Respondent):
+            return model
+        if callable(model) and not hasattr(model, "invoke"):
+            return Function(model)
+        raise InvalidInputError(
+            f"A model is a hub id, a folder, a member, a PToco or a function of messages; got {type(model).__name__}. "
+            "For a framework's own model, use ChatPedal or PedalLLM."
+        )
+
+    return [respondent(model) for model in models]
+
+
+def dispatch(calls: list[Call], context: Any = None) -> Results:
+    """Every respondent works on its calls at the same time as the others."""
+    groups = _groups(calls)
+    if len(groups) == 1:
+        return groups[0][0].ask(calls, context)
+    answered = _in_threads(lambda group: group[0].ask([calls[i] for i in group[1]], context), groups, len(groups))
+    return _in_order(groups, answered)
+
+
+async def adispatch(calls: list[Call], context: Any = None) -> Results:
+    groups = _groups(calls)
+    asked = (respondent.aask([calls[i] for i in places], context) for respondent, places in groups)
+    return _in_order(groups, await asyncio.gather(*asked))
+
+
+def _groups(calls: list[Call]) -> list[tuple[Respondent, list[int]]]:
+    groups: dict[tuple[int, bool], tuple[Respondent, list[int]]] = {}
+    for place, call in enumerate(calls):
+        assert call.to
+        groups.setdefault((id(call.to), call.judge), (call.to, []))[1].append(place)
+    return list(groups.values())
+
+
+def _in_order(groups: list[tuple[Respondent, list[int]]], answered: Sequence[Results | Exception]) -> Results:
+    results: dict[int, Completion | Exception] = {}
+    for (_, places), some in zip(groups, answered, strict=True):
+        results |= dict.fromkeys(places, some) if isinstance(some, Exception) else dict(zip(places, some, strict=True))
+    return [results[place] for place in sorted(results)]
+
+
+def _in_threads(work: Callable[[Any], T], items: Sequence[Any], most: int) -> list[T | Exception]:
+    def attempt(item: Any) -> T | Exception:
+        try:
+            return work(item)
+        except Exception as error:
+            return error
+
+    pool = ThreadPoolExecutor(most)
+    try:
+        futures = [pool.submit(contextvars.copy_context().run, attempt, item) for item in items]
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest
+
+
+def _messages(call: Call) -> Messages:
+    return [{"role": "user", "content": call.prompt}] if isinstance(call.prompt, str) else call.prompt
+
+
+def _completion(reply: Reply) -> Completion:
+    return Completion(reply.text, reply.usage, reply.finish_reason, reply.tool_calls, original=reply)

@@ -1,0 +1,110 @@
+"""Chat prompts: the system prompt, then exemplars as turns, then the conversation."""
+
+import json
+import re
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ensembles.chat.messages import Prompt, read_messages
+from ensembles.errors import InvalidInputError
+from ensembles.pedal import answers
+from ensembles.pedal.calls import Messages
+from ensembles.pedal.prompts import fields_in
+from ensembles.rows.files import Row
+from ensembles.scoring.values import as_calls, as_text, as_value
+
+
+@dataclass(frozen=True)
+class Question:
+    variables: Mapping[str, Any]
+    text: str
+    """The user's turn, with the template filled in."""
+    options: Mapping[str, Any]
+    system: Messages = field(default_factory=list)
+    before: Messages = field(default_factory=list)
+    after: Messages = field(default_factory=list)
+    """An agent's calls and their results."""
+
+    @property
+    def schema(self) -> answers.Schema:
+        return self.options.get("json_schema")
+
+
+class Wording:
+    def __init__(self, system: str | None, prompt: str | None, options: Mapping[str, Any]) -> None:
+        self.system, self.prompt, self.options = system, prompt, options
+        self.fields = [] if prompt is None else sorted(fields_in("prompt", prompt))
+        if prompt is not None and (not self.fields or "examples" in self.fields):
+            raise InvalidInputError(
+                'prompt is the user\'s turn, such as "{context}\\n\\n{question}". It needs a variable, and takes no '
+                "{examples}, since those are turns of their own."
+            )
+
+    def question(self, asked: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]) -> Question:
+        options = {**self.options, **options}
+        if asked is None or isinstance(asked, str):
+            variables = {**variables, "question": asked} if asked is not None else variables
+            text = self._fill(variables)
+            read_messages(variables.get("question", text))
+            return Question({"question": text, **variables}, text, options)
+        read = read_messages(asked)
+        if (last := max((i for i, message in enumerate(read) if message.role == "user"), default=None)) is None:
+            raise InvalidInputError("The messages hold no question. Add one from the user.")
+        first = next(i for i, message in enumerate(read) if message.role != "system")
+        messages, content = [dict(message) for message in asked], read[last].content
+        variables = (not variables and self._unfill(content)) or {**variables, "question": content}
+        text = self._fill(variables)
+        parts = messages[:first], messages[first:last], messages[last + 1 :]
+        return Question({"question": text, **variables}, text, options, *parts)
+
+    def of_row(self, row: Row) -> Question:
+        variables = {name: text for name, text in row.variables.items() if name in (self.fields or ["question"])}
+        return self.question(None, variables, {"tools": row.tools} if row.tools else {})
+
+    def messages(self, question: Question, exemplars: Sequence[Row]) -> Messages:
+        system = [self.system, *(read_messages([one], may_be_empty=True)[0].content for one in question.system)]
+        opening = "\n\n".join(dict.fromkeys(filter(None, system)))
+        shown = [turn for number, row in enumerate(exemplars) for turn in self._turns(row, number, question.schema)]
+        own = [*question.before, {"role": "user", "content": question.text}, *question.after]
+        return [*([{"role": "system", "content": opening}] if opening else []), *shown, *own]
+
+    def _turns(self, row: Row, number: int, schema: answers.Schema) -> Messages:
+        asked = {"role": "user", "content": self.of_row(row).text}
+        if not (calls := as_calls(row.answer)):
+            reply = row.solution if schema is None else answers.written(row.answer, schema).text
+            return [asked, {"role": "assistant", "content": reply}]
+        # Hosted models refuse a call that has no result, and some want ids of nine letters and digits.
+        made = [
+            {
+                "id": f"ex{number:04}{index:03}",
+                "type": "function",
+                "function": {"name": call["name"], "arguments": json.dumps(as_value(call["arguments"]))},
+            }
+            for index, call in enumerate(calls)
+        ]
+        results = [{"role": "tool", "tool_call_id": call["id"], "content": "Done."} for call in made]
+        return [asked, {"role": "assistant", "content": "", "tool_calls": made}, *results]
+
+    def _fill(self, variables: Mapping[str, Any]) -> str:
+        needed = self.fields or ["question"]
+        if missing := [name for name in needed if variables.get(name) is None]:
+            raise InvalidInputError(f"The prompt uses {missing}, which the input lacks.")
+        if self.prompt is None:
+            extras = [f"{name.capitalize()}:\n{as_text(v)}" for name, v in variables.items() if name != "question"]
+            return "\n\n".join([*extras, as_text(variables["question"])])
+        if unused := sorted(variables.keys() - needed):
+            raise InvalidInputError(f"The prompt has no place for {unused}. It uses {needed}.")
+        return self.prompt.format_map(variables)
+
+    def _unfill(self, text: str) -> dict[str, str] | None:
+        """The variables of a turn that is already worded as the template has it, as a chain's own prompt leaves it."""
+        if self.prompt is None:
+            return None
+        pattern, seen = "", set()
+        for literal, name, _, _ in string.Formatter().parse(self.prompt):
+            pattern += re.escape(literal) + ("" if not name else f"(?P={name})" if name in seen else f"(?P<{name}>.*)")
+            seen.add(name)
+        match = re.fullmatch(pattern, text, re.S)
+        return match.groupdict() if match else None
