@@ -26,13 +26,11 @@ def report(name, turns, target=None):
 
 
 def forget_prefixes(ensemble):
-    """A request lets go of its cache only after its caller has returned, so this waits until none holds any."""
+    """A closed stream holds its cache until the pass under way has ended, so this waits for that."""
     for member in ensemble.members:
-        member.clear_cache()
-        cache = getattr(member._runner, "cache", None)
-        while cache and cache.running:
+        while member.planner.admitted:
             time.sleep(0.01)
-            member.clear_cache()
+        member.clear_cache()
 
 
 def cold(ensemble, work):

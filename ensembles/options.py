@@ -2,9 +2,9 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from ensembles.errors import InvalidInputError
 
@@ -38,15 +38,41 @@ class Options(BaseModel):
 
 
 class EnsembleOptions(Options):
-    weights: list[Annotated[float, Field(ge=0)]] | None
-    top_k: int = Field(ge=1)
-    threshold: float = Field(ge=0, le=1)
-    softmax_temperature: float = Field(gt=0)
-    rule: RuleName
-    drafts: bool
-    max_running: int = Field(ge=1)
-    max_queue: int = Field(ge=1)
-    on_member_error: OnMemberError
+    BALLOT_DEFAULTS: ClassVar[dict[str, Any]] = {"top_k": 5, "threshold": 0.05}
+
+    weights: list[Annotated[float, Field(ge=0)]] | None = None
+    top_k: int | None = Field(default=None, ge=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
+    softmax_temperature: float = Field(default=1.0, gt=0)
+    rule: RuleName = "prefix"
+    drafts: bool = True
+    max_running: int = Field(default=64, ge=1)
+    max_queue: int = Field(default=1024, ge=1)
+    on_member_error: OnMemberError = "raise"
+
+    @property
+    def ballot_limits(self) -> tuple[int, float]:
+        """`top_k` and `threshold`, or their defaults. A lone member that samples is limited only by those set."""
+        filled = self.filled()
+        return filled["top_k"], filled["threshold"]
+
+    def filled(self) -> dict[str, Any]:
+        return {key: self.BALLOT_DEFAULTS.get(key) if value is None else value for key, value in vars(self).items()}
+
+    def stored(self) -> dict[str, Any]:
+        """For files and pickles. They spell out defaults, so a limit that was set to its default is listed too."""
+        explicit = [key for key, default in self.BALLOT_DEFAULTS.items() if getattr(self, key) == default]
+        return self.filled() | ({"explicit": explicit} if explicit else {})
+
+    @classmethod
+    def given(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The inverse of `stored`."""
+        options = dict(stored)
+        if not isinstance(explicit := options.pop("explicit", []), list):
+            raise InvalidInputError(f'"explicit" is a list of options; got {explicit!r:.80}.')
+        refuse_unknown(map(str, explicit), cls.BALLOT_DEFAULTS, '"explicit" option')
+        unset = [key for key, default in cls.BALLOT_DEFAULTS.items() if options.get(key) == default]
+        return {key: value for key, value in options.items() if key in explicit or key not in unset}
 
 
 class ReplyOptions(BaseModel):
@@ -70,11 +96,25 @@ class ReplyOptions(BaseModel):
 
 
 class CallOptions(Options, ReplyOptions):
+    FOR_THE_PROMPT: ClassVar = frozenset(
+        {"raw", "tools", "tool_choice", "parallel_tool_calls", "json_schema", "schema_prompt", "continue_final_message"}
+    )
+
     tools: list[dict[str, Any]] | None = None
     tool_choice: str = "auto"
     parallel_tool_calls: bool = True
     json_schema: dict[str, Any] | None = None
     continue_final_message: bool = False
+
+    @field_validator("top_logprobs")
+    @classmethod
+    def _needs_logprobs(cls, count: int, info: ValidationInfo) -> int:
+        if count and not info.data.get("logprobs"):
+            raise ValueError("it needs logprobs=True")
+        return count
+
+    def changed(self) -> set[str]:
+        return {name for name, field in type(self).model_fields.items() if getattr(self, name) != field.default}
 
 
 CallKeywords = dict[str, Any]

@@ -67,6 +67,8 @@ class Reply:
     members: list[MemberUsage]
     dropped: list[Dropout]
     trace: list[Round] | None
+    logprobs: list[dict[str, Any]] | None = None
+    """On request, in OpenAI's shape. Their bytes spell `text`."""
 
     def metadata(self) -> dict[str, Any]:
         """Everything but the content, as plain JSON values."""
@@ -78,7 +80,17 @@ class Reply:
         }
         if self.trace is not None:
             details["trace"] = [round.readable() for round in self.trace]
+        if self.logprobs is not None:
+            details["logprobs"] = {"content": self.logprobs}
         return details
+
+
+@dataclass(frozen=True)
+class Score:
+    """How probable one member finds a continuation, and how many of its tokens that counts."""
+
+    logprob: float
+    tokens: int
 
 
 @dataclass(frozen=True)

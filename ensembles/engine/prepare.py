@@ -1,78 +1,99 @@
-"""Checking a prompt and turning it into a request. This runs in the caller's thread, and loads what it needs."""
+"""Checking a prompt and turning it into a job. This takes time, so it is kept off the scheduler's thread."""
 
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
+from functools import partial
 
 from ensembles.chat.conversation import Conversation
 from ensembles.chat.messages import Prompt
-from ensembles.engine.request import Request
+from ensembles.chat.templates import Rendered
+from ensembles.engine.decode import Decode
+from ensembles.engine.lane import in_background
+from ensembles.engine.score import Scoring
 from ensembles.errors import ContextOverflowError, InvalidInputError, MemberUnavailableError, RequestTimeoutError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.voter import Seat
 
-UNKNOWN_WINDOW = 2**20  # stands in for that of a server that is down
+UNKNOWN_WINDOW = 2**20  # stands in for that of a member that is down or has no say
 
 
 class Preparer:
     def __init__(self, members: Sequence[Member], options: EnsembleOptions) -> None:
-        self._members = members
         self._options = options
+        self._weighted = list(zip(members, options.weights or [1.0] * len(members), strict=True))
+        self.voting = list(dict.fromkeys(member for member, weight in self._weighted if weight))
+        """Of the others, only the tokenizer is used, to count."""
 
-    def request(self, prompt: Prompt, call: CallOptions) -> Request:
+    def decode(self, prompt: Prompt, call: CallOptions) -> Decode:
         conversation = Conversation(prompt, call)
         windows, down = self._windows(call.timeout)
-        for member, window in windows.items():
-            conversation.check_fits(member, window)
-        prompts, seats = conversation.render(list(windows)), []
-        weights = self._options.weights or [1.0] * len(self._members)
-        for member, weight in zip(self._members, weights, strict=True):
-            window, rendered = windows[member], prompts[member]
-            if len(rendered.tokens) >= window:
-                raise ContextOverflowError.of(member.name, len(rendered.tokens), window)
-            if not rendered.tokens:
-                raise InvalidInputError(f"The prompt is empty for {member.name}, whose tokenizer drops all of it.")
-            seats.append(Seat(member, weight, rendered, window))
-        request = Request(seats, self._options, call, turn := conversation.turn(prompts))
-        for voter in request.decoding.voters:
-            if voter.member in down:
-                request.lose(voter, down[voter.member])
-                continue
-            try:
-                voter.member.load()
-            except MemberUnavailableError as error:
-                request.lose(voter, error)
-        if turn.opening:
-            request.open_with(turn.opening)
-        return request
+        seats = self._seats(conversation, windows)
+        turn = conversation.turn({seat.member: seat.prompt for seat in seats if seat.weight})
+        job = Decode(seats, self._options, call, turn)
+        for sequence, claim in list(job.claims.items()):
+            if claim.member in down:
+                job.lose(sequence, down[claim.member])
+                del job.claims[sequence]
+        return job
+
+    def score(self, prompt: Prompt, continuations: Sequence[str], end: bool, call: CallOptions) -> Scoring:
+        for member in self.voting:
+            if not member.can_score:
+                raise InvalidInputError(f"{member.name} cannot score a given text. Use a model in this process.")
+        if unused := call.changed() - CallOptions.FOR_THE_PROMPT - {"timeout"}:
+            raise InvalidInputError(f"Scoring writes nothing, so it would ignore {min(unused)}. Leave it out.")
+        texts = _encoded(continuations)
+        seats = self._seats(Conversation(prompt, call), {member: member.window for member in self.voting})
+        return Scoring(seats, texts, end)
+
+    def render(self, conversation: Conversation) -> dict[Member, Rendered]:
+        prompts = conversation.render(self.voting)
+        for member, _ in self._weighted:
+            if member not in prompts:
+                prompts |= conversation.render([member])
+        return prompts
+
+    def _seats(self, conversation: Conversation, windows: dict[Member, int]) -> list[Seat]:
+        for member in self.voting:
+            conversation.check_fits(member, windows.get(member, UNKNOWN_WINDOW))
+        prompts = self.render(conversation)
+        seats = [Seat(m, weight, prompts[m], windows.get(m, UNKNOWN_WINDOW)) for m, weight in self._weighted]
+        for seat in seats:
+            if len(seat.prompt.tokens) >= seat.window:
+                raise ContextOverflowError.of(seat.member.name, len(seat.prompt.tokens), seat.window)
+            if not seat.prompt.tokens:
+                raise InvalidInputError(f"The prompt is empty for {seat.member.name}, whose tokenizer drops all of it.")
+        return seats
 
     def _windows(self, timeout: float | None) -> tuple[dict[Member, int], dict[Member, Exception]]:
-        """Every member's window, and the error of each one that is down."""
-        windows = dict.fromkeys(self._members, UNKNOWN_WINDOW)
-        down: dict[Member, Exception] = {}
-        for member in windows:
+        """The window of each member that is up, and the error of each that is down.
+
+        A server's window may take a connection. Those are made at once, and within the time limit; or within half
+        of it if the others can go on alone.
+        """
+        carry_on = self._options.on_member_error == "continue" and len(self.voting) > 1
+        for member in self.voting:
+            _ = member.vocabulary  # loading does not count
+        looks = {member: in_background(partial(getattr, member, "window")) for member in self.voting if member.remote}
+        patience = timeout and (timeout / 2 if carry_on else timeout)
+        if wait(looks.values(), patience).not_done and not carry_on:
+            raise RequestTimeoutError.of(timeout)
+        windows, down = {}, dict[Member, Exception]()
+        for member in self.voting:
             try:
-                windows[member] = _window(member, timeout)
+                if member in looks and not looks[member].done():
+                    raise MemberUnavailableError(f"the server did not answer within {patience:g} seconds")
+                windows[member] = looks[member].result() if member in looks else member.window
             except MemberUnavailableError as error:
                 down[member] = error
         return windows, down
 
 
-def _window(member: Member, timeout: float | None) -> int:
-    """The first look at a server's window connects to it, which must not outlast the request's time limit."""
-    if timeout is None or not member.connections:
-        return member.window
-    _ = member.vocabulary
-    window: Future[int] = Future()
-
-    def look() -> None:
-        try:
-            window.set_result(member.window)
-        except Exception as error:
-            window.set_exception(error)
-
-    threading.Thread(target=look, daemon=True).start()
-    if not wait([window], timeout).done:
-        raise RequestTimeoutError.of(timeout)
-    return window.result()
+def _encoded(continuations: Sequence[str]) -> list[bytes]:
+    try:
+        if isinstance(continuations, str):
+            raise TypeError("got one string")
+        return [str.encode(text) for text in continuations]
+    except (TypeError, UnicodeEncodeError) as error:
+        raise InvalidInputError(f"continuations is a list of strings in valid Unicode: {error}.") from None

@@ -1,165 +1,166 @@
-"""Which requests run, and which queries go to which member. Only the engine's worker thread calls this.
+"""Which queries go to which member, for all ensembles. Only the worker's thread calls this.
 
-Requests join and leave between passes. In-process members start their passes together, each with every query that
-is ready for it. Servers are asked one query at a time and independently, so one retry delays one request.
+Jobs join and leave between passes. Members in this process that have a job in common start their passes together,
+each with every query that is ready for it. Servers are asked one query at a time, so one retry delays one job.
 """
 
+import logging
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
+from ensembles.engine.admission import Admission, Ticket
 from ensembles.engine.lane import Lane
-from ensembles.engine.request import Request
 from ensembles.errors import MemberError, RequestTimeoutError
-from ensembles.members.base import SLACK, Answer, Member, Prediction, Query
-from ensembles.ptoco.voter import Voter
-from ensembles.reply import Chunk
+from ensembles.members.base import Answer, Member, Prediction, Query
+from ensembles.runtime.planner import Planner
 
-Event = Chunk | Exception
+logger = logging.getLogger(__name__)
+
 # Drafts fill a pass up to this many tokens. Beyond that, a wrong one would cost as much as a right one saves.
 DRAFTED_PASS = 8
 
 
 @dataclass(eq=False)
-class Job:
-    request: Request
-    deliver: Callable[[Event], None]
-    deadline: float | None
-    over: bool = False
-    unasked: list[tuple[Voter, Query]] = field(default_factory=list)
-    in_flight: int = 0
+class Asked:
+    ticket: Ticket
+    query: Query
+    answer: Answer = None
 
-    def needs(self) -> Counter[Member]:
-        needs: Counter[Member] = Counter()
-        for voter in self.request.decoding.voters:
-            needs[voter.member] += self.request.tokens_needed(voter) + SLACK
-        return needs
-
-
-Asked = tuple[Job, Voter, Query]
+    @property
+    def member(self) -> Member:
+        return self.ticket.job.claims[self.query.sequence].member
 
 
 class Scheduler:
-    def __init__(self, max_running: int, post: Callable[[Callable[[], None]], None]) -> None:
-        self.waiting: deque[Job] = deque()
-        self.running: list[Job] = []
-        self._max_running = max_running
+    def __init__(self, post: Callable[[Callable[[], None]], None]) -> None:
+        """`post` has something done on the worker's thread."""
+        self.admission = Admission()
         self._post = post
-        self._reserved: Counter[Member] = Counter()
-        self._lanes: dict[Member, Lane] = {}
-        self._passes = 0  # in-process ones under way
+        self._lanes: weakref.WeakKeyDictionary[Planner, Lane] = weakref.WeakKeyDictionary()
+        self._passing: dict[Planner, Member] = {}  # in this process, and in a pass
 
     def step(self) -> None:
-        now = time.monotonic()
-        for job in (*self.waiting, *self.running):
-            if job.deadline is not None and now >= job.deadline:
-                self.end(job, RequestTimeoutError.of(job.request.call.timeout))
-        self.waiting = deque(job for job in self.waiting if not job.over)
-        changed = True
-        while changed:
-            for job in self.running:
-                self._advance(job)
-            self._retire()
-            changed = self.admit()
-        self._dispatch()
-
-    def end(self, job: Job, last: Event | None = None) -> None:
-        if not job.over:
-            job.over = True
-            if last is not None:
-                job.deliver(last)
+        for ticket in self.admission.tickets():
+            if ticket.deadline is not None and time.monotonic() >= ticket.deadline and not ticket.handle.over:
+                self._abandon(ticket)
+                ticket.handle.end(RequestTimeoutError.of(ticket.timeout))
+            if ticket.handle.over:
+                self._abandon(ticket) if ticket.in_flight else self._retire(ticket)
+        while ready := [t for t in self.admission.running() if not (t.unasked or t.in_flight)]:
+            for ticket in ready:
+                self._advance(ticket)
+        self._dispatch([ticket for ticket in self.admission.running() if not ticket.handle.over])
 
     def next_deadline(self) -> float | None:
-        jobs = (*self.waiting, *self.running)
-        return min((job.deadline for job in jobs if job.deadline is not None and not job.over), default=None)
+        deadlines = (ticket.deadline for ticket in self.admission.tickets() if not ticket.handle.over)
+        return min((deadline for deadline in deadlines if deadline is not None), default=None)
 
-    def stop(self, reason: Exception) -> list[threading.Thread]:
-        """Fail every job, and return the threads that will end once their passes have."""
-        for job in (*self.running, *self.waiting):
-            self.end(job, reason)
-            for voter in job.request.decoding.voters:
-                if lane := self._lanes.get(voter.member):
-                    lane.run(partial(voter.member.release, voter.sequence))
-        return [thread for lane in self._lanes.values() for thread in lane.stop()]
+    def stop_idle_lanes(self) -> list[threading.Thread]:
+        in_use = {planner for ticket in self.admission.tickets() for planner in ticket.planners.values()}
+        return [thread for planner in set(self._lanes) - in_use for thread in self._lanes.pop(planner).stop()]
 
-    def admit(self) -> bool:
-        admitted = False
-        while self.waiting and len(self.running) < self._max_running:
-            needs = self.waiting[0].needs()
-            fits = all(m.capacity is None or self._reserved[m] + n <= m.capacity for m, n in needs.items())
-            if self.running and not fits:  # one that is too large for the whole budget runs alone
-                break
-            self._reserved += needs
-            self.running.append(self.waiting.popleft())
-            admitted = True
-        return admitted
-
-    def _retire(self) -> None:
-        for job in [job for job in self.running if job.over and not job.in_flight]:
-            self.running.remove(job)
-            self._reserved -= job.needs()
-            for voter in job.request.decoding.voters:
-                voter.member.release(voter.sequence)
-
-    def _advance(self, job: Job) -> None:
-        """Play rounds until the job needs a prediction that it does not have."""
-        request = job.request
+    def _advance(self, ticket: Ticket) -> None:
+        job, handle = ticket.job, ticket.handle
+        sharing = max([1, *(len(planner.admitted) for planner in ticket.planners.values())])
         try:
-            while not (job.over or job.unasked or job.in_flight):
-                if request.finished:
-                    self.end(job, request.last_chunk())
-                    break
-                job.unasked = request.decoding.queries(max(0, DRAFTED_PASS // len(self.running) - 1))
-                if not job.unasked and (chunk := request.play()):
-                    job.deliver(chunk)
+            ticket.unasked = [] if handle.over else job.advance(handle.emit, max(0, DRAFTED_PASS // sharing - 1))
+            if not ticket.unasked:
+                self._retire(ticket)  # first, so that a caller who has its result holds nothing
+                if not handle.over:
+                    handle.end(job.result(handle.emit))
         except Exception as error:
-            self.end(job, error)
+            self._retire(ticket)
+            handle.end(error)
 
-    def _dispatch(self) -> None:
-        batches: dict[Member, list[Asked]] = {}
-        for job in self.running:
-            ready, job.unasked = [] if job.over else job.unasked, []
-            for voter, query in ready:
-                if voter.member.connections:
-                    self._ask(voter.member, [(job, voter, query)], 1.0)
-                elif self._passes:
-                    job.unasked.append((voter, query))
+    def _abandon(self, ticket: Ticket) -> None:
+        if not ticket.abandoned:
+            ticket.abandoned = True
+            for sequence in ticket.in_flight:
+                _tell(ticket.job.claims[sequence].member.abandon, sequence)
+
+    def _retire(self, ticket: Ticket) -> None:
+        if not ticket.retired:
+            ticket.retired = True
+            for sequence, claim in ticket.job.claims.items():
+                _tell(claim.member.release, sequence)
+            self.admission.remove(ticket)
+
+    def _dispatch(self, tickets: Sequence[Ticket]) -> None:
+        held_back = _linked(self._passing, {ticket.in_process for ticket in tickets})
+        passes: dict[Planner, list[Asked]] = {}
+        for ticket in tickets:
+            ready, ticket.unasked = [Asked(ticket, query) for query in ticket.unasked], []
+            for asked in ready:
+                planner = ticket.planners[asked.query.sequence]
+                if asked.member.remote:
+                    self._ask(planner, [asked], 1.0)
+                elif planner in held_back:
+                    ticket.unasked.append(asked.query)
                 else:
-                    batches.setdefault(voter.member, []).append((job, voter, query))
-        on_cpu = sum(member.device == "cpu" for member in batches)
-        for member, batch in batches.items():
-            self._passes += 1
-            self._ask(member, batch, 1 / max(1, on_cpu))
+                    passes.setdefault(planner, []).append(asked)
+        self._passing |= {planner: batch[0].member for planner, batch in passes.items()}
+        on_cpu = sum(member.device == "cpu" for member in self._passing.values())
+        for planner, batch in passes.items():
+            self._ask(planner, batch, 1 / max(1, on_cpu))
 
-    def _ask(self, member: Member, batch: Sequence[Asked], core_share: float) -> None:
-        def predict() -> None:
-            answers: list[Answer] = [None] * len(batch)
+    def _ask(self, planner: Planner, batch: list[Asked], core_share: float) -> None:
+        def run() -> None:
+            rest = [asked for asked in batch if not asked.ticket.handle.over]
+            while rest:  # more than once only if a wrapper stands before some
+                member = rest[0].member
+                own = [asked for asked in rest if asked.member is member or member.shares_passes_with(asked.member)]
+                _pass(member, own, core_share)
+                rest = [asked for asked in rest if asked not in own]
+            self._post(partial(self._hear, planner, batch))
+
+        for asked in batch:
+            asked.ticket.in_flight.add(asked.query.sequence)
+        if planner not in self._lanes:
+            self._lanes[planner] = Lane(batch[0].member.name, batch[0].member.connections or 1)
+        self._lanes[planner].run(run)
+
+    def _hear(self, planner: Planner, batch: list[Asked]) -> None:
+        self._passing.pop(planner, None)
+        for asked in batch:
+            ticket, sequence = asked.ticket, asked.query.sequence
+            ticket.in_flight.remove(sequence)
             try:
-                if not all(job.over for job, _, _ in batch):
-                    answers = member.predict([query for _, _, query in batch], core_share)
-            except BaseException as error:  # even SystemExit: a lane that died silently would hang its callers
-                answers = [error if isinstance(error, Exception) else MemberError(repr(error))] * len(batch)
-            self._post(partial(self._hear, member, batch, answers))
-
-        for job, _, _ in batch:
-            job.in_flight += 1
-        if member not in self._lanes:
-            self._lanes[member] = Lane(member.name, member.connections or 1)
-        self._lanes[member].run(predict)
-
-    def _hear(self, member: Member, batch: Sequence[Asked], answers: Sequence[Answer]) -> None:
-        self._passes -= not member.connections
-        for (job, voter, query), answer in zip(batch, answers, strict=True):
-            job.in_flight -= 1
-            try:
-                if answer is None:
-                    job.unasked.append((voter, query))
-                elif isinstance(answer, Prediction):
-                    voter.hear(answer)
+                if asked.answer is None:
+                    ticket.unasked.append(asked.query)
+                elif isinstance(asked.answer, Prediction):
+                    ticket.job.hear(sequence, asked.answer)
                 else:
-                    job.request.lose(voter, answer)
+                    ticket.job.lose(sequence, asked.answer)
             except Exception as error:
-                self.end(job, error)
+                ticket.handle.end(error)
+
+
+def _pass(member: Member, batch: list[Asked], core_share: float) -> None:
+    """Fills in answers. A query that the plan left out, or of which it read only a part, has none yet."""
+    try:
+        plan = member.next_pass([asked.query for asked in batch])
+        for (index, query), answer in zip(plan.items(), member.predict([*plan.values()], core_share), strict=True):
+            if query is batch[index].query or isinstance(answer, Exception):
+                batch[index].answer = answer
+    except BaseException as error:  # even SystemExit: a lane that died silently would hang its callers
+        for asked in batch:
+            asked.answer = error if isinstance(error, Exception) else MemberError(repr(error))
+
+
+def _linked(start: Iterable[Planner], teams: set[frozenset[Planner]]) -> set[Planner]:
+    """`start`, and all that a chain of teams joins to it."""
+    linked = set(start)
+    while joining := [team for team in teams if team & linked and team - linked]:
+        linked.update(*joining)
+    return linked
+
+
+def _tell(verb: Callable[[int], None], sequence: int) -> None:
+    try:
+        verb(sequence)
+    except Exception:  # one member's fault must not stop every ensemble
+        logger.exception("%r failed", verb)

@@ -1,7 +1,7 @@
 """The member protocol. A member answers one question: after these tokens, what are the most probable next ones?
 
 It is stateless in meaning and may privately reuse whatever it computed for a shared prefix, so rollback, shared
-few-shot prompts and agent histories need no verbs of their own.
+few-shot prompts and agent histories need no verbs of their own. Scoring adds only "and how likely is this one".
 """
 
 import uuid
@@ -12,21 +12,20 @@ from typing import Any, Self
 from ensembles.errors import InvalidInputError
 from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.runtime.forks import Lock
+from ensembles.runtime.planner import Planner
 from ensembles.runtime.queries import Prediction as Prediction
 from ensembles.runtime.queries import Query as Query
 from ensembles.runtime.queries import TopK as TopK
 
-SLACK = 16
-"""Tokens of cache that a sequence may hold beyond its room, since members split the same text differently."""
-
-
 Answer = Prediction | Exception | None
-"""None means "ask again": a long prompt is read over several passes."""
+"""An exception fails that query alone. None leaves it for the next pass."""
 
 
 class Member(ABC):
     connections = 0
-    """How many queries a server is sent at once. An in-process member has none and gets its queries in batches."""
+    """How many queries a server is sent at once."""
+    can_score = False
+    """Whether it answers a query's `continuations`."""
     device: str | None = None
     """Once loaded. Members on the CPU divide its cores."""
     capacity: int | None = None
@@ -39,6 +38,7 @@ class Member(ABC):
         self.template_options = dict(template_options or {})
         self._lock = Lock()
         self._vocabulary: Vocabulary | None = None
+        self._planner = Planner()
         self._instance = uuid.uuid4().hex
 
     @property
@@ -58,6 +58,30 @@ class Member(ABC):
 
     @abstractmethod
     def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]: ...
+
+    @property
+    def remote(self) -> bool:
+        """A server is asked one query at a time. A member in this process gets all that are ready, as one pass."""
+        return self.connections > 0
+
+    @property
+    def planner(self) -> Planner:
+        """Once loaded. Members that share weights share this too."""
+        self._planner.capacity = self.capacity
+        return self._planner
+
+    def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
+        """See `Planner.next_pass`."""
+        return self.planner.next_pass(queries)
+
+    def shares_passes_with(self, other: "Member") -> bool:
+        """Whether its `predict` can take the other's queries too."""
+        return other is self
+
+    @property
+    def innermost(self) -> "Member":
+        """Itself, unless it wraps another."""
+        return self
 
     def load(self) -> None:  # noqa: B027
         """Get ready to predict. Cheap when repeated."""

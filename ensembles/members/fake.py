@@ -1,5 +1,6 @@
 """A member without weights, for testing applications."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from ensembles.members.base import Answer, Member, Prediction, Query
 from ensembles.members.tokens.vocabulary import Vocabulary, show_bytes
 
+OFF_SCRIPT = 1e-6  # how it scores a token that leaves its replies
 Script = str | Mapping[str, float]
 
 
@@ -20,6 +22,8 @@ class FakeMember(Member):
 
     Each byte is a token, and so is each of `tokens`. It abstains once the text has left all of its replies.
     """
+
+    can_score = True
 
     def __init__(
         self,
@@ -70,6 +74,8 @@ class FakeMember(Member):
             self._scripts[query.sequence] = len(text), {script: 1.0} if isinstance(script, str) else script
         prompt_length, replies = self._scripts[query.sequence]
         written = text[prompt_length:]
+        if query.continuations:
+            return Prediction([], logprobs=[self._score(replies, written, tokens) for tokens in query.continuations])
         odds: dict[int, float] = {}
         for reply, p in replies.items():
             if reply.encode().startswith(written):
@@ -77,6 +83,16 @@ class FakeMember(Member):
                 odds[token] = odds.get(token, 0.0) + p
         total = sum(odds.values())
         return Prediction([sorted(((token, p / total) for token, p in odds.items()), key=lambda item: -item[1])])
+
+    def _score(self, replies: Mapping[str, float], written: bytes, tokens: list[int]) -> list[float]:
+        def share(text: bytes) -> float:
+            return sum(p for reply, p in replies.items() if (reply.encode() + b"\xff").startswith(text))
+
+        logprobs = []
+        for token in tokens:
+            before, written = share(written), written + (self.vocabulary.piece(token) or b"\xff")
+            logprobs.append(math.log(share(written) / before if share(written) else OFF_SCRIPT))
+        return logprobs
 
     def _next_token(self, rest: bytes) -> int:
         if not rest:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ensembles import atomic
 from ensembles.errors import InvalidInputError
 from ensembles.members import HuggingFaceMember, LlamaCppMember, VLLMMember
 from ensembles.members.base import Member, config_of
@@ -21,19 +22,20 @@ _KINDS: dict[str, Callable[..., Member]] = {
 
 def write(path: str | os.PathLike[str], members: Sequence[Member], options: dict[str, Any]) -> None:
     content = {"version": VERSION, "members": [config_of(member) for member in members], **options}
-    Path(path).write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    atomic.write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def read(path: str | os.PathLike[str], *, trust_remote_code: bool) -> tuple[list[Member], dict[str, Any]]:
     try:
         content = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise InvalidInputError(f"Cannot read the ensemble file {path}: {error}") from error
     if not isinstance(content, dict) or not isinstance(content.get("members"), list) or "version" not in content:
         raise InvalidInputError(f'{path} is not an ensemble file: it needs a "version" and a list of "members".')
     if (version := content.pop("version")) not in (VERSION, str(VERSION)):
         raise InvalidInputError(f"{path} has version {version!r}; this release reads {VERSION}. Upgrade llm-ensembles.")
     members = [_member(entry, trust_remote_code) for entry in content.pop("members")]
+    content = EnsembleOptions.given(content)
     refuse_unknown(content, EnsembleOptions.model_fields, f"option in {path}:")
     return members, content
 

@@ -9,40 +9,40 @@ while not decoding.finish_reason:
 import codecs
 import random
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
-from ensembles.members.base import Query
+import numpy as np
+
 from ensembles.members.tokens.vocabulary import ends_inside_character
 from ensembles.options import CallOptions, EnsembleOptions
+from ensembles.ptoco import filters, sampling
 from ensembles.ptoco.drafts import Drafter
-from ensembles.ptoco.rules import BYTE_RULE_DEPTH, ByteRule, SoloRule
-from ensembles.ptoco.vote import END, Ballot, PrefixRule, Ranking, Round, favourite
+from ensembles.ptoco.filters import Constraint, Filter
+from ensembles.ptoco.logprobs import Odds
+from ensembles.ptoco.rules import BYTE_RULE_DEPTH, ByteRule
+from ensembles.ptoco.vote import END, Ballot, Group, PrefixRule, Ranking, Round, favourite, tally
 from ensembles.ptoco.voter import Seat, Voter
+from ensembles.runtime.queries import Query, TopK
 
 # Deeper than any ballot, so that something is left once control tokens or illegal ones are struck out.
 DEPTH = BYTE_RULE_DEPTH
 DEPTH_UNDER_GRAMMAR = 100
-
-
-class Grammar(Protocol):
-    def restrict(self, ranking: Ranking) -> Ranking: ...
-    def forced(self) -> bytes: ...
-    def last_resort(self) -> bytes: ...
-    def read(self, text: bytes) -> None: ...
+DEPTH_FOR_LOGITS = 256  # stands in for all tokens, where a member gives no logits
 
 
 class Decoding:
     def __init__(
-        self, seats: Sequence[Seat], ensemble: EnsembleOptions, call: CallOptions, grammar: Grammar | None = None
+        self, seats: Sequence[Seat], ensemble: EnsembleOptions, call: CallOptions, grammar: Constraint | None = None
     ) -> None:
         self.voters = [Voter(seat) for seat in seats]
         self.finish_reason: Literal["stop", "length"] | None = None
         self.trace: list[Round] | None = [] if call.trace else None
+        self.odds: list[Odds] | None = [] if call.logprobs else None
         self.rounds = 0
         self._agreed_rounds = 0
         self._ensemble, self._call, self._grammar = ensemble, call, grammar
-        self._solo = len(seats) == 1
-        self._rule = _rule(ensemble, self._solo)
+        self._depth = max(ensemble.ballot_limits[0], DEPTH_UNDER_GRAMMAR if grammar else DEPTH, 2 * call.top_logprobs)
+        self._rule = self._new_rule()
         self._rng = random.Random(call.seed)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
         self._drafter = Drafter(seats[0].member.vocabulary.spell(seats[0].prompt.tokens))
@@ -58,13 +58,12 @@ class Decoding:
         return [(voter, self._query(voter, guess, length)) for voter in asking]
 
     def play(self) -> str:
-        """Hold one vote, and return the characters that it completes."""
-        ballots = [self._ballot(voter) for voter in self.voters]
+        """Hold one vote, and return the characters that it completes: rankings, filters, the rule, the choice."""
+        tops = [self._top(voter) if voter.present and not voter.resting else [] for voter in self.voters]
+        rankings = self._filtered(tops)
+        ballots = [voter.with_carried(self._rule.ballot(r)) for voter, r in zip(self.voters, rankings, strict=True)]
         groups = self._rule.groups(ballots, [voter.weight for voter in self.voters])
-        if groups:
-            winner = self._rule.select(ballots, groups, self._call.temperature, self._rng)
-        else:
-            winner = self._grammar.last_resort() if self._grammar else END
+        winner = self._choose(ballots, groups) if groups else self._grammar.last_resort() if self._grammar else END
 
         self.rounds += 1
         self._agreed_rounds += all(favourite(ballot).startswith(winner) for ballot in ballots if ballot)
@@ -73,51 +72,90 @@ class Decoding:
         if winner == END:
             self.finish_reason = "stop"
             return ""
+        odds = self._odds(tops, groups, winner) if self.odds is not None else {}
         for voter, ballot in zip(self.voters, ballots, strict=True):
             voter.carried = self._rule.carry(ballot, winner)
-        return self.write(winner)
+        return self.write(winner, tops[0], odds)
 
-    def write(self, text: bytes) -> str:
+    def write(self, text: bytes, proposed: TopK | None = None, odds: Ballot | None = None) -> str:
         """Append `text` for every member, and return the characters that it completes."""
-        counter, limit = self.voters[0].context, self._call.max_tokens
-        if not self._solo and counter.written + len(text) > limit and self._is_whole(text):
-            # Another member's token can be several of the first member's.
-            while text and counter.written_after(text) > limit:
-                text, self.finish_reason = text[:-1], "length"
-        for voter in self.voters:
-            voter.read(text, voter.top() if self._solo else None)
-        self._drafter.read(text)
+        written = self._append(text, proposed)
+        if self.odds is not None:
+            rivals = odds if odds and text in odds else {text: 1.0}  # what nobody proposed was forced
+            self.odds.append(Odds(written, rivals[text], rivals))
+        self._drafter.read(written)
         if self._grammar:
-            self._grammar.read(text)
-        characters = self._utf8.decode(text)
-        # Part of a character can take more tokens than the whole of it, so an ensemble counts only whole ones.
-        spent = counter.written >= limit and (self._solo or self._is_whole(b""))
-        if spent or any(voter.present and len(voter.context.tokens) >= voter.window for voter in self.voters):
+            self._grammar.read(written)
+        characters = self._utf8.decode(written)
+        full = any(voter.present and len(voter.context.tokens) >= voter.window for voter in self.voters)
+        if written != text or full or self._is_spent():
             self.finish_reason = "length"
         return characters
 
-    def _ballot(self, voter: Voter) -> Ballot:
-        if not voter.present:
-            return {}
-        ranking = [] if voter.resting else voter.ranking(voter.top())
-        if self._grammar:
-            ranking = self._grammar.restrict(ranking)
-        elif not self._solo:
-            ranking = [(text, p) for text, p in ranking if self._continues_utf8(text)]
-        return voter.with_carried(self._rule.ballot(ranking))
+    # The steps of a round. `Solo` replaces these.
+
+    @property
+    def _wants_logits(self) -> bool:
+        return sampling.penalises(self._call)
+
+    def _new_rule(self) -> PrefixRule:
+        rule, limits = self._ensemble.rule, self._ensemble.ballot_limits
+        return PrefixRule(*limits) if rule == "prefix" else ByteRule(*limits, product=rule == "byte_product")
+
+    def _top(self, voter: Voter) -> TopK:
+        return self._distribution(voter).top(self._depth) if self._wants_logits and voter.top() else voter.top()
+
+    def _filters(self) -> list[Filter]:
+        legal = filters.allowed_by(self._grammar) if self._grammar else filters.valid_utf8(self._utf8.getstate()[0])
+        return [legal] if self.rounds else [legal, filters.end_only_if_unanimous]
+
+    def _choose(self, ballots: list[Ballot], groups: list[Group]) -> bytes:
+        temperature, scores = self._call.temperature, np.array([group.score for group in groups])
+        if temperature and scores.any():
+            p = sampling.tempered(scores, temperature)
+            kept = sampling.likeliest(p, sampling.count_kept(p, self._call, len(groups)))
+            groups = [groups[place] for place in sorted(kept)]
+        return self._rule.select(ballots, groups, temperature, self._rng)
+
+    def _odds(self, tops: list[TopK], groups: list[Group], winner: bytes) -> Ballot:
+        """For the winner and each other group, the members' mean probability of going on with those bytes."""
+        total = sum(voter.weight for voter in self.voters if voter.present)
+        votes = [
+            (text, p * voter.weight / total)
+            for voter, ranking in zip(self.voters, self._filtered(tops), strict=True)
+            for text, p in voter.with_carried(tally(ranking)).items()
+        ]
+        prefixes = [winner if winner.startswith(group.prefix) else group.prefix for group in groups]
+        return {prefix: sum(p for text, p in votes if text.startswith(prefix)) for prefix in prefixes}
+
+    def _append(self, text: bytes, proposed: TopK | None) -> bytes:
+        """As much of `text` as `max_tokens` allows: another member's token can be several of the first member's."""
+        counter, limit = self.voters[0].context, self._call.max_tokens
+        if counter.written + len(text) > limit and self._is_whole(text):
+            while text and counter.written_after(text) > limit:
+                text = text[:-1]
+        for voter in self.voters:
+            voter.read(text)
+        return text
+
+    def _is_spent(self) -> bool:
+        """Part of a character can take more tokens than the whole of it, so only whole ones count."""
+        return self.voters[0].context.written >= self._call.max_tokens and self._is_whole(b"")
+
+    # What the steps share.
+
+    def _filtered(self, tops: list[TopK]) -> list[Ranking]:
+        rankings = [voter.ranking(top) for voter, top in zip(self.voters, tops, strict=True)]
+        for narrow in self._filters():
+            rankings = narrow(rankings)
+        return rankings
+
+    def _distribution(self, voter: Voter) -> sampling.Distribution:
+        own = sampling.Distribution.of(voter.top(), voter.logits(), self._ensemble.softmax_temperature)
+        return own.penalised(voter.context.tokens, voter.context.written, self._call)
 
     def _is_whole(self, text: bytes) -> bool:
         return not ends_inside_character(self._utf8.getstate()[0] + text)
-
-    def _continues_utf8(self, candidate: bytes) -> bool:
-        unfinished = self._utf8.getstate()[0]
-        if candidate == END:
-            return not unfinished
-        try:
-            codecs.utf_8_decode(unfinished + candidate, "strict", False)
-        except UnicodeDecodeError:
-            return False
-        return True
 
     def _guess(self, limit: int) -> tuple[bytes, int]:
         if self._grammar and (forced := self._grammar.forced()):
@@ -133,17 +171,10 @@ class Decoding:
         room = max(1, min(self._call.max_tokens - self.voters[0].context.written, voter.window - len(tokens)))
         return Query(
             tokens=list(tokens),
-            depth=max(self._ensemble.top_k, DEPTH_UNDER_GRAMMAR if self._grammar else DEPTH),
+            depth=max(self._depth, DEPTH_FOR_LOGITS) if self._wants_logits else self._depth,
             temperature=self._ensemble.softmax_temperature,
             sequence=voter.sequence,
             room=room,
             draft=voter.context.continuation(guess)[: min(draft_length, room - 1)] if guess else [],
+            wants_logits=self._wants_logits,
         )
-
-
-def _rule(options: EnsembleOptions, solo: bool) -> PrefixRule:
-    if solo:
-        return SoloRule(options.top_k, options.threshold)
-    if options.rule == "prefix":
-        return PrefixRule(options.top_k, options.threshold)
-    return ByteRule(options.top_k, options.threshold, product=options.rule == "byte_product")

@@ -1,26 +1,23 @@
 """`PToco`, the public face of the engine."""
 
-import asyncio
 import contextlib
 import hashlib
 import os
-import queue
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
 from typing import Any, Literal, Self, overload
 
 from ensembles.chat.conversation import Conversation
 from ensembles.chat.messages import Prompt
-from ensembles.engine.prepare import Preparer
-from ensembles.engine.scheduler import Event
-from ensembles.engine.worker import Engine
+from ensembles.engine.client import Client
 from ensembles.errors import InvalidInputError, MemberUnavailableError
 from ensembles.members.base import Member
 from ensembles.members.huggingface.member import HuggingFaceMember
-from ensembles.options import CallOptions, EnsembleOptions, OnMemberError, RuleName
+from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco import config
-from ensembles.reply import Chunk, Reply
+from ensembles.reply import Chunk, Reply, Score
 
 Model = str | os.PathLike[str] | Member
+_FOR_SPEED = ("drafts", "max_running", "max_queue")
 
 
 class PToco:
@@ -37,70 +34,42 @@ class PToco:
         self,
         models: Sequence[Model],
         weights: Sequence[float] | None = None,
-        top_k: int = 5,
-        threshold: float = 0.05,
+        top_k: int | None = None,
+        threshold: float | None = None,
         softmax_temperature: float = 1.0,
-        *,
-        rule: RuleName = "prefix",
-        drafts: bool = True,
-        max_running: int = 64,
-        max_queue: int = 1024,
-        on_member_error: OnMemberError = "raise",
-        **unknown: Any,
+        **options: Any,
     ) -> None:
-        self._options = options = EnsembleOptions.of(
-            {
-                "weights": weights,
-                "top_k": top_k,
-                "threshold": threshold,
-                "softmax_temperature": softmax_temperature,
-                "rule": rule,
-                "drafts": drafts,
-                "max_running": max_running,
-                "max_queue": max_queue,
-                "on_member_error": on_member_error,
-                **unknown,
-            }
-        )
+        vote = {"weights": weights, "top_k": top_k, "threshold": threshold, "softmax_temperature": softmax_temperature}
+        self.options = given = EnsembleOptions.of(vote | options)
         self.members = _members(models)
-        if options.weights is not None and (len(options.weights) != len(self.members) or not any(options.weights)):
+        if given.weights is not None and (len(given.weights) != len(self.members) or not any(given.weights)):
             raise InvalidInputError(f"Give {len(self.members)} weights, one a model and not all 0; got {weights}.")
-        if options.rule != "prefix" and (options.top_k, options.threshold) != (5, 0.05):
-            raise InvalidInputError(f'top_k and threshold belong to rule="prefix"; {rule!r} would ignore them.')
-        for member in self.members:
-            member.check(options.top_k, options.softmax_temperature)
-        self._preparer = Preparer(self.members, options)
-        self._engine = Engine(options.max_running, options.max_queue)
-        self.batch_window = min(2 * options.max_running, options.max_queue)  # how many a batch submits at once
+        if given.rule != "prefix" and given.ballot_limits != EnsembleOptions().ballot_limits:
+            raise InvalidInputError(f'top_k and threshold belong to rule="prefix"; {given.rule!r} would ignore them.')
+        self.client = Client(self.members, given)
+        self.batch_window = self.client.batch_window
+        for member in self.client.preparer.voting:
+            member.check(given.ballot_limits[0], given.softmax_temperature)
+
+    def generate(self, prompt: Prompt, **options: Any) -> Reply:
+        return self.client.decode(prompt, CallOptions.of(options)).result()
+
+    async def agenerate(self, prompt: Prompt, **options: Any) -> Reply:
+        return await self.client.decode(prompt, CallOptions.of(options)).aresult()
 
     def stream(self, prompt: Prompt, **options: Any) -> Generator[Chunk, None, None]:
         """Chunks as they are decided; the last has the whole `reply`. Closing the generator stops the work."""
-        return self._stream(prompt, CallOptions.of(options))
+        call = CallOptions.of(options)  # checked now, though the work starts with the first `next`
 
-    def generate(self, prompt: Prompt, **options: Any) -> Reply:
-        return _reply_of(list(self.stream(prompt, **options)))
+        def chunks() -> Generator[Chunk, None, None]:
+            yield from self.client.decode(prompt, call).chunks()
+
+        return chunks()
 
     async def astream(self, prompt: Prompt, **options: Any) -> AsyncGenerator[Chunk, None]:
-        call, loop = CallOptions.of(options), asyncio.get_running_loop()
-        request = await asyncio.to_thread(self._preparer.request, prompt, call)
-        events: asyncio.Queue[Event] = asyncio.Queue()
-
-        def deliver(event: Event) -> None:
-            try:
-                loop.call_soon_threadsafe(events.put_nowait, event)
-            except RuntimeError:  # the loop has closed, so nobody is listening
-                cancel()
-
-        cancel = self._engine.submit(request, deliver)
-        try:
-            while not (chunk := _chunk_of(await events.get())).reply:
+        async with contextlib.aclosing(self.client.decode(prompt, CallOptions.of(options)).achunks()) as chunks:
+            async for chunk in chunks:
                 yield chunk
-            yield chunk
-        finally:
-            cancel()
-
-    async def agenerate(self, prompt: Prompt, **options: Any) -> Reply:
-        return _reply_of([chunk async for chunk in self.astream(prompt, **options)])
 
     @overload
     def generate_many(
@@ -112,41 +81,7 @@ class PToco:
     ) -> list[Reply | Exception]: ...
     def generate_many(self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Any) -> list[Any]:
         """Replies in order, for any number of prompts. With `return_exceptions`, a failure takes its prompt's place."""
-        prompts, call = _batch(prompts), CallOptions.of(options)
-        closings = self._engine.closings
-        results: dict[int, Reply | Exception] = {}
-        cancels: dict[int, Callable[[], None]] = {}
-        endings: queue.SimpleQueue[tuple[int, Reply | Exception]] = queue.SimpleQueue()
-
-        def start(index: int) -> None:
-            def deliver(event: Event) -> None:
-                if result := event.reply if isinstance(event, Chunk) else event:
-                    endings.put((index, result))
-
-            self._engine.check_open_since(closings)
-            request = self._preparer.request(prompts[index], call)
-            cancels[index] = self._engine.submit(request, deliver)
-
-        def settle(index: int, result: Reply | Exception) -> None:
-            cancels.pop(index, None)
-            if isinstance(result, Exception) and not return_exceptions:
-                raise result
-            results[index] = result
-
-        try:
-            for index in range(len(prompts)):
-                if len(cancels) >= self.batch_window:
-                    settle(*endings.get())
-                try:
-                    start(index)
-                except Exception as error:
-                    settle(index, error)
-            while cancels:
-                settle(*endings.get())
-        finally:
-            for cancel in cancels.values():
-                cancel()
-        return [results[index] for index in range(len(prompts))]
+        return self.client.decode_many(prompts, CallOptions.of(options), return_exceptions).result()
 
     @overload
     async def agenerate_many(
@@ -159,30 +94,18 @@ class PToco:
     async def agenerate_many(
         self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Any
     ) -> list[Any]:
-        CallOptions.of(options)  # a bad option is the call's fault, not each prompt's
-        places, closings = asyncio.Semaphore(self.batch_window), self._engine.closings
+        return await self.client.decode_many(prompts, CallOptions.of(options), return_exceptions).aresult()
 
-        async def generate(prompt: Prompt) -> Reply:
-            async with places:
-                self._engine.check_open_since(closings)
-                return await self.agenerate(prompt, **options)
+    def score(
+        self, prompt: Prompt, continuations: Sequence[str], *, end: bool = False, **options: Any
+    ) -> list[list[Score]]:
+        """For each member, each continuation's log-probability after the prompt; with `end`, as the whole reply."""
+        return self.client.score(prompt, continuations, end, CallOptions.of(options)).result()
 
-        tasks = [asyncio.ensure_future(generate(prompt)) for prompt in _batch(prompts)]
-        try:
-            return await asyncio.gather(*tasks, return_exceptions=return_exceptions)
-        finally:
-            for task in tasks:
-                task.cancel()
-
-    def _stream(self, prompt: Prompt, call: CallOptions) -> Generator[Chunk, None, None]:
-        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        cancel = self._engine.submit(self._preparer.request(prompt, call), events.put)
-        try:
-            while not (chunk := _chunk_of(events.get())).reply:
-                yield chunk
-            yield chunk
-        finally:
-            cancel()
+    async def ascore(
+        self, prompt: Prompt, continuations: Sequence[str], *, end: bool = False, **options: Any
+    ) -> list[list[Score]]:
+        return await self.client.score(prompt, continuations, end, CallOptions.of(options)).aresult()
 
     @property
     def name(self) -> str:
@@ -191,35 +114,47 @@ class PToco:
     @property
     def window(self) -> int:
         """The smallest window among the members that can take part."""
-        windows = []
-        for member in self.members:
-            tolerated = (MemberUnavailableError,) if self._options.on_member_error == "continue" else ()
+        windows, voting = [], self.client.preparer.voting
+        tolerated = (MemberUnavailableError,) if self.options.on_member_error == "continue" else ()
+        for member in voting:
             with contextlib.suppress(*tolerated):
                 windows.append(member.window)
-        return min(windows, default=0) or self.members[0].window
+        return min(windows, default=0) or voting[0].window
 
     @property
     def vote_options(self) -> dict[str, Any]:
         """The options that decide the text, as opposed to how fast it comes."""
-        return self._options.model_dump(exclude={"drafts", "max_running", "max_queue"})
+        return {key: value for key, value in self.options.filled().items() if key not in _FOR_SPEED}
 
     @property
     def fingerprint(self) -> str:
         """Equal only for ensembles with the same members and vote, so it can key a cache."""
-        described = repr([self.vote_options, *(member.identity for member in self.members)])
+        vote = {key: value for key, value in self.options.stored().items() if key not in _FOR_SPEED}
+        described = repr([vote, *(member.identity for member in self.members)])
         return hashlib.sha256(described.encode()).hexdigest()
 
     def subset(self, indices: Sequence[int], **overrides: Any) -> "PToco":
         """An ensemble of some of these members, sharing their weights. `overrides` replace options."""
-        options = self._options.model_dump()
-        weights = options["weights"]
-        options["weights"] = [weights[index] for index in indices] if weights and len(indices) > 1 else None
-        return PToco([self.members[index] for index in indices], **{**options, **overrides})
+        try:
+            members = [self.members[index] for index in indices]
+        except (IndexError, TypeError):
+            raise InvalidInputError(
+                f"indices is a list of numbers from 0 to {len(self.members) - 1}; got {indices!r:.80}."
+            ) from None
+        weights = self.options.weights
+        weights = [weights[index] for index in indices] if weights and len(members) > 1 else None
+        return self.with_members(members, **{"weights": weights, **overrides})
+
+    def with_members(self, members: Sequence[Member], **overrides: Any) -> "PToco":
+        """These options over members that some other ensemble holds. It keeps none of them loaded."""
+        borrower = PToco(members, **{**self.options.model_dump(), **overrides})
+        borrower.client.borrows = True
+        return borrower
 
     def tokenize(self, prompt: Prompt, **options: Any) -> list[int]:
         """The tokens that the first member would read. Loads no weights."""
         conversation = Conversation(prompt, CallOptions.of(options), may_be_empty=True)
-        return conversation.render(list(self.members))[self.members[0]].tokens
+        return self.client.preparer.render(conversation)[self.members[0]].tokens
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
@@ -228,17 +163,11 @@ class PToco:
         return cls(members, **{**options, **overrides})
 
     def save_config(self, path: str | os.PathLike[str]) -> None:
-        config.write(path, self.members, self._options.model_dump())
+        config.write(path, self.members, self.options.stored())
 
     def close(self) -> None:
-        """Fail the requests under way, and free threads, sockets and weights. A later call loads them again."""
-
-        def close_members() -> None:
-            for member in self.members:
-                member.close()
-
-        self._engine.close(close_members)  # that wakes the threads that wait on a server
-        close_members()
+        """Fail its requests under way, and free what no other ensemble uses. A later call loads that again."""
+        self.client.close()
 
     def __enter__(self) -> Self:
         return self
@@ -247,14 +176,14 @@ class PToco:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.members, self._options.model_dump())
+        return _rebuild, (self.members, self.options.stored())
 
     def __repr__(self) -> str:
         return f"PToco({list(self.members)})"
 
 
 def _rebuild(members: Sequence[Member], options: dict[str, Any]) -> PToco:
-    return PToco(members, **options)
+    return PToco(members, **EnsembleOptions.given(options))
 
 
 def _members(models: Sequence[Model]) -> tuple[Member, ...]:
@@ -270,20 +199,3 @@ def _members(models: Sequence[Model]) -> tuple[Member, ...]:
             members[first] if first < index else model if isinstance(model, Member) else HuggingFaceMember(model)
         )
     return tuple(members)
-
-
-def _batch(prompts: Iterable[Prompt]) -> list[Prompt]:
-    if isinstance(prompts, str):
-        raise InvalidInputError("Expected a list of prompts, and got a string. For one prompt, use generate.")
-    return list(prompts)
-
-
-def _chunk_of(event: Event) -> Chunk:
-    if isinstance(event, Exception):
-        raise event
-    return event
-
-
-def _reply_of(chunks: Sequence[Chunk]) -> Reply:
-    assert chunks[-1].reply
-    return chunks[-1].reply

@@ -14,8 +14,8 @@ UNLISTED_PROBABILITY = 1e-4
 MIN_SHARE_TO_ASK = 0.05
 
 
-class SoloRule(PrefixRule):
-    """One member has nobody to align with: its tokens compete whole, as in plain decoding."""
+class GreedyRule(PrefixRule):
+    """For one member: its tokens compete whole."""
 
     def ballot(self, ranking: Ranking) -> Ballot:
         ballot: Ballot = {}
@@ -27,10 +27,10 @@ class SoloRule(PrefixRule):
     def groups(self, ballots: Sequence[Ballot], weights: Sequence[float]) -> list[Group]:
         return [Group(token, p) for token, p in ballots[0].items()]
 
-    def select(
-        self, ballots: Sequence[Ballot], groups: Sequence[Group], temperature: float, rng: random.Random
-    ) -> bytes:
-        return pick(groups, temperature, rng).prefix
+
+class SamplingRule(GreedyRule):
+    def ballot(self, ranking: Ranking) -> Ballot:
+        return tally(ranking)
 
 
 @dataclass(frozen=True)

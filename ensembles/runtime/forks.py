@@ -2,8 +2,11 @@
 
 import os
 import threading
+import time
 import weakref
 from typing import Protocol
+
+LONGEST_WAIT = 5.0  # seconds, for all gates together
 
 
 class Renewable(Protocol):
@@ -35,10 +38,33 @@ class Lock:
         self._lock.release()
 
 
+class Gate(Lock):
+    """A lock that a fork waits for, because what it guards takes locks in native code that no child could free."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        _gates.add(self)
+
+
+_gates: weakref.WeakSet[Gate] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _shut_gates() -> None:
+    deadline = time.monotonic() + LONGEST_WAIT
+    locks = [gate._lock for gate in list(_gates)]
+    _forking.held = [lock for lock in locks if lock.acquire(timeout=max(0.0, deadline - time.monotonic()))]
+
+
+def _open_gates() -> None:
+    while _forking.held:
+        _forking.held.pop().release()
+
+
 def _renew_all() -> None:
     for owner in list(_renewables):
         owner.renew()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_all)
+    os.register_at_fork(before=_shut_gates, after_in_parent=_open_gates, after_in_child=_renew_all)

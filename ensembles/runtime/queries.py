@@ -15,7 +15,7 @@ Logits: TypeAlias = NDArray[np.float32]
 class Query:
     tokens: list[int]
     depth: int
-    """How many of the likeliest next tokens to list."""
+    """How many of the likeliest next tokens to list. With 0, the tokens are only read."""
     temperature: float = 1.0
     sequence: int = 0
     """The same for all the queries about one growing text, until `release`."""
@@ -24,7 +24,7 @@ class Query:
     draft: list[int] = field(default_factory=list)
     """A guess at the next tokens, after each of which a member may also predict in the same pass."""
     wants_logits: bool = False
-    """Every token counts. A member that has all their logits returns those, and may then list fewer than `depth`."""
+    """Every token counts, so a member that has all their logits returns those too."""
     continuations: list[list[int]] = field(default_factory=list)
     """Other tokens that could follow, to be scored. Only a member that `can_score` is given any."""
 

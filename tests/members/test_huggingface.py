@@ -14,6 +14,13 @@ from ensembles.runtime.torch.cores import use_share_of_cores
 from tests.support.tiny import FAMILIES, count_tokens, save_tiny, tiny_member, tiny_model, tiny_tokenizer, uncached
 
 
+def one_pass(member, queries):
+    """The answer to each query that the next pass finishes, and None for the others."""
+    plan = member.next_pass(queries)
+    answers = dict(zip(plan, member.predict(list(plan.values())), strict=True))
+    return [answers[index] if plan.get(index) is query else None for index, query in enumerate(queries)]
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_cached_probabilities_equal_uncached_ones(family):
     """Sequences share a prefix, grow, roll back, carry drafts, and run far past any sliding window."""
@@ -22,7 +29,7 @@ def test_cached_probabilities_equal_uncached_ones(family):
     member = HuggingFaceMember(model, tokenizer)
     member.load()
     assert isinstance(member._runner, BatchedRunner) == (family not in ("granitemoehybrid", "bloom"))
-    member._runner.chunk = 20
+    member.planner.chunk = 20
 
     def some(count):
         return [rng.randrange(3, 300) for _ in range(count)]
@@ -32,7 +39,7 @@ def test_cached_probabilities_equal_uncached_ones(family):
     for _ in range(12):
         waiting = [Query(text, 5, 0.8, sequence, 2, some(rng.randrange(3))) for sequence, text in enumerate(texts)]
         while waiting:
-            answers = list(zip(waiting, member.predict(waiting), strict=True))
+            answers = list(zip(waiting, one_pass(member, waiting), strict=True))
             waiting = [query for query, answer in answers if answer is None]
             for query, answer in answers:
                 for step, top in enumerate(answer.tops if answer else ()):
@@ -64,7 +71,7 @@ def test_a_long_prompt_is_read_in_chunks_beside_running_requests():
     member.load()
     long, short = Query([7] * 500, 5, sequence=1), Query([8, 9], 5, sequence=2)
     member.predict([short])
-    answered = [[answer is not None for answer in member.predict([long, short])] for _ in range(3)]
+    answered = [[answer is not None for answer in one_pass(member, [long, short])] for _ in range(3)]
     assert answered == [[False, True], [False, True], [True, True]]
 
 
@@ -73,7 +80,7 @@ def test_short_or_cached_prompts_do_not_wait_for_a_long_one():
     passes = count_tokens(member)
     member.predict([Query([6] * 150, 5)])
     prompts = [[7] * 500, [8] * 400, [9] * 40, [6] * 150 + [5] * 30, [4] * 40]
-    answers = member.predict([Query(tokens, 5, sequence=n) for n, tokens in enumerate(prompts, 1)])
+    answers = one_pass(member, [Query(tokens, 5, sequence=n) for n, tokens in enumerate(prompts, 1)])
     assert [answer is not None for answer in answers] == [False, False, True, True, False]
     assert passes == [150, 192 + 40 + 30]
 
@@ -81,7 +88,7 @@ def test_short_or_cached_prompts_do_not_wait_for_a_long_one():
 def cached_bytes(member):
     cache = member._runner.cache
     slots = [*cache.finished, *cache.running.values()]
-    return sum(tensor.nbytes for slot in slots for layer in slot.layers for tensor in layer)
+    return sum(tensor.nbytes for slot in slots for layer in slot.memory.layers for tensor in layer)
 
 
 def test_the_cache_stays_within_its_budget():

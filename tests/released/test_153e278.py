@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 import typer
+from ensembles.evaluation.scoring import is_correct
 
 import langchain_ensembles
 from ensembles import PToco, cli
 from ensembles.evaluation import evaluate, load_task, tune
-from ensembles.evaluation.scoring import is_correct
 from ensembles.members import FakeMember, HuggingFaceMember, LlamaCppMember, VLLMMember
 from ensembles.members.base import Member, Prediction
 from llama_index.llms import ensembles as llama_index_ensembles

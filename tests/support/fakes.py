@@ -1,6 +1,7 @@
 import threading
 import time
 
+from ensembles.engine.worker import WORKER
 from ensembles.members import FakeMember
 
 
@@ -33,8 +34,7 @@ def eventually(condition):
 
 
 def in_flight(ensemble):
-    worker = ensemble._engine._worker
-    return len(worker.scheduler.running) + len(worker.scheduler.waiting) if worker else 0
+    return sum(ticket.limits is ensemble.client.limits for ticket in WORKER.scheduler.admission.tickets())
 
 
 def call_text(name, arguments="{}"):

@@ -18,10 +18,14 @@ def naive_ptoco(members, prompt, rounds, weights=None, top_k=5, threshold=0.05, 
     emitted, ballots = [], [{} for _ in members]
     while len(emitted) < rounds and END not in emitted:
         text = prompt.encode() + b"".join(emitted)
+        rankings = {}
         for i, (model, tokenizer) in enumerate(members):
             if not ballots[i]:
                 probabilities = uncached(model, _tokens(tokenizer, vocabularies[i], text), softmax_temperature)
-                ballots[i] = _ballot(probabilities, vocabularies[i], text, top_k, threshold)
+                rankings[i] = _ranking(probabilities, vocabularies[i], text)
+        may_end = emitted or all(ranked[0][0] == END for ranked in rankings.values())
+        for i, ranked in rankings.items():
+            ballots[i] = _ballot([(c, p) for c, p in ranked if may_end or c != END], top_k, threshold)
         emitted.append(naive_winner(ballots, weights) if any(ballots) else END)
         ballots = [_rest(ballot, emitted[-1]) for ballot in ballots]
     return emitted
@@ -48,12 +52,16 @@ def _tokens(tokenizer, vocabulary, text):
     return tokenizer.encode(whole) + vocabulary.encode_text(unfinished)
 
 
-def _ballot(probabilities, vocabulary, text, top_k, threshold):
+def _ranking(probabilities, vocabulary, text):
     ranked = []
     for p, token in zip(*(column.tolist() for column in probabilities.topk(20)), strict=True):
         candidate = END if token in vocabulary.end_tokens else vocabulary.piece(token)
         if candidate and _is_text(text, candidate):
             ranked.append((candidate, p))
+    return ranked
+
+
+def _ballot(ranked, top_k, threshold):
     kept = [(c, p) for c, p in ranked[:top_k] if p >= (max(0.3, threshold) if c == b" " else threshold)]
     ballot = {}
     for candidate, p in kept or ranked[:1]:

@@ -12,6 +12,7 @@ from ensembles.members.base import Answer, Member, Query
 from ensembles.members.tokens.pretrained import load_vocabulary, loading
 from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.options import Options
+from ensembles.runtime.planner import Planner
 from ensembles.runtime.torch.memory import return_freed_memory
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class HuggingFaceMember(Member):
 
     docs/reference.md describes the options.
     """
+
+    can_score = True
 
     def __init__(
         self,
@@ -142,7 +145,7 @@ class HuggingFaceMember(Member):
         return next(filter(None, (getattr(config, name, None) for name in names)), UNSTATED_WINDOW)
 
     def load(self) -> None:
-        self._loaded()
+        self._loaded().check_process()
 
     def _loaded(self) -> "Runner":
         with self._lock:
@@ -152,11 +155,22 @@ class HuggingFaceMember(Member):
                 _ = self.vocabulary
                 with loading(self.name):
                     self._runner = shared_runner(self._model, self._options)
-                self.device, self.capacity = self._runner.device.type, self._runner.capacity
+                self.device, self.capacity = self._runner.device.type, self._runner.planner.capacity
             return self._runner
 
     def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
-        return self._loaded().predict(queries, core_share)
+        return [*self._loaded().predict(queries, core_share)]
+
+    @property
+    def planner(self) -> Planner:
+        runner = self._runner
+        return runner.planner if runner else super().planner
+
+    def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
+        return self._loaded().next_pass(queries)
+
+    def shares_passes_with(self, other: Member) -> bool:
+        return type(other) is type(self) and other.planner is self.planner
 
     def release(self, sequence: int) -> None:
         if runner := self._runner:

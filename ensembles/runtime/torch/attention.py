@@ -1,4 +1,4 @@
-"""Attention over several sequences packed in one row without padding, each against its own cache."""
+"""Attention over several sequences in one row without padding, each against its own cache."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,50 +8,50 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from ensembles.runtime.torch.cache import Slot
+from ensembles.runtime.spans import Span
+from ensembles.runtime.torch.store import KeyValues
 
-PACKED_ATTENTION = "llm_ensembles_packed"
-
-
-@dataclass
-class Span:
-    """The new tokens of one sequence, which begin at position `start`."""
-
-    slot: Slot
-    start: int
-    tokens: list[int]
-    _masks: dict[int | None, Tensor] = field(default_factory=dict)
-
-    def mask(self, window: int | None, groups: int, like: Tensor) -> Tensor | None:
-        """[groups * new tokens, visible positions], to be added to the scores."""
-        if len(self.tokens) == 1:
-            return None
-        if window not in self._masks:
-            end = self.start + len(self.tokens)
-            distance = torch.arange(self.start, end)[:, None] - torch.arange(self.first_visible(window), end)
-            hidden = (distance < 0) | (distance >= (window or end))
-            self._masks[window] = torch.where(hidden, -torch.inf, 0.0).to(like).repeat(groups, 1)
-        return self._masks[window]
-
-    def first_visible(self, window: int | None) -> int:
-        return max(0, self.start - window + 1) if window else 0
+BATCHED_ATTENTION = "llm_ensembles_batched"
 
 
 @dataclass
-class Pack:
-    spans: list[Span]
+class Batch:
+    spans: list[Span[KeyValues]]
     windows: list[int | None] = field(default_factory=list)
     """The sliding window of each layer that has run so far in this pass."""
+    _masks: dict[tuple[Span[KeyValues], int | None], Tensor] = field(default_factory=dict)
+
+    def mask(self, span: Span[KeyValues], window: int | None, groups: int, like: Tensor) -> Tensor | None:
+        """[groups * new tokens, visible positions], to be added to the scores."""
+        if len(span.tokens) == 1:
+            return None
+        if (span, window) not in self._masks:
+            self._masks[span, window] = torch.where(_visible(span, window), 0.0, -torch.inf).to(like).repeat(groups, 1)
+        return self._masks[span, window]
 
 
-def packed_attention(
+def _first_visible(span: Span[KeyValues], window: int | None) -> int:
+    return max(0, span.start - window + 1) if window else 0
+
+
+def _visible(span: Span[KeyValues], window: int | None) -> Tensor:
+    count, cached = len(span.tokens), torch.arange(_first_visible(span, window), span.start)
+    ancestors = torch.ones(count, count, dtype=torch.bool).tril()
+    for index in range(span.trunk, count):
+        ancestors[index, :index] = ancestors[span.parents[index], :index]
+    visible = torch.cat([ancestors.new_ones(count, len(cached)), ancestors], dim=1)
+    positions = torch.tensor(span.positions)
+    return visible & (positions[:, None] - torch.cat([cached, positions]) < window) if window else visible
+
+
+def batched_attention(
     module: torch.nn.Module,
     query: Tensor,  # [1, heads, tokens, dim]
     key: Tensor,  # [1, key heads, tokens, dim]
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    pack: Pack,
+    batch: Batch,
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
@@ -60,19 +60,19 @@ def packed_attention(
 ) -> tuple[Tensor, None]:
     if attention_mask is not None:
         raise NotImplementedError("this model builds a mask of its own")
-    layer = len(pack.windows)
-    pack.windows.append(sliding_window)
+    layer = len(batch.windows)
+    batch.windows.append(sliding_window)
     heads, key_heads = query.shape[1], key.shape[1]
-    lengths = [len(span.tokens) for span in pack.spans]
+    lengths = [len(span.tokens) for span in batch.spans]
     parts = (tensor.split_with_sizes(lengths, dim=2) for tensor in (query, key, value))
     outputs = []
-    for span, q, k, v in zip(pack.spans, *parts, strict=True):
-        keys, values = span.slot.write(layer, span.start, k, v)
-        if first := span.first_visible(sliding_window):
+    for span, q, k, v in zip(batch.spans, *parts, strict=True):
+        keys, values = span.memory.write(layer, span.start, k, v)
+        if first := _first_visible(span, sliding_window):
             keys, values = keys[:, :, first:], values[:, :, first:]
         # Heads that share keys are stacked as extra rows, so that the keys are neither repeated nor read again.
         q = q.reshape(1, key_heads, -1, q.shape[3])
-        mask = span.mask(sliding_window, heads // key_heads, q)
+        mask = batch.mask(span, sliding_window, heads // key_heads, q)
         if softcap is None and s_aux is None:
             output = scaled_dot_product_attention(q, keys, values, attn_mask=mask, scale=scaling)
         else:
@@ -95,4 +95,4 @@ def _attend_by_hand(
     return scores.softmax(dim=-1, dtype=torch.float32)[..., : k.shape[2]].to(v.dtype) @ v
 
 
-AttentionInterface.register(PACKED_ATTENTION, packed_attention)
+AttentionInterface.register(BATCHED_ATTENTION, batched_attention)

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import torch
 
+from ensembles.runtime.forks import Lock
+
 _this_thread = threading.local()
-_changing = threading.Lock()
+_changing = Lock()
 
 
 def use_share_of_cores(share: float) -> None:

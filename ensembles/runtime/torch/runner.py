@@ -1,64 +1,106 @@
 """What both ways of running a model share: one pass at a time, on its share of the hardware."""
 
 import contextlib
-import threading
+import itertools
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ensembles.errors import MemberUnavailableError
-from ensembles.members.base import Answer, Query, TopK
+from ensembles.errors import MemberError, MemberUnavailableError
+from ensembles.runtime.forks import Gate
+from ensembles.runtime.planner import Planner
+from ensembles.runtime.queries import Prediction, Query
 from ensembles.runtime.torch.cores import use_share_of_cores
+
+NOT_FINITE = "its logits are not finite; try a wider dtype"
+MPS_GATE = Gate()
+"""Two threads that use MPS at once can abort the process."""
 
 
 class Runner(ABC):
-    capacity: int | None = None
-
     def __init__(self, model: Any) -> None:
         self.model = model
         self.device: torch.device = model.device
-        self._lock = threading.Lock()
+        self.planner = Planner()
+        self._process = os.getpid()
+        self._gate = MPS_GATE if self.device.type == "mps" else Gate()
         # On a stream of its own, a pass overlaps those of other members on the same GPU.
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         if self._stream:
             torch.cuda.synchronize(self.device)
 
-    def predict(self, queries: Sequence[Query], core_share: float) -> list[Answer]:
+    def check_process(self) -> None:
+        if self.device.type != "cpu" and os.getpid() != self._process:
+            raise MemberError(
+                f"its weights were put on {self.device} before this process forked, and only CPU weights survive that. "
+                'Use the ensemble only after the fork, or start workers with "spawn".'
+            )
+
+    def predict(self, queries: Sequence[Query], core_share: float) -> list[Prediction]:
         if self.device.type == "cpu":
             use_share_of_cores(core_share)
-        stream = torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext()
-        with self._lock, stream, torch.inference_mode():
+        with self._running():
             try:
                 return self._predict(queries)
             except (RuntimeError, MemoryError) as error:
-                if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-                    self._clear_cache()
-                    raise MemberUnavailableError(
-                        f"out of memory; lower cache_bytes or max_running ({error})"
-                    ) from error
-                raise
+                if not is_out_of_memory(error):
+                    raise
+                self._clear_cache()
+                raise MemberUnavailableError(f"out of memory; lower cache_bytes or max_running ({error})") from error
+
+    def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
+        with self._running():  # planning can move cached tensors
+            return self.planner.next_pass(queries)
+
+    def release(self, sequence: int) -> None:
+        self.planner.release(sequence)
 
     def clear_cache(self) -> None:
-        with self._lock:
+        with self._running():
             self._clear_cache()
 
-    @abstractmethod
-    def _predict(self, queries: Sequence[Query]) -> list[Answer]: ...
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        self.check_process()
+        stream = torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext()
+        with self._gate, stream, torch.inference_mode():
+            yield
 
     @abstractmethod
-    def release(self, sequence: int) -> None: ...
+    def _predict(self, queries: Sequence[Query]) -> list[Prediction]: ...
 
     def _clear_cache(self) -> None:  # noqa: B027
         """Drop what was kept from finished requests."""
 
 
-def top_tokens(logits: Tensor, query: Query) -> list[TopK]:
-    """`logits` is [positions, vocabulary]. Only the top k leave the device."""
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the CPU and on MPS it is a plain RuntimeError."""
+    wordings = ("can't allocate memory", "not enough memory", "out of memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(text in str(error) for text in wordings)
+
+
+def prediction_of(logits: Tensor, query: Query, path: list[int]) -> Prediction:
+    """`logits` is [positions, vocabulary]. Unless all are wanted, only the top k leave the device."""
+    if not query.depth:
+        return Prediction([])
     probabilities = (logits.float() / query.temperature).softmax(dim=-1)
     values, tokens = probabilities.topk(min(query.depth, logits.shape[-1]))
     if values.isnan().any():
-        raise FloatingPointError("its logits are not finite; try a wider dtype")
-    return [list(zip(ids, ps, strict=True)) for ids, ps in zip(tokens.tolist(), values.tolist(), strict=True)]
+        raise FloatingPointError(NOT_FINITE)
+    tops = [list(zip(ids, ps, strict=True)) for ids, ps in zip(tokens.tolist(), values.tolist(), strict=True)]
+    whole = list(logits.to("cpu", torch.float32, copy=True).numpy()) if query.wants_logits else []
+    return Prediction(tops, path, whole)
+
+
+def logprobs_of(logits: Tensor, rows: list[list[int]], continuations: list[list[int]]) -> list[list[float]]:
+    """For each token of each continuation, its log-probability in the matching row of `logits`."""
+    flat_rows, tokens = (list(itertools.chain.from_iterable(lists)) for lists in (rows, continuations))
+    values = logits.float().log_softmax(dim=-1)[flat_rows, tokens]
+    if values.isnan().any():
+        raise FloatingPointError(NOT_FINITE)
+    flat = iter(values.tolist())
+    return [list(itertools.islice(flat, len(continuation))) for continuation in continuations]

@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ensembles.members.base import Answer, Prediction, Query
-from ensembles.runtime.torch.runner import Runner, top_tokens
+from ensembles.runtime.queries import Prediction, Query
+from ensembles.runtime.torch.runner import Runner, logprobs_of, prediction_of
 
 SNAPSHOTS = 4
+Snapshots = deque[tuple[list[int], Any]]
 
 
 class StepwiseRunner(Runner):
@@ -29,19 +30,31 @@ class StepwiseRunner(Runner):
             self._switch = model.config.get_text_config().rope_parameters["original_max_position_embeddings"]
         else:
             self._switch = 0
-        self._snapshots: dict[int, deque[tuple[list[int], Any]]] = {}
+        self._snapshots: dict[int, Snapshots] = {}
 
     def release(self, sequence: int) -> None:
+        super().release(sequence)
         self._snapshots.pop(sequence, None)
 
-    def _predict(self, queries: Sequence[Query]) -> list[Answer]:
-        return [Prediction([*top_tokens(self._logits(query), query)]) for query in queries]
+    def _predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        return [self._answer(q, self._snapshots.setdefault(q.sequence, deque(maxlen=SNAPSHOTS))) for q in queries]
 
-    def _logits(self, query: Query) -> Tensor:
-        tokens = query.tokens
+    def _answer(self, query: Query, snapshots: Snapshots) -> Prediction:
+        first = self._logits(query.tokens, snapshots)
+        if not query.continuations:
+            return prediction_of(first, query, [])
+        logprobs = []
+        for tokens in query.continuations:
+            branch = snapshots.copy()
+            logits = torch.cat(
+                [first, *(self._logits(query.tokens + tokens[:n], branch) for n in range(1, len(tokens)))]
+            )
+            logprobs += logprobs_of(logits, [list(range(len(tokens)))], [tokens])
+        return Prediction([], logprobs=logprobs)
+
+    def _logits(self, tokens: list[int], snapshots: Snapshots) -> Tensor:
         if self._cache_name is None:
             return self._forward(tokens, 0, None)[0]
-        snapshots = self._snapshots.setdefault(query.sequence, deque(maxlen=SNAPSHOTS))
         while snapshots and not self._continues(snapshots[-1][0], tokens):
             snapshots.pop()
         if not snapshots:

@@ -1,0 +1,72 @@
+"""The job that writes a reply: rounds, and what their text becomes."""
+
+from collections.abc import Sequence
+
+from ensembles.chat.turn import Turn
+from ensembles.engine.job import Claim, Emit, Job, blame
+from ensembles.errors import InvalidToolCallError, MemberUnavailableError
+from ensembles.members.base import Prediction, Query
+from ensembles.options import CallOptions, EnsembleOptions
+from ensembles.ptoco.decoding import Decoding
+from ensembles.ptoco.logprobs import openai_logprobs
+from ensembles.ptoco.solo import Solo
+from ensembles.ptoco.voter import Seat
+from ensembles.reply import Chunk, Dropout, MemberUsage, Reply, Usage
+
+
+class Decode(Job[Reply]):
+    def __init__(self, seats: Sequence[Seat], ensemble: EnsembleOptions, call: CallOptions, turn: Turn) -> None:
+        self._decoding = (Solo if len(seats) == 1 else Decoding)(seats, ensemble, call, turn.grammar)
+        self._voters = {voter.sequence: voter for voter in self._decoding.voters if voter.present}
+        self.claims = {
+            sequence: Claim(voter.member, min(voter.context.prompt_length + call.max_tokens, voter.window))
+            for sequence, voter in self._voters.items()
+        }
+        self._call, self._turn = call, turn
+        self._carry_on = ensemble.on_member_error == "continue"
+        self._unsent = self._decoding.write(turn.opening) if turn.opening else ""
+        self._dropped: list[Dropout] = []
+
+    def advance(self, emit: Emit, draft_limit: int) -> list[Query]:
+        while not (self._turn.stopped or self._decoding.finish_reason):
+            if queries := self._decoding.queries(draft_limit):
+                return [query for _, query in queries]
+            chunk, self._unsent = self._turn.feed(self._unsent + self._decoding.play()), ""
+            if chunk.text or chunk.reasoning:
+                emit(chunk)
+        return []
+
+    def hear(self, sequence: int, prediction: Prediction) -> None:
+        self._voters[sequence].hear(prediction)
+
+    def lose(self, sequence: int, error: Exception) -> None:
+        voter = self._voters[sequence]
+        voter.present, voter.carried, error = False, {}, blame(voter.member, error)
+        others_remain = any(other.present for other in self._voters.values())
+        if not (self._carry_on and others_remain and isinstance(error, MemberUnavailableError)):
+            raise error
+        self._dropped.append(Dropout(voter.member.name, self._decoding.rounds, str(error)))
+
+    def result(self, emit: Emit) -> Reply:
+        decoding, last = self._decoding, self._turn.feed(self._unsent, final=True)
+        cut = decoding.finish_reason == "length" and not self._turn.stopped
+        content, logprobs = self._turn.content(cut=cut), None
+        if decoding.odds is not None:
+            logprobs = openai_logprobs(decoding.odds, content.start, len(content.text), self._call.top_logprobs)
+        members = [MemberUsage(v.member.name, v.context.prompt_length, v.context.written) for v in decoding.voters]
+        reply = Reply(
+            text=content.text,
+            finish_reason="length" if cut else "tool_calls" if content.tool_calls else "stop",
+            usage=Usage(members[0].input_tokens, members[0].output_tokens),
+            reasoning=content.reasoning,
+            tool_calls=content.tool_calls,
+            agreement=decoding.agreement,
+            members=members,
+            dropped=self._dropped,
+            trace=decoding.trace,
+            logprobs=logprobs,
+        )
+        if content.invalid_calls:
+            raise InvalidToolCallError.of(content.invalid_calls, reply)
+        emit(Chunk(last.text, last.reasoning, reply))
+        return reply

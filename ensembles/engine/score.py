@@ -1,0 +1,102 @@
+"""The job that scores given continuations of a prompt, under each member's own tokens."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from ensembles.engine.job import Claim, Emit, Job
+from ensembles.errors import ContextOverflowError, InvalidInputError
+from ensembles.members.base import Prediction, Query
+from ensembles.ptoco.voter import Seat, Voter
+from ensembles.reply import Score
+from ensembles.runtime.prefixes import common_prefix
+
+TOKENS_A_QUERY = 192  # each needs logits over the whole vocabulary
+
+
+class Scoring(Job[list[list[Score]]]):
+    def __init__(self, seats: Sequence[Seat], continuations: Sequence[bytes], end: bool) -> None:
+        self._sheets = [_Sheet(seat, continuations if seat.weight else [], end) for seat in seats]
+        self._open = {sheet.sequence: sheet for sheet in self._sheets if sheet.unasked}
+        self.claims = {sequence: Claim(sheet.member, sheet.length) for sequence, sheet in self._open.items()}
+
+    def advance(self, emit: Emit, draft_limit: int) -> list[Query]:
+        return [sheet.query() for sheet in self._open.values() if sheet.unasked]
+
+    def hear(self, sequence: int, prediction: Prediction) -> None:
+        self._open[sequence].hear(prediction)
+
+    def result(self, emit: Emit) -> list[list[Score]]:
+        return [sheet.scores() for sheet in self._sheets]
+
+
+class _Sheet:
+    """One member's scores. A continuation can merge into the prompt's last tokens, so all start from before those."""
+
+    def __init__(self, seat: Seat, continuations: Sequence[bytes], end: bool) -> None:
+        self.member, self.sequence = seat.member, Voter(seat).sequence
+        texts = [_tokenized(seat, text, end) for text in continuations]
+        prompt = seat.prompt.tokens
+        base = min((min(first, common_prefix(prompt, tokens)) for tokens, first in texts), default=len(prompt))
+        if base == 0:
+            raise InvalidInputError(f"A continuation merges into the first token that {self.member.name} would read.")
+        self._base = prompt[:base]
+        self._paths = [tokens[base:] for tokens, _ in texts]
+        self._uncounted = [first - base for _, first in texts]
+        self._logprobs: list[list[float]] = [[] for _ in texts]
+        self.unasked = deque(self._parts())
+        self.length = base + max(
+            (skip + sum(map(len, self._pieces(skip, some))) for skip, some in self.unasked), default=0
+        )
+
+    def query(self) -> Query:
+        skip, indices = self.unasked[0]
+        tokens = self._base + self._paths[indices[0]][:skip]
+        room = self.length - len(tokens)
+        return Query(tokens, 0, sequence=self.sequence, room=room, continuations=self._pieces(skip, indices))
+
+    def hear(self, prediction: Prediction) -> None:
+        for index, logprobs in zip(self.unasked.popleft()[1], prediction.logprobs, strict=True):
+            self._logprobs[index] += logprobs
+
+    def scores(self) -> list[Score]:
+        counted = (logprobs[skip:] for logprobs, skip in zip(self._logprobs, self._uncounted, strict=True))
+        return [Score(sum(logprobs, 0.0), len(logprobs)) for logprobs in counted]
+
+    def _parts(self) -> Iterator[tuple[int, list[int]]]:
+        """For each query, the tokens already scored and the paths to go on with: short ones together, long ones cut."""
+        together: list[int] = []
+        for index, path in enumerate(self._paths):
+            if len(path) > TOKENS_A_QUERY:
+                yield from ((skip, [index]) for skip in range(0, len(path), TOKENS_A_QUERY))
+            elif path:
+                if sum(len(self._paths[other]) for other in (*together, index)) > TOKENS_A_QUERY:
+                    yield 0, together
+                    together = []
+                together.append(index)
+        if together:
+            yield 0, together
+
+    def _pieces(self, skip: int, indices: list[int]) -> list[list[int]]:
+        return [self._paths[index][skip : skip + TOKENS_A_QUERY] for index in indices]
+
+
+def _tokenized(seat: Seat, text: bytes, end: bool) -> tuple[list[int], int]:
+    """Prompt and continuation together, and the place of the first token that holds part of the continuation."""
+    voter, vocabulary, prompt = Voter(seat), seat.member.vocabulary, seat.prompt.tokens
+    if (at_least := len(text) // vocabulary.longest_token) > seat.window:
+        raise ContextOverflowError.of(seat.member.name, f"at least {at_least}", seat.window)
+    if text:
+        voter.read(text)
+    tokens = voter.context.tokens
+    kept = common_prefix(prompt, tokens)
+    before = len(vocabulary.spell(prompt[kept:]) + seat.prompt.lead)
+    ends = itertools.accumulate(len(vocabulary.spell([token])) for token in tokens[kept:])
+    first = kept + sum(offset <= before for offset in ends)
+    if end:
+        if vocabulary.end_token is None:
+            raise InvalidInputError(f"{seat.member.name} has no end token to score. Leave out end=True.")
+        tokens.append(vocabulary.end_token)
+    if len(tokens) > seat.window:
+        raise ContextOverflowError.of(seat.member.name, len(tokens), seat.window)
+    return tokens, first
