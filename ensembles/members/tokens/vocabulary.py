@@ -79,6 +79,8 @@ class Vocabulary:
         self._pieces = {
             token: piece for token, piece in pieces.items() if token not in control_tokens and piece[:1] != b"\xff"
         }
+        self.size = max(pieces) + 1
+        """Ids below this have a token. A model may pad its table beyond it."""
         self.longest_token = max(map(len, [*pieces.values(), *added]))
 
         probe = self._native.encode("a")
