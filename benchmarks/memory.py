@@ -1,10 +1,12 @@
 """Peak memory: flat over 1,000 requests on tiny models, and within its bound on the pair. Linux only.
 
 python -m benchmarks.memory
+python -m benchmarks.memory MODEL...   # what loading these adds, against the size of their checkpoints
 """
 
 import random
 import re
+import sys
 from pathlib import Path
 
 import torch
@@ -14,6 +16,7 @@ from benchmarks import prompts
 from benchmarks.speed import PAIR
 from ensembles import PToco
 from ensembles.members import HuggingFaceMember
+from ensembles.members.huggingface.checkpoint import Source
 from tests.support.tiny import tiny_member
 
 MIB = 2**20
@@ -25,6 +28,16 @@ def mebibytes(field):
 
 def shuffled(rng, words):
     return " ".join(rng.choices(prompts.PASSAGE.split(), k=words))
+
+
+def loading(names):
+    size = sum(Path(path).stat().st_size for name in names for path in Source(name).safetensors()) // MIB
+    tiny_member().load()  # the libraries are no part of it
+    before, members = mebibytes("VmRSS"), [HuggingFaceMember(name) for name in names]
+    for member in members:
+        member.load()
+    peak, now = mebibytes("VmHWM") - before, mebibytes("VmRSS") - before
+    print(f"loading {size} MiB of checkpoints: peak +{peak} MiB ({peak / size:.2f}x), now +{now} MiB")
 
 
 def main():
@@ -46,4 +59,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    loading(sys.argv[1:]) if sys.argv[1:] else main()

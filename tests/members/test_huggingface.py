@@ -136,7 +136,11 @@ def test_a_loaded_model_still_works_for_its_owner():
 
 def test_quantization_config_is_passed_through(folders, monkeypatch):
     seen, load = {}, AutoModelForCausalLM.from_pretrained
-    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda name, **kw: seen.update(kw) or load(name))
+    monkeypatch.setattr(
+        AutoModelForCausalLM,
+        "from_pretrained",
+        lambda name, **kw: seen.update(kw) or load(name, output_loading_info=True),
+    )
     HuggingFaceMember(folders[0], quantization_config=BitsAndBytesConfig(load_in_4bit=True)).load()
     assert seen["quantization_config"].load_in_4bit
 

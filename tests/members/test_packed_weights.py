@@ -154,7 +154,7 @@ def test_int8_refuses_a_loaded_model_of_another_dtype():
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="no bfloat16 products")
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "gpt_oss"])
 def test_bfloat16_rounds_only_the_products_below_the_head(family, tmp_path):
     model = published(family)
     member = HuggingFaceMember(saved(model, tmp_path), dtype="bfloat16")
@@ -175,8 +175,9 @@ def test_bfloat16_without_its_kernel_runs_as_the_default(lack, tmp_path, monkeyp
     assert is_packed(member)
 
 
-def test_bfloat16_without_packing_is_that_of_transformers(tmp_path):
-    member = HuggingFaceMember(saved(published("llama"), tmp_path), dtype="bfloat16", pack_weights=False)
+@pytest.mark.parametrize(("family", "pack"), [("llama", False), ("gpt_oss", True)])
+def test_bfloat16_without_packing_or_with_experts_is_that_of_transformers(family, pack, tmp_path):
+    member = HuggingFaceMember(saved(published(family), tmp_path), dtype="bfloat16", pack_weights=pack)
     member.load()
     assert {parameter.dtype for parameter in member._runner.model.parameters()} == {torch.bfloat16}
 

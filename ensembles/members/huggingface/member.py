@@ -2,41 +2,27 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
-
-from pydantic import Field
 
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Answer, Member, Query
-from ensembles.members.tokens.pretrained import load_vocabulary, loading
+from ensembles.members.huggingface.checkpoint import Checkpoint, not_causal, reading, stamp
+from ensembles.members.huggingface.options import DEFAULT_CACHE_BYTES, LoadOptions
+from ensembles.members.tokens.pretrained import load_vocabulary
 from ensembles.members.tokens.vocabulary import Vocabulary
-from ensembles.options import Options
 from ensembles.runtime.planner import Planner
 from ensembles.runtime.torch.memory import return_freed_memory
 
 if TYPE_CHECKING:
     from ensembles.runtime.torch.runner import Runner
 
-DEFAULT_CACHE_BYTES = 2**31
 UNSTATED_WINDOW = 8192  # for models without positions, such as Mamba
-
-
-class LoadOptions(Options):
-    device: str | None = None
-    dtype: Literal["auto", "float32", "float64", "bfloat16", "float16"] | None = None
-    revision: str | None = None
-    trust_remote_code: bool = False
-    quantization: Literal["int8"] | None = None
-    quantization_config: dict[str, Any] | None = None
-    pack_weights: bool = True
-    cache_bytes: int = Field(DEFAULT_CACHE_BYTES, ge=1)
 
 
 class HuggingFaceMember(Member):
     """A causal language model in this process: a hub id, a folder, or a loaded model with its tokenizer.
 
-    docs/reference.md describes the options.
+    docs/models.md describes the options.
     """
 
     can_score = True
@@ -75,26 +61,13 @@ class HuggingFaceMember(Member):
             }
         )
         if self._options.quantization:
-            self._check_int8()
+            self._options.check_int8()
         if not self._named:
             self._check_loaded_model()
         super().__init__(self._model if self._named else model.name_or_path or type(model).__name__, template_options)
         self._runner: Runner | None = None
-
-    def _check_int8(self) -> None:
-        options = self._options
-        conflicts = {
-            "device": not (options.device or "cpu").startswith("cpu"),
-            "dtype": options.dtype not in (None, "auto", "float32"),
-            "quantization_config": bool(options.quantization_config),
-            "pack_weights": not options.pack_weights,
-        }
-        for option, conflict in conflicts.items():
-            if conflict:
-                raise InvalidInputError(
-                    f'quantization="int8" packs float32 weights for the CPU, so it cannot go with this {option}. '
-                    "Leave one of them out."
-                )
+        self._checkpoint: Checkpoint | None = None
+        self._stamp = ""
 
     def _check_loaded_model(self) -> None:
         if not hasattr(self._model, "name_or_path") or not hasattr(self._model, "config"):
@@ -107,40 +80,38 @@ class HuggingFaceMember(Member):
             if getattr(self._options, option) is not None:
                 raise InvalidInputError(f"{option} cannot change a model that is already loaded. Leave it out.")
 
-    @cached_property
-    def _model_config(self) -> Any:
-        from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+    def _notice_new_files(self) -> None:
+        """Until the weights are loaded, what was read from a folder is good only while the folder stays the same."""
+        if self._runner is None and (now := stamp(self._model, self._tokenizer)) != self._stamp:
+            self._stamp, self._checkpoint, self._vocabulary = now, None, None
 
-        if self._named:
-            with loading(self.name):
-                config = AutoConfig.from_pretrained(self._model, **self._hub)
-            remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-            generates = remote or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
-            # Encoders and classifiers have a causal class too, into which they would load with an untrained head.
-            heads = ("CausalLM", "LMHeadModel", "ConditionalGeneration")
-            generates &= remote or all(name.endswith(heads) for name in config.architectures or ())
-        else:
-            config, generates = self._model.config, self._model.can_generate()
-        if not generates or getattr(config, "is_encoder_decoder", False):
-            raise InvalidInputError(
-                f"{self.name} is not a causal language model (its type is {config.model_type}). "
-                "Choose a text-generation model."
-            )
-        return config
+    def _read_checkpoint(self) -> Checkpoint:
+        self._notice_new_files()
+        checkpoint = self._checkpoint = self._checkpoint or Checkpoint.read(self.name, self._options)
+        return checkpoint
 
     @property
-    def _hub(self) -> dict[str, Any]:
-        return {"revision": self._options.revision, "trust_remote_code": self._options.trust_remote_code}
+    def vocabulary(self) -> Vocabulary:
+        self._notice_new_files()
+        return super().vocabulary
 
     def _load_vocabulary(self) -> Vocabulary:
-        _ = self._model_config  # "not a causal model" is the better error, so it comes first
-        generation_config = None if self._named else self._model.generation_config
-        tokenizer = self._model if self._tokenizer is None else self._tokenizer
-        return load_vocabulary(self.name, tokenizer, generation_config, **self._hub)
+        revision = self._options.revision
+        if self._named:
+            checkpoint = self._read_checkpoint()  # "not a causal model" is the better error, so it comes first
+            tokenizer, revision = checkpoint.tokenizer() if self._tokenizer is None else (self._tokenizer, revision)
+            generation_config = checkpoint.generation_config()
+        elif self._model.can_generate() and not getattr(self._model.config, "is_encoder_decoder", False):
+            tokenizer, generation_config = self._tokenizer, self._model.generation_config
+        else:
+            raise not_causal(self.name, self._model.config)
+        hub = {"revision": revision, "trust_remote_code": self._options.trust_remote_code}
+        with reading(self.name):
+            return load_vocabulary(self.name, tokenizer, generation_config, **hub)
 
-    @cached_property
+    @property
     def window(self) -> int:
-        config = self._model_config.get_text_config()
+        config = (self._read_checkpoint() if self._named else self._model).config.get_text_config()
         names = ("max_position_embeddings", "max_seq_len", "seq_length")
         return next(filter(None, (getattr(config, name, None) for name in names)), UNSTATED_WINDOW)
 
@@ -153,8 +124,7 @@ class HuggingFaceMember(Member):
                 from ensembles.members.huggingface.weights import shared_runner
 
                 _ = self.vocabulary
-                with loading(self.name):
-                    self._runner = shared_runner(self._model, self._options)
+                self._runner = shared_runner(self._model, self._options)
                 self.device, self.capacity = self._runner.device.type, self._runner.planner.capacity
             return self._runner
 
@@ -195,3 +165,12 @@ class HuggingFaceMember(Member):
             **{key: value for key, value in extras.items() if value},
             **self._options.model_dump(exclude_defaults=True),
         }
+
+    @property
+    def identity(self) -> str:
+        config = self.config()
+        if config is None:
+            return super().identity
+        config.pop("cache_bytes", None)
+        self._notice_new_files()
+        return f"{config!r} @ {self._stamp}" if self._stamp else repr(config)

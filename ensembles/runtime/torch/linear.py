@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from ensembles.runtime.torch.kernels import Kernel, Product, bfloat16_product, fault_of, fits_float16, float16_product
+from ensembles.runtime.torch.narrow import LINEAR, NarrowLinear
 
 # Layers that read the same input. One product for them all saves calls, which cost about as much as the arithmetic.
 SIBLINGS = [("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")]
+LORA = ("peft.tuners.lora.layer", "Linear")
 
 
 class PackedLinear(nn.Module):
@@ -43,15 +45,26 @@ def can_pack(model: nn.Module) -> bool:
     return all(p.dtype == torch.float32 and p.device.type == "cpu" for p in model.parameters())
 
 
+def widen_all_but_linear_layers(model: nn.Module) -> None:
+    """After `narrow_linear_layers`, this makes a model that runs, and that `can_pack`."""
+    for name, layer in _packable(model).items():
+        weight, bias = _parameters(layer)
+        if weight.dtype != torch.float32:
+            model.set_submodule(name, NarrowLinear(weight, bias))
+    for parameter in model.parameters():
+        parameter.data = parameter.data.float()
+
+
 def pack_linear_layers(model: Any, rounding: Kernel | None = None) -> None:
     """For a model that `can_pack`. Without a kernel that rounds, a layer is packed only if that loses nothing."""
     has_float16 = not fault_of(float16_product)
-    head = next((name for name, module in model.named_modules() if module is model.get_output_embeddings()), None)
+    head = [name for name, module in model.named_children() if module is model.get_output_embeddings()]
     # Names, not modules: each float32 weight must be free to go as soon as it is packed.
-    for names in list(_groups(model)):
-        weights, biases = zip(*(_parameters(model.get_submodule(name)) for name in names), strict=True)
+    # The head is the largest, so it goes while there is most room.
+    for names in sorted(_groups(model), key=lambda names: names != head):
+        weights, biases = zip(*(_parameters(_widen(model, name)) for name in names), strict=True)
         # In bfloat16, logits near 20 would be an eighth apart. The head sees few tokens, so it has little to gain.
-        exact = rounding is None or (rounding is bfloat16_product and names == [head])
+        exact = rounding is None or (rounding is bfloat16_product and names == head)
         kernel = float16_product if exact and has_float16 and all(map(fits_float16, weights)) else rounding
         if kernel is None:
             continue
@@ -64,9 +77,15 @@ def pack_linear_layers(model: Any, rounding: Kernel | None = None) -> None:
             model.set_submodule(name, PackedLinear(functools.partial(shared.part, index)))
 
 
+def _widen(model: nn.Module, name: str) -> nn.Module:
+    if isinstance(layer := model.get_submodule(name), NarrowLinear):
+        model.set_submodule(name, layer.widened())
+    return model.get_submodule(name)
+
+
 def _groups(model: nn.Module) -> Iterator[list[str]]:
     """The names of the layers to pack: siblings together, any other alone."""
-    layers = {name: m for name, m in model.named_modules() if type(m) in (nn.Linear, Conv1D) and _is_called(name)}
+    layers = _packable(model)
     for parent, _ in model.named_modules():
         for siblings in SIBLINGS:
             names = [f"{parent}.{sibling}" for sibling in siblings]
@@ -75,6 +94,25 @@ def _groups(model: nn.Module) -> Iterator[list[str]]:
                 for name in names:
                     del layers[name]
     yield from ([name] for name in layers)
+
+
+def _packable(model: nn.Module) -> dict[str, nn.Module]:
+    modules = dict(model.named_modules())
+    adapted = {name: module for name, module in modules.items() if hasattr(module, "base_layer")}
+    within_adapters = tuple(f"{name}." for name in adapted)
+    called = {f"{name}.base_layer" for name, module in adapted.items() if _is_plain_lora(module)}
+    return {
+        name: module
+        for name, module in modules.items()
+        if type(module) in (*LINEAR, NarrowLinear)
+        and _is_called(name)
+        and (name in called or not name.startswith(within_adapters))
+    }
+
+
+def _is_plain_lora(module: Any) -> bool:
+    """DoRA and other adapters read the weights of the layer that they wrap."""
+    return (type(module).__module__, type(module).__name__) == LORA and not module.lora_variant
 
 
 def _is_called(name: str) -> bool:
@@ -88,5 +126,7 @@ def _alike(layers: list[nn.Module]) -> bool:
 
 def _parameters(layer: Any) -> tuple[Tensor, Tensor | None]:
     """The weight as [outputs, inputs], and the bias."""
+    if isinstance(layer, NarrowLinear):
+        return layer.stored, layer.bias
     weight, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
     return weight.T if isinstance(layer, Conv1D) else weight, bias
