@@ -1,5 +1,21 @@
 """The `ensembles` command."""
 
-from ensembles.cli.main import app
+import typer
+
+from ensembles.cli.ask import ask
+from ensembles.cli.evaluate import evaluate
+from ensembles.cli.flags import command
+from ensembles.cli.tune import tune
+from ensembles.ptoco.ensemble import PToco
 
 __all__ = ["app"]
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for name, function in {"ask": ask, "eval": evaluate, "tune": tune}.items():
+    app.command(name)(command(function))
+
+
+@app.callback()
+def main(context: typer.Context) -> None:
+    """Ask an ensemble of language models, find out whether it helps on your task, and fit it to that task."""
+    context.obj = context.obj or PToco  # makes the ensemble from -m, unless a caller has brought members of its own

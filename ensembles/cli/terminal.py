@@ -1,4 +1,4 @@
-"""What the command prints. Text from models and files is never read as markup or as terminal escapes."""
+"""What the command prints. Text from models and files is never read as markup, and cannot steer a terminal."""
 
 import contextlib
 import re
@@ -7,14 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 from rich.table import Table
 from rich.text import Text
 
-from ensembles.evaluation import experiment
-from ensembles.evaluation.results import COLUMNS, Results
-from ensembles.evaluation.tuning import Tuning
 from ensembles.ptoco.vote import END, Round, spell
+from ensembles.rows import journal
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -29,15 +28,30 @@ def say(text: str, style: str = "", *, end: str = "\n", stderr: bool = False) ->
     Console(stderr=stderr).print(plain(text, style), end=end, soft_wrap=True)
 
 
+def write(text: str) -> None:
+    """A pipe or a file gets exactly this text, in UTF-8."""
+    if sys.stdout.isatty():
+        print(plain(text).plain, end="", flush=True)
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        sys.stdout.buffer.flush()
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", "bold yellow", stderr=True)
+
+
 @contextlib.contextmanager
-def progress_bars() -> Iterator[experiment.Progress]:
+def progress_bars() -> Iterator[journal.Progress]:
     bars: dict[str, TaskID] = {}
     console = Console(stderr=True)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as display:
 
         def update(stage: str, done: int, total: int) -> None:
             if stage not in bars:
-                bars[stage] = display.add_task(stage)
+                bars[stage] = display.add_task(escape(plain(stage).plain))
             display.update(bars[stage], completed=done, total=total)
 
         yield update
@@ -67,31 +81,12 @@ def _quoted(candidate: bytes) -> str:
     return "END" if candidate == END else repr(spell(candidate)).replace("\\\\x", "\\x")
 
 
-def show_results(results: Results) -> None:
-    title = f"{results.task.name}: {len(results.task.rows)} rows, 95% intervals, costs for one row"
-    _show_table(title, results.models, COLUMNS, [summary.cells() for summary in results.summaries])
-    say(results.verdict, "bold")
-
-
-def show_tuning(tuning: Tuning, models: Sequence[str]) -> None:
-    rows = [
-        [
-            f"{finalist.trial}{' (chosen)' * (finalist is tuning.chosen)}",
-            f"{finalist.fitted:.1f}",
-            finalist.held_out.show(),
-            finalist.difference.show("+") if finalist.difference else "best single",
-        ]
-        for finalist in tuning.finalists
-    ]
-    title = f"{tuning.trials} trials on {tuning.fitted_rows} rows, {tuning.held_out_rows} rows held out"
-    _show_table(title, models, ["Best of each kind", "Fitted %", "Held out %", "Against best single"], rows)
-    say(f"The search took {tuning.cost:.1f} times the predictions of running each model alone.")
-    say(tuning.verdict, "bold")
-
-
-def _show_table(title: str, models: Sequence[str], columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def show_models(models: Sequence[str]) -> None:
     for number, model in enumerate(models, 1):
         say(f"Model {number}: {model}")
+
+
+def show_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(title=plain(title), box=box.SIMPLE_HEAD, pad_edge=False)
     for index, column in enumerate(columns):
         table.add_column(column, justify="right" if index else "left", overflow="fold")

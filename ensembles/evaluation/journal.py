@@ -1,6 +1,19 @@
-"""What `eval` saves for each row."""
+"""What `eval` saves: a description of the run, and a record for each row."""
 
-from dataclasses import dataclass
+import ast
+import contextlib
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ensembles.errors import EnsembleError
+from ensembles.evaluation.tasks import Task
+from ensembles.members.base import Member
+from ensembles.ptoco.ensemble import PToco
+from ensembles.rows.files import Row
+from ensembles.rows.journal import Line
 
 
 @dataclass(frozen=True)
@@ -14,3 +27,52 @@ class Record:
     output_tokens: int
     seconds: float
     """Wall time since the row before it finished. Rows run together, so only the sum means something."""
+    score: float = 0.0
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    finish_reason: str | None = None
+    """A reply's, or "incomplete" or "invalid" for one that missed its schema, in which case the text is the error."""
+    stamp: str = ""
+    """What else the method depends on than the run's description, such as a fitted file's content."""
+
+    @property
+    def output(self) -> Any:
+        return self.tool_calls or self.text
+
+    def scored(self, task: Task) -> "Record":
+        failed = self.finish_reason in ("incomplete", "invalid")
+        score = 0.0 if failed else task.scorer.score(self.output, task.rows[self.row].answer)
+        return replace(self, score=score, correct=task.scorer.is_right(score))
+
+
+def describe(ensemble: PToco, task: Task) -> Line:
+    """What decides the replies. The scorer is no part of it, since saved rows are scored afresh."""
+    rows = json.dumps([_spelled(row) for row in (*task.rows, *task.exemplars)])
+    return {
+        "models": [member.identity for member in ensemble.members],
+        "rule": _rule(ensemble.vote_options),
+        "rows": hashlib.sha256(rows.encode()).hexdigest(),
+        **{name: task.asking.get(name) for name in ("system", "prompt", "json_schema", "tools", "tool_choice")},
+    }
+
+
+def _spelled(row: Row) -> Line:
+    further = {name: value for name, value in (("columns", row.columns), ("tools", row.tools)) if value}
+    answer = row.answer if isinstance(row.answer, str) else row.solution
+    return {"question": row.question, "answer": answer, "solution": row.solution, **further}
+
+
+def _rule(options: Line) -> Line:
+    unused = ["on_member_error"] if options["rule"] == "prefix" else ["on_member_error", "top_k", "threshold"]
+    return {name: value for name, value in options.items() if name not in unused}
+
+
+def upgrade(saved: Line, members: Sequence[Member]) -> Line:
+    """Release 153e278 described a member by all of its options, and not by its weights."""
+    models = list(saved["models"])
+    for index, (described, member) in enumerate(zip(models, members, strict=False)):
+        with contextlib.suppress(SyntaxError, ValueError, TypeError, LookupError, EnsembleError):
+            options = dict(ast.literal_eval(described))
+            if options.pop("kind") == (member.config() or {})["kind"]:
+                same = type(member)(**options).identity == member.identity
+                models[index] = member.identity if same else described
+    return {**saved, "models": models, "rule": _rule(saved["rule"])}

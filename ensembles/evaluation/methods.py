@@ -2,23 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from ensembles.errors import InvalidInputError
-from ensembles.evaluation.tasks import Task
-from ensembles.options import CallKeywords, refuse_unknown
-from ensembles.pedal import calls
-from ensembles.pedal.calls import Call, Completion
-from ensembles.pedal.method import Pedal
-from ensembles.ptoco.ensemble import PToco
-from ensembles.rows.files import Row
-from ensembles.scoring.text import reader_for
+from ensembles.options import refuse_unknown
 
-JUDGE_TOKENS = 16
-_PEDAL_OPTIONS: dict[str, dict[str, Any]] = {
+PEDAL_OPTIONS: dict[str, dict[str, Any]] = {
     "greedy": {"method": "greedy"},
     "ptoco": {"method": "greedy"},
     "majority": {},
@@ -45,7 +36,7 @@ def parse_methods(specs: Iterable[str], count: int) -> list[Method]:
     methods: list[Method] = []
     for spec in specs:
         name, _, listed = spec.strip().partition(":")
-        refuse_unknown([name], [*_PEDAL_OPTIONS, "subsets", "pedal-ptoco"], "method")
+        refuse_unknown([name], [*PEDAL_OPTIONS, "subsets", "pedal-ptoco"], "method")
         members = tuple(sorted(set(map(int, listed.split("+"))))) if re.fullmatch(r"\d+(\+\d+)*", listed) else ()
         if listed and not (members and set(members) <= set(everyone)):
             raise InvalidInputError(f"In {spec!r}, members are numbers from 1 to {count} joined by +.")
@@ -63,34 +54,3 @@ def parse_methods(specs: Iterable[str], count: int) -> list[Method]:
         for m in methods
     ]
     return list(dict.fromkeys([*(Method("greedy", (number,)) for number in involved), *named]))
-
-
-@dataclass(frozen=True)
-class Solver:
-    """One method with one seed."""
-
-    name: str
-    ensemble: PToco
-    task: Task
-    pedal_options: dict[str, Any]
-    call_options: CallKeywords
-
-    def prepare(self, row: Row) -> tuple[Pedal, list[list[str]]]:
-        extract = reader_for(row.answer) if self.name == "majority" else None
-        return self.task.pedal(**self.pedal_options, **_PEDAL_OPTIONS[self.name], extract_answer=extract)
-
-    def solve(self, row: Row) -> Completion:
-        pedal, sets = self.prepare(row)
-        decision = calls.run(pedal.steps({"question": row.question}, sets), self._ask, max_attempts=1)
-        return Completion(decision.text, decision.usage)
-
-    def _ask(self, batch: Sequence[Call]) -> list[Completion]:
-        """An error ends the run, to be resumed: scoring around it would misstate the method."""
-        with ThreadPoolExecutor(len(batch)) as pool:
-            return list(pool.map(self._complete, batch))
-
-    def _complete(self, call: Call) -> Completion:
-        options: CallKeywords = {"max_tokens": JUDGE_TOKENS} if call.judge else self.call_options
-        options = {**options, **call.for_ptoco(), "temperature": call.temperature, "seed": call.seed}
-        reply = self.ensemble.generate(call.prompt, **options)
-        return Completion(reply.text, reply.usage)

@@ -1,16 +1,18 @@
-"""The HTML report: one file with no script and nothing to fetch. Jinja escapes every piece of text."""
+"""The HTML reports: one file each, with no script and nothing to fetch. Jinja escapes every piece of text."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
+from typing import Any
 
 import jinja2
 
+from ensembles.evaluation import fits
 from ensembles.evaluation.journal import Record
-from ensembles.evaluation.results import COLUMNS, Results, Summary
+from ensembles.evaluation.plots import axes
+from ensembles.evaluation.results import Results, Summary
+from ensembles.scoring.values import as_text
 
 MOST_ROWS_SHOWN = 200
-LEFT, RIGHT, TOP, BOTTOM = 56, 700, 16, 320  # the plot's frame, in SVG units
 LABEL_HEIGHT, LABEL_WIDTH = 15, 120
 
 
@@ -19,52 +21,48 @@ class Point:
     summary: Summary
     x: float
     y: float
-    low: float
-    high: float
     label_y: float
 
 
 def render_html(results: Results) -> str:
-    source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
     summaries = results.summaries
-    x_ticks = _ticks(0, max(summary.seconds for summary in summaries) * 1.05 or 1)
-    y_ticks = _ticks(min(s.accuracy.low for s in summaries), max(s.accuracy.high for s in summaries))
-
-    def x(seconds: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * seconds / x_ticks[-1], 1)
-
-    def y(percent: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * (percent - y_ticks[0]) / (y_ticks[-1] - y_ticks[0]), 1)
-
+    x, y = axes(
+        (0, max(summary.seconds for summary in summaries) * 1.05 or 1),
+        (min(s.accuracy.low for s in summaries), max(s.accuracy.high for s in summaries)),
+        right=700,
+    )
     points: list[Point] = []
     for summary in sorted(summaries, key=lambda summary: -summary.accuracy.value):
         left, top = x(summary.seconds), y(summary.accuracy.value)
         below_others = [point.label_y + LABEL_HEIGHT for point in points if abs(point.x - left) < LABEL_WIDTH]
-        points.append(
-            Point(summary, left, top, y(summary.accuracy.low), y(summary.accuracy.high), max([top, *below_others]))
-        )
+        points.append(Point(summary, left, top, max([top, *below_others])))
+    return _render("eval.html", results=results, points=points, x=x, y=y, differing=_differing_rows(results))
 
-    differing = _differing_rows(results)
-    return template.render(
-        results=results,
-        columns=COLUMNS,
-        points=points,
-        x_ticks=[(f"{tick:g}", x(tick)) for tick in x_ticks],
-        y_ticks=[(f"{tick:g}", y(tick)) for tick in y_ticks],
-        frame={"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
-        differing=differing[:MOST_ROWS_SHOWN],
-        differing_count=len(differing),
+
+def render_fit(name: str, report: Mapping[str, Any]) -> str:
+    """The page for a fitted Pedal's `report`."""
+    lowest = min(report["baseline"]["score"], *(point["accuracy"] for point in report["coverage"]))
+    return _render(
+        "fit.html",
+        name=name,
+        report=report,
+        tables=fits.tables(report),
+        remarks=fits.remarks(report),
+        coverage_axes=axes((0, 100), (min(90, 100 * lowest), 100), right=410),
+        calibration_axes=axes((0, 100), (0, 100), right=410),
+        wrong=sorted((row for row in report["reported"] if not row["right"]), key=lambda row: -row["confidence"]),
     )
 
 
-def _ticks(low: float, high: float) -> list[float]:
-    magnitude = 10 ** math.floor(math.log10((high - low) / 6))
-    step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= (high - low) / 6)
-    return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
+def _render(page: str, **variables: Any) -> str:
+    loader = jinja2.PackageLoader(__name__.rpartition(".")[0], "pages")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    pages.filters["text"] = as_text
+    html = pages.get_template(page).render(most_rows=MOST_ROWS_SHOWN, **variables)
+    return html.encode(errors="backslashreplace").decode()  # JSON can spell half of a surrogate pair
 
 
 def _differing_rows(results: Results) -> list[tuple[Record, ...]]:
-    """For each row and seed on which some methods are right and others wrong, every method's record."""
+    """For each row and seed on which the methods differ, or a reply has a fault, every method's record."""
     cells = zip(*results.records.values(), strict=True)
-    return [records for records in cells if len({record.correct for record in records}) > 1]
+    return [row for row in cells if len({record.correct for record in row}) > 1 or any(map(results.faults.of, row))]

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+from ensembles.evaluation.faults import Faults
 from ensembles.evaluation.journal import Record
 from ensembles.evaluation.tasks import Task
 from ensembles.rows.journal import VERSION
@@ -27,6 +28,8 @@ class Summary:
     input_tokens: float
     output_tokens: float
     seconds: float
+    right: float = 0.0
+    """The percentage of replies that count as right. It differs from `accuracy` where scores are partial."""
 
     def cells(self) -> list[str]:
         return [
@@ -47,6 +50,27 @@ class Results:
     seeds: int
     records: dict[str, list[Record]]
     """By method."""
+    raw: bool = True
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def faults(self) -> Faults:
+        return Faults(self.task, self.records, self.raw)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.notes, *self.faults.warnings]
+
+    @cached_property
+    def _is_partial(self) -> bool:
+        return any(record.score != record.correct for records in self.records.values() for record in records)
+
+    @property
+    def columns(self) -> list[str]:
+        return [COLUMNS[0], "Mean score %", *COLUMNS[2:], "Right %"] if self._is_partial else list(COLUMNS)
+
+    def cells(self, summary: Summary) -> list[str]:
+        return [*summary.cells(), f"{summary.right:.1f}"][: len(self.columns)]
 
     @cached_property
     def summaries(self) -> list[Summary]:
@@ -61,12 +85,16 @@ class Results:
                 statistics.fmean(record.input_tokens for record in records),
                 statistics.fmean(record.output_tokens for record in records),
                 statistics.fmean(record.seconds for record in records),
+                100 * statistics.fmean(record.correct for record in records),
             )
             for method, records in self.records.items()
         ]
 
     @property
     def verdict(self) -> str:
+        return self._finding() + self.faults.caveat
+
+    def _finding(self) -> str:
         single = next(summary.method for summary in self.summaries if summary.difference is None)
         gains = {s.method: s.difference for s in self.summaries if s.difference and s.difference.value > 0}
         if not gains:
@@ -82,16 +110,18 @@ class Results:
             "rows": len(self.task.rows),
             "seeds": self.seeds,
             "models": self.models,
-            "methods": [asdict(summary) for summary in self.summaries],
+            "methods": [{**asdict(s), "faults": dict(self.faults.counts[s.method])} for s in self.summaries],
+            "scorer": self.task.scorer_name,
+            "warnings": self.warnings,
             "verdict": self.verdict,
         }
 
     def _scores(self, records: Sequence[Record]) -> list[float]:
-        right = [0] * len(self.task.rows)
+        totals = [0.0] * len(self.task.rows)
         for record in records:
-            right[record.row] += record.correct
-        return [count / self.seeds for count in right]
+            totals[record.row] += record.score
+        return [total / self.seeds for total in totals]
 
     def _seed_deviation(self, records: Sequence[Record]) -> float | None:
-        by_seed = [statistics.fmean(r.correct for r in records if r.seed == seed) for seed in range(self.seeds)]
+        by_seed = [statistics.fmean(r.score for r in records if r.seed == seed) for seed in range(self.seeds)]
         return 100 * statistics.stdev(by_seed) if self.seeds > 1 else None

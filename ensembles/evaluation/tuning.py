@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from ensembles.errors import InvalidInputError
-from ensembles.evaluation.experiment import Progress, call_options
+from ensembles.evaluation.faults import Faults
+from ensembles.evaluation.journal import Record
+from ensembles.evaluation.solving import Setup, Solver
 from ensembles.evaluation.tasks import Task
 from ensembles.members.remembering import RememberingMember
 from ensembles.options import RuleName
 from ensembles.ptoco.ensemble import PToco
-from ensembles.rows.files import Row
+from ensembles.rows.journal import Progress
 from ensembles.scoring import intervals
 from ensembles.scoring.intervals import Estimate
-from ensembles.scoring.text import is_correct
 
 LEADER_WEIGHTS = (1.0, 2.0, 3.0)  # of the strongest member, against 1 for each of the others
 ALL_SUBSETS_UP_TO = 4  # members; with more, only the strongest two, three and so on
@@ -30,7 +31,7 @@ class Trial:
 
     def build(self, ensemble: PToco, **overrides: Any) -> PToco:
         if self.rule != "prefix":
-            overrides |= {"top_k": 5, "threshold": 0.05}
+            overrides |= {"top_k": None, "threshold": None}
         return ensemble.subset(self.members, weights=self.weights, rule=self.rule, **overrides)
 
     def __str__(self) -> str:
@@ -63,9 +64,17 @@ class Tuning:
     trials: int
     cost: float
     """Predictions computed for the whole search, as a multiple of those for each model alone."""
+    faults: Faults
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.faults.warnings
 
     @property
     def verdict(self) -> str:
+        return self._finding() + self.faults.caveat
+
+    def _finding(self) -> str:
         trial, gain = self.chosen.trial, self.chosen.difference
         if len(trial.members) == 1 or gain is None:
             return f"No ensemble was clearly better on the fitted rows. Use {trial}: {self.ensemble.name}."
@@ -87,10 +96,13 @@ def tune(
     """Search over the ensemble's members. Half the rows choose; the other half only report."""
     if len(task.rows) < FEWEST_ROWS:
         raise InvalidInputError(f"Tuning needs {FEWEST_ROWS} rows or more besides the exemplars; got {len(task.rows)}.")
-    search = _Search(ensemble, task, n_shots, chat, max_tokens, progress)
-    fitted, held_out = task.rows[: len(task.rows) // 2], task.rows[len(task.rows) // 2 :]
+    setup = Setup(task, n_shots, chat, max_tokens)
+    search, rows = _Search(ensemble, setup, progress), range(len(task.rows))
+    fitted, held_out = rows[: len(rows) // 2], rows[len(rows) // 2 :]
 
     singles = [Trial((index,)) for index in range(len(ensemble.members))]
+    for trial in singles:
+        search.solver(trial).check(rows)
     fit = search.score("each model alone", singles, fitted)
     single_cost = search.computed
     ranked = sorted(singles, key=lambda trial: -sum(fit[trial]))
@@ -116,9 +128,9 @@ def tune(
         )
         for trial, scores in test.items()
     }
-    return Tuning(
-        chosen.build(ensemble), finalists[chosen], list(finalists.values()), len(fitted), len(held_out), len(fit), cost
-    )
+    faults = Faults(task, {str(trial): search.records[str(trial)] for trial in (*singles, chosen)}, setup.raw)
+    counts = len(fitted), len(held_out), len(fit)
+    return Tuning(chosen.build(ensemble), finalists[chosen], list(finalists.values()), *counts, cost, faults)
 
 
 def _mixes(ranked: Sequence[int]) -> Iterator[Trial]:
@@ -131,30 +143,27 @@ def _mixes(ranked: Sequence[int]) -> Iterator[Trial]:
 
 
 class _Search:
-    def __init__(
-        self, ensemble: PToco, task: Task, n_shots: int, chat: bool, max_tokens: int | None, progress: Progress
-    ) -> None:
+    def __init__(self, ensemble: PToco, setup: Setup, progress: Progress) -> None:
         self._members = [RememberingMember(member) for member in ensemble.members]
-        self._ensemble = PToco(self._members, **ensemble.vote_options, drafts=False)
-        pedal, (self._exemplars,) = task.pedal(method="greedy", n_shots=n_shots)
-        self._prompts = pedal.prompts
-        self._call = call_options(task, chat, max_tokens)
-        self._call["stop"] = self._prompts.stop
-        self._progress = progress
+        self._ensemble = ensemble.with_members(self._members)
+        self._setup, self._progress = setup, progress
+        self.records: dict[str, list[Record]] = {}
 
     @property
     def computed(self) -> int:
         return sum(member.computed for member in self._members)
 
-    def score(self, stage: str, trials: Sequence[Trial], rows: Sequence[Row]) -> dict[Trial, list[float]]:
-        ensembles = {trial: trial.build(self._ensemble) for trial in trials}
+    def solver(self, trial: Trial) -> Solver:
+        pedal = self._setup.pedal("greedy", trial.build(self._ensemble, drafts=False))
+        return Solver(str(trial), 0, pedal, self._setup.task)
+
+    def score(self, stage: str, trials: Sequence[Trial], rows: Sequence[int]) -> dict[Trial, list[float]]:
+        solvers = {trial: self.solver(trial) for trial in trials}
         scores: dict[Trial, list[float]] = {trial: [] for trial in trials}
         for start in range(0, len(rows), ROWS_AT_ONCE):
-            some = rows[start : start + ROWS_AT_ONCE]
-            prompts = [self._prompts.candidate(self._exemplars, {"question": row.question}) for row in some]
-            for trial, ensemble in ensembles.items():
-                replies = ensemble.generate_many(prompts, **self._call)
-                texts = [self._prompts.trim(reply.text) for reply in replies]
-                scores[trial] += [is_correct(text, row.answer) for text, row in zip(texts, some, strict=True)]
+            for trial, solver in solvers.items():
+                records = sorted(solver.solve(rows[start : start + ROWS_AT_ONCE], ROWS_AT_ONCE), key=lambda r: r.row)
+                self.records.setdefault(solver.method, []).extend(records)
+                scores[trial] += [record.score for record in records]
                 self._progress(stage, sum(map(len, scores.values())), len(trials) * len(rows))
         return scores

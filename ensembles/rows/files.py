@@ -13,7 +13,7 @@ from typing import Any
 from ensembles.errors import InvalidInputError
 from ensembles.rows.records import column_key, csv_records, json_records
 from ensembles.scoring.text import as_number
-from ensembles.scoring.values import as_text, as_value
+from ensembles.scoring.values import as_text, as_value, canonical
 
 MAX_FILE_BYTES = 256 * 2**20
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d{1,3}(\.\d{3})+,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
@@ -41,7 +41,7 @@ class Row:
     @property
     def key(self) -> str:
         """Equal for rows that ask the same, case and spacing aside."""
-        return "\n".join(" ".join(text.casefold().split()) for _, text in sorted(self.variables.items()))
+        return "\n".join(str(canonical(text)) for _, text in sorted(self.variables.items()))
 
     def __str__(self) -> str:
         return f"{self.place or 'The row'} ({self.question[:40]!r})"
@@ -79,7 +79,7 @@ def read_rows(path: Path, question_column: str, answer_column: str, fields: Sequ
     needed = [column_key(column) for column in (*layout.inputs.values(), answer_column)]
     return [
         layout.row(f"{path}, {place}", record)
-        for place, record in (json_records(path, text) if is_json else csv_records(path, text, needed))
+        for place, record in (json_records(path, text, needed[-1]) if is_json else csv_records(path, text, needed))
         if not all(map(_is_empty, record.values()))
     ]
 

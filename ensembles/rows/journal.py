@@ -18,9 +18,12 @@ Line = dict[str, Any]
 
 @contextlib.contextmanager
 def open_journal(
-    path: Path | None, run: Line, parse: Callable[..., Any] = dict
+    path: Path | None, run: Line, parse: Callable[..., Any] = dict, upgrade: Callable[[Line], Line] = dict
 ) -> Iterator[tuple[list[Any], Callable[[Line], None]]]:
-    """The lines so far, each through `parse(**line)`, and a function that saves one more."""
+    """The lines so far, each through `parse(**line)`, and a function that saves one more.
+
+    A file that holds another run's lines is refused. `upgrade` rewrites an earlier release's description of a run.
+    """
     if path is None:
         yield [], lambda _: None
         return
@@ -37,20 +40,24 @@ def open_journal(
 
         file.seek(0)
         *lines, torn = file.read().split(b"\n")
-        records = _read(path, lines, run, parse) if lines else []
-        file.truncate(file.tell() - len(torn))  # a kill can leave half a line
-        if not lines:
+        records = _read(path, lines, run, parse, upgrade) if lines else []
+        file.truncate(file.tell() - len(torn) if records else 0)  # a kill can leave half a line
+        if not records:
             append({"version": VERSION, "run": run})
         yield records, append
 
 
-def _read(path: Path, lines: list[bytes], run: Line, parse: Callable[..., Any]) -> list[Any]:
+def _read(
+    path: Path, lines: list[bytes], run: Line, parse: Callable[..., Any], upgrade: Callable[[Line], Line]
+) -> list[Any]:
     number = 1
     try:
         header = json.loads(lines[0])
         if header["version"] != VERSION:
             raise InvalidInputError(f"{path} has version {header['version']}; this release reads {VERSION}. Upgrade.")
-        if changed := [key for key, value in json.loads(json.dumps(run)).items() if header["run"].get(key) != value]:
+        saved = upgrade(header["run"])
+        changed = [key for key, value in json.loads(json.dumps(run)).items() if saved.get(key) != value]
+        if changed and lines[1:]:
             raise InvalidInputError(f"{path} holds a run with different {', '.join(changed)}. Choose another --out.")
         records = []
         for number, line in enumerate(lines[1:], 2):  # noqa: B007

@@ -12,8 +12,11 @@ from typing import Any
 from ensembles.errors import InvalidInputError
 
 
-def json_records(path: Path, text: str) -> list[tuple[str, dict[str, Any]]]:
-    """Each object with its place. The file holds a list, an object around one list, or an object on each line."""
+def json_records(path: Path, text: str, column: str = "answer") -> list[tuple[str, dict[str, Any]]]:
+    """Each object with its place. The file holds a list, an object around one list, or an object on each line.
+
+    A lone object that has `column` is a row, whatever lists it holds.
+    """
     decoder = json.JSONDecoder(parse_float=Decimal)
     values, position, line = [], 0, 1
     while start := re.compile(r"\S").search(text, position):
@@ -24,7 +27,7 @@ def json_records(path: Path, text: str) -> list[tuple[str, dict[str, Any]]]:
             raise InvalidInputError(f"{path} is not valid JSON: {error}.") from None
         values.append((f"line {line}", value))
         line += text.count("\n", start.start(), position)
-    if len(values) == 1:
+    if len(values) == 1 and not (isinstance(values[0][1], dict) and column in map(column_key, values[0][1])):
         only = values[0][1]
         lists = [v for v in (only.values() if isinstance(only, dict) else [only]) if isinstance(v, list) and v]
         if len(lists) == 1 and (lists[0] is only or isinstance(lists[0][0], dict)):

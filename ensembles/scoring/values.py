@@ -20,7 +20,9 @@ def canonical(value: Any) -> Hashable:
         return tuple(map(canonical, value))
     if isinstance(value, str):
         return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
-    return value if isinstance(value, int | float) and not isinstance(value, bool) else (type(value), repr(value))
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return repr(value).removesuffix(".0")  # exports often put a number in quotes
+    return type(value), repr(value)
 
 
 def as_value(output: Any) -> Any:

@@ -1,3 +1,4 @@
+import csv
 import json
 import sys
 from types import SimpleNamespace
@@ -58,6 +59,36 @@ def test_other_columns_can_be_named(tmp_path):
 def test_a_bad_file_names_the_row_and_the_cause(tmp_path, name, content, message):
     with pytest.raises(InvalidInputError, match=message):
         read(tmp_path, name, content)
+
+
+def test_further_columns_objects_and_tools(tmp_path):
+    call, tools = {"name": "f", "arguments": {"x": 1.5}}, [{"name": "f"}]
+    record = {"Question": "Q", "The context": "C", "private": "P", "answer": call, "tools": tools}
+    (tmp_path / "a.jsonl").write_text(json.dumps(record))
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([record, ["Q", "C", "P", json.dumps(call), json.dumps(tools)]])
+    for source in (tmp_path / "a.jsonl", tmp_path / "a.csv", [record]):
+        (row,) = files.rows_of(source, ["the_context", "question"])
+        assert (row.variables, row.answer, row.tools) == ({"question": "Q", "the_context": "C"}, call, tools)
+
+
+def test_a_prompt_needs_no_question_column():
+    (row,) = files.rows_of([{"subject": "S", "body": "B", "answer": "[0, 1]"}], files.fields_of("{subject}: {body}"))
+    assert (row.question, row.columns, row.answer) == ("S\nB", {"subject": "S", "body": "B"}, "[0, 1]")
+
+
+@pytest.mark.parametrize(
+    ("record", "fields", "message"),
+    [
+        ({"answer": "{'a': 1}"}, [], "Row 1: the answer looks like an object"),
+        ({"tools": '[{"name": '}, [], "Row 1: the tools must be"),
+        ({}, ["context"], "Row 1: expected one 'context'"),
+        ({}, ["question", "answer"], "give away the answer"),
+    ],
+)
+def test_bad_rows(record, fields, message):
+    with pytest.raises(InvalidInputError, match=message):
+        files.rows_of([{"question": "Q", "answer": "A", **record}], fields)
 
 
 def test_a_file_past_the_limit(tmp_path, monkeypatch):

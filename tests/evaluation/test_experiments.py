@@ -138,7 +138,7 @@ def run(*arguments):
 
 def test_ask(folders):
     result = run("ask", "The fox", "-m", folders[0], "-m", folders[1], "--max-tokens", 5, "--trace")
-    assert result.stdout.startswith(terminal.plain(PToco(folders).generate("The fox", max_tokens=5).text).plain)
+    assert result.stdout_bytes.startswith(PToco(folders).generate("The fox", max_tokens=5).text.encode())
     assert "Winner" in result.stdout
 
 

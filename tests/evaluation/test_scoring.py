@@ -151,6 +151,7 @@ CALL = {"name": "f", "arguments": {"a": 1, "b": "X"}}
         ("f1", "", "Broncos", 0),
         ("json", '```json\n{"b": " x", "a": 1.0, "c": null}\n```', {"a": 1, "b": "X"}, 1),
         ("json", {"a": True, "b": "X", "c": 3}, {"a": 1, "b": "X"}, 1 / 3),
+        ("json", {"a": 3.0, "b": 7}, {"a": "3", "b": "007"}, 0.5),
         ("json", "no idea", {"a": None}, 0),
         ("json", "{}", {}, 1),
         ("tool_call", [ToolCall("id", "f", {"b": "x", "a": 1.0})], CALL, 1),

@@ -1,0 +1,63 @@
+"""`ensembles ask`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from ensembles.cli import terminal
+from ensembles.cli.flags import Models, Weights
+from ensembles.errors import InvalidInputError
+from ensembles.pedal.ensemble import Pedal
+from ensembles.rows.files import fields_of
+from ensembles.scoring.values import as_text
+
+
+def ask(
+    prompt: str,
+    models: Models,
+    weights: Weights = None,
+    max_tokens: Annotated[int | None, Option(help="Default: 256.")] = None,
+    temperature: float = 0.0,
+    seed: int | None = None,
+    stop: Annotated[list[str] | None, Option(help="End at this text. Repeatable.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
+    trace: Annotated[bool, Option("--trace", help="Then show each round's ballots, or a Pedal's candidates.")] = False,
+    variables: Annotated[
+        list[str] | None, Option("--var", help="NAME=TEXT, for a fitted file's prompt template. Repeatable.")
+    ] = None,
+) -> None:
+    """Stream the ensemble's answer, or give a fitted file's answer and its confidence."""
+    if pedal := models.pedal():
+        if weights or temperature or stop or raw or (max_tokens, seed) != (None, None):
+            raise InvalidInputError(
+                "A fitted file is asked as it was fitted. Pass only the question, --var and --trace."
+            )
+        with pedal:
+            _decide(pedal, prompt, variables or [], trace)
+        return
+    if variables:
+        raise InvalidInputError("--var fills a fitted file's prompt template. Pass that file with --config.")
+    limit = {} if max_tokens is None else {"max_tokens": max_tokens}
+    with models.ensemble(weights) as ensemble:
+        for chunk in ensemble.stream(
+            prompt, temperature=temperature, seed=seed, stop=stop, raw=raw, trace=trace, **limit
+        ):
+            terminal.say(chunk.reasoning, "dim", end="", stderr=True)
+            terminal.write(chunk.text + ("\n" if chunk.reply else ""))
+            if chunk.reply and chunk.reply.trace:
+                terminal.show_trace([member.name for member in ensemble.members], chunk.reply.trace)
+
+
+def _decide(pedal: Pedal, question: str, assignments: list[str], trace: bool) -> None:
+    if not all("=" in assignment for assignment in assignments):
+        raise InvalidInputError("Write --var as NAME=TEXT.")
+    variables = dict(assignment.split("=", 1) for assignment in assignments)
+    # The question fills whichever one variable is left, since a template need not call it {question}.
+    left = [name for name in fields_of(pedal.options.prompt) if name not in variables]
+    variables[left[0] if len(left) == 1 else "question"] = question
+    decision = pedal.run(pedal.steps(variables.pop("question", None), variables))
+    terminal.write(as_text(decision.tool_calls or decision.text) + "\n")
+    kind = "Confidence" if decision.calibrated else "Share of the votes"
+    terminal.say(f"{kind}: {decision.confidence:.0%}", "dim", stderr=True)
+    for candidate in decision.candidates if trace else ():
+        terminal.say(f"Candidate: {candidate}", "dim", stderr=True)

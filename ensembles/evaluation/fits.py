@@ -1,0 +1,54 @@
+"""A fitted Pedal's report in words and tables, for the terminal and the page alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Report = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+def tables(report: Report) -> list[Table]:
+    counts, baseline, fitted = report["rows"], report["baseline"], report["fitted"]
+    return [
+        Table(
+            f"On {counts['reported']} rows that were not used to choose",
+            ["", "Score %", "Seconds a row"],
+            [[f"Baseline: {baseline['name']}", *_score_and_cost(baseline)], ["Fitted", *_score_and_cost(fitted)]],
+        ),
+        Table(
+            "The voters tried, on the fitted rows",
+            ["Voter", "Rows", "Score %", "Seconds a row", "Kept"],
+            [[v["name"], str(v["rows"]), *_score_and_cost(v), v["why"] or "kept"] for v in report["voters"]],
+        ),
+        Table(
+            "For a wanted accuracy: chosen on the fitted rows, measured on the others",
+            ["Wanted %", "min_confidence", "Answered %", "Right %"],
+            [
+                [f"{100 * t['wanted']:g}", _threshold(t), _percent(t["answered"]), _percent(t["accuracy"])]
+                for t in report["thresholds"]
+            ],
+        ),
+    ]
+
+
+def remarks(report: Report) -> list[str]:
+    return list(report["notes"])
+
+
+def _score_and_cost(entry: Report) -> list[str]:
+    return [_percent(entry["score"]), f"{entry['seconds']:.2f}"]
+
+
+def _threshold(entry: Report) -> str:
+    return "out of reach" if entry["threshold"] is None else f"{entry['threshold']:g}"
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"

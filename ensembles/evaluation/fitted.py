@@ -1,0 +1,72 @@
+"""A fitted Pedal among the methods of an experiment."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ensembles.errors import InvalidInputError
+from ensembles.evaluation.solving import variables_for
+from ensembles.evaluation.tasks import Task
+from ensembles.pedal.ensemble import Pedal
+from ensembles.rows.files import Row
+
+MethodLike = str | os.PathLike[str] | Pedal
+
+
+def split_methods(methods: Iterable[MethodLike]) -> tuple[list[str], dict[str, Pedal]]:
+    """The methods that are named, and by their labels the Pedals, each given as itself or as its file."""
+    named: list[str] = []
+    pedals: dict[str, Pedal] = {}
+    for method in methods:
+        if isinstance(method, Pedal):
+            label, pedal = f"fitted:{len(pedals) + 1}", method
+        elif isinstance(method, str) and not is_file(method):
+            named.append(method)
+            continue
+        else:
+            path = Path(os.fspath(method).strip())
+            label, pedal = f"fitted:{path.stem}", Pedal.from_config(path)
+        pedals[f"{label}-{len(pedals) + 1}" if label in pedals else label] = pedal
+    return named, pedals
+
+
+def is_file(method: str) -> bool:
+    """No method's name has a dot or a slash."""
+    return bool({".", "/", os.sep} & set(method))
+
+
+def asking_of(pedal: Pedal) -> dict[str, Any]:
+    settings = pedal.settings
+    if settings.layout == "text":
+        return {}
+    asking = settings.model_dump(include={"system", "json_schema", "tools", "tool_choice"}, exclude_none=True)
+    return {**asking, "prompt": pedal.options.prompt} if pedal.options.prompt else asking
+
+
+def fair_to(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
+    """The task without the rows that a Pedal holds, asked as the first one asks, and notes that say so."""
+    notes = []
+    for label, pedal in pedals.items():
+        held = {_asked(pedal, row) for row in held_rows(pedal)}
+        unseen = [row for row in task.rows if _asked(pedal, row) not in held]
+        if not unseen:
+            raise InvalidInputError(f"{label} holds every one of these rows, so it has seen the answers. Pass others.")
+        if left_out := len(task.rows) - len(unseen):
+            notes.append(f"{label} holds {left_out} of the {len(task.rows)} rows, so no method was scored on those.")
+        task = replace(task, rows=unseen)
+    if first := next(iter(pedals.values()), None):
+        task = replace(task, asking={**asking_of(first), **task.asking})
+    for label, pedal in pedals.items():
+        if differing := [name for name, value in task.asking.items() if asking_of(pedal).get(name) != value]:
+            notes.append(f"{label} is asked as it was saved, with another {' and '.join(differing)} than the others.")
+    return task, notes
+
+
+def held_rows(pedal: Pedal) -> list[Row]:
+    return [row for row in pedal.examples if isinstance(row, Row)]
+
+
+def _asked(pedal: Pedal, row: Row) -> str:
+    return Row("", "", "", variables_for(pedal, row)).key

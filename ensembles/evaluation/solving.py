@@ -1,0 +1,152 @@
+"""Putting rows to a method. Every method is a `Pedal`, so what is measured is what would be deployed."""
+
+import time
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from typing import Any
+
+from ensembles.errors import (
+    ContextOverflowError,
+    IncompleteOutputError,
+    InvalidInputError,
+    InvalidOutputError,
+    LowConfidenceError,
+)
+from ensembles.evaluation.journal import Record
+from ensembles.evaluation.methods import PEDAL_OPTIONS
+from ensembles.evaluation.tasks import Task
+from ensembles.options import CallOptions
+from ensembles.pedal.calls import Steps
+from ensembles.pedal.decision import Decision
+from ensembles.pedal.ensemble import Pedal
+from ensembles.pedal.respondents import Local
+from ensembles.ptoco.ensemble import PToco
+from ensembles.rows.files import Row, fields_of
+from ensembles.scoring.values import as_calls
+
+JUDGE_TOKENS = 16
+# No blank line between exemplars: with one, SmolLM2 ends its text instead of answering a word problem.
+_Q_AND_A = {
+    "layout": "text",
+    "prompt": "{examples}\nQ: {question}\nA:",
+    "example_prompt": "Q: {question}\nA: {answer}",
+    "example_separator": "\n",
+}
+_BAD_REPLY = (IncompleteOutputError, InvalidOutputError)
+
+
+class Setup:
+    """How a task's rows are asked. Every method is made here, so all see the same exemplars in the same words."""
+
+    def __init__(self, task: Task, n_shots: int, chat: bool, max_tokens: int | None, as_turns: bool = False) -> None:
+        self.task, self.n_shots = task, n_shots
+        self.as_turns = as_turns or bool(task.asking) or n_shots == 0 or any(row.tools for row in task.rows)
+        if max_tokens is None:
+            max_tokens = CallOptions().max_tokens if self.as_turns else task.max_tokens
+        self.raw = not (chat or self.as_turns)
+        self.call = {"raw": self.raw, "max_tokens": max_tokens}
+        CallOptions.of(self.call)
+
+    def pedal(self, method: str, ensemble: PToco, **options: Any) -> Pedal:
+        # A reply written after a member dropped out would be scored under the wrong method's name.
+        team = ensemble.subset(range(len(ensemble.members)), on_member_error="raise")
+        options |= {**PEDAL_OPTIONS[method], **self._wording(), "max_attempts": 1}
+        if method == "majority":
+            options["extract_answer"] = self.task.scorer.read
+        if not self.n_shots and options.get("method") not in ("greedy", "usc"):
+            raise InvalidInputError(f"The method {method} varies its exemplars, so it needs --shots of 1 or more.")
+        return Pedal(Local(team, self.call), judge=Local(team, {"max_tokens": JUDGE_TOKENS}), **options)
+
+    def _wording(self) -> dict[str, Any]:
+        rows = self.task.exemplars
+        if self.as_turns:
+            return {**self.task.asking, **({"examples": rows, "n_shots": self.n_shots} if self.n_shots else {})}
+        examples = [{"question": row.question, "answer": row.solution} for row in rows]
+        one_line = not any("\n" in row.solution for row in rows)
+        return {**_Q_AND_A, "examples": examples, "n_shots": self.n_shots, "stop": ["\n"] if one_line else None}
+
+
+@dataclass(frozen=True)
+class Solver:
+    """One method with one seed."""
+
+    method: str
+    seed: int
+    pedal: Pedal
+    task: Task
+    stamp: str = ""
+
+    @property
+    def key(self) -> tuple[str, int, str]:
+        return self.method, self.seed, self.stamp
+
+    @property
+    def ensembles(self) -> list[PToco]:
+        return [model.ensemble for model in self.pedal.models if isinstance(model, Local)]
+
+    def check(self, rows: Iterable[int]) -> None:
+        """A row that cannot be asked should fail now, not an hour in."""
+        for row in (self.task.rows[index] for index in rows):
+            try:
+                for call in next(self._steps(row), []):
+                    if isinstance(call.to, Local) and not call.continuations:
+                        _check_room(call.to.ensemble, call.prompt, {**call.to.defaults, **call.options})
+            except InvalidInputError as error:
+                raise self._about(row, error) from None
+
+    def solve(self, rows: Sequence[int], at_once: int) -> Generator[Record, None, None]:
+        """Each row as it finishes. An error ends the run, since scoring around it would misstate the method."""
+        with ThreadPoolExecutor(at_once) as pool:
+            last = time.perf_counter()
+            futures = {pool.submit(self._answer, self.task.rows[row]): row for row in rows}
+            try:
+                for future in as_completed(futures):
+                    previous, last = last, time.perf_counter()
+                    known = {"row": futures[future], "seconds": last - previous, "stamp": self.stamp}
+                    yield Record(self.method, self.seed, correct=False, **known, **future.result()).scored(self.task)
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.pedal.close()  # ends the rows under way, so that Ctrl-C is prompt
+                raise
+
+    def _steps(self, row: Row) -> Steps[Decision]:
+        variables = variables_for(self.pedal, row)
+        return self.pedal.steps(variables.pop("question", None), variables, {"tools": row.tools})
+
+    def _answer(self, row: Row) -> dict[str, Any]:
+        try:
+            decision = self.pedal.run(self._steps(row))
+        except LowConfidenceError as error:
+            decision = error.decision
+        except _BAD_REPLY as error:
+            reason = "incomplete" if isinstance(error, IncompleteOutputError) else "invalid"
+            return {"text": str(error), "finish_reason": reason, "input_tokens": 0, "output_tokens": 0}
+        except InvalidInputError as error:
+            raise self._about(row, error) from None
+        for failure in decision.errors:
+            if not isinstance(failure, (*_BAD_REPLY, ContextOverflowError)):  # a judge is asked again with less
+                raise failure
+        return {
+            "text": decision.text,
+            "tool_calls": as_calls(decision.tool_calls),
+            "finish_reason": decision.finish_reason,
+            **vars(decision.usage),
+        }
+
+    def _about(self, row: Row, error: InvalidInputError) -> InvalidInputError:
+        longest = max([row, *self.task.exemplars], key=lambda one: len(one.key + one.solution))
+        blames_exemplars = isinstance(error, ContextOverflowError) and longest is not row
+        hint = f" Exemplars count too: lower --shots, or shorten the longest, {longest}." if blames_exemplars else ""
+        return type(error)(f"{row}: {error}{hint}")
+
+
+def variables_for(pedal: Pedal, row: Row) -> dict[str, str]:
+    names = fields_of(pedal.options.prompt) or ["question"]
+    return {name: text for name, text in row.variables.items() if name in names}
+
+
+def _check_room(ensemble: PToco, prompt: Any, options: dict[str, Any]) -> None:
+    for index, member in enumerate(ensemble.members):
+        if (length := len(ensemble.subset([index]).tokenize(prompt, **options))) >= member.window:
+            raise ContextOverflowError.of(member.name, length, member.window)
