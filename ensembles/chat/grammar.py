@@ -1,20 +1,15 @@
 """One grammar over the bytes that all members share, for JSON replies and tool calls."""
 
-import json
 import string
 from collections import Counter
-from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from ensembles.chat.output import END_THINK, THINK
-from ensembles.errors import EnsembleError, InvalidInputError
+from ensembles.errors import EnsembleError
 from ensembles.ptoco.vote import END, Ranking, tally
 
-# With the whitespace fixed, a small model cannot loop on it.
-_ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _LIKELY = f'"0:@.{string.ascii_letters}{string.digits}'.encode()
 _PLAIN = bytes(dict.fromkeys(_LIKELY + bytes(range(0x21, 0x100)))).replace(b"\\", b"")
 # A token that no member can write. A grammar allows it just before a text that it cannot end without.
@@ -145,44 +140,3 @@ def can_start(source: str) -> bool | None:
 @cache
 def _byte_tokenizer() -> LLTokenizer:
     return LLTokenizer("byte")
-
-
-def json_rule(schema: Mapping[str, Any], what: str) -> str:
-    try:
-        narrowed = schema if _combines(schema) else _closed(schema)
-        rule = f"%json {json.dumps({**narrowed, 'x-guidance': _ONE_LINE}, default=str)}"
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InvalidInputError(f"{what} is not a JSON Schema: {error}") from error
-    if problem := LLMatcher.validate_grammar(f"start: {rule}"):
-        cause = problem.split("\n   1 |")[0].split("JSON schema: ")[-1]
-        raise InvalidInputError(f"{what} cannot be enforced: {cause}. Simplify it.")
-    return rule
-
-
-def _combines(schema: Any) -> bool:
-    """Whether an object anywhere takes its properties from several parts, none of which may then forbid the rest."""
-    if isinstance(schema, Mapping):
-        merged = len(schema.get("allOf", ())) > 1 or (
-            "properties" in schema and bool({"$ref", "allOf"} & schema.keys())
-        )
-        return merged or any(map(_combines, schema.values()))
-    return isinstance(schema, list) and any(map(_combines, schema))
-
-
-def _closed(schema: Any) -> Any:
-    """Where a schema lists properties and is silent on others, forbid others: small models invent them without end."""
-    if not isinstance(schema, Mapping):
-        return schema
-    closed = dict(schema)
-    for key in {"properties", "$defs", "definitions"} & closed.keys():
-        closed[key] = {name: _closed(part) for name, part in closed[key].items()}
-    if "items" in closed:
-        closed["items"] = _closed(closed["items"])
-    if "properties" not in closed:
-        for key in {"anyOf", "oneOf", "prefixItems"} & closed.keys():
-            closed[key] = [_closed(part) for part in closed[key]]
-    elif not {"anyOf", "oneOf", "minProperties"} & closed.keys() and all(
-        name in closed["properties"] for name in closed.get("required", ())
-    ):
-        closed.setdefault("additionalProperties", False)
-    return closed

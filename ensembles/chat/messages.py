@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ensembles.errors import InvalidInputError
@@ -19,13 +19,16 @@ class Message:
     role: str
     content: str
     tool_calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    name: str = ""
+    """In a result, the id and the name of the call that it answers."""
 
 
 def read_messages(prompt: Prompt, *, may_be_empty: bool = False) -> list[Message]:
     if isinstance(prompt, str):
         messages = [Message("user", prompt)]
     elif isinstance(prompt, Sequence) and not isinstance(prompt, bytes):
-        messages = [_read_message(message) for message in prompt]
+        messages = _paired([_read_message(message) for message in prompt])
     else:
         raise InvalidInputError(f"A prompt is a string or a list of messages; got {type(prompt).__name__}.")
     blank = not any(message.tool_calls or message.content.strip() for message in messages)
@@ -45,7 +48,45 @@ def _read_message(message: Any) -> Message:
         raise InvalidInputError(f'A {message["role"]} message has no "content".')
     if not isinstance(calls := message.get("tool_calls") or (), list | tuple):
         raise InvalidInputError(f'"tool_calls" is a list; got {calls!r:.80}.')
-    return Message(_ROLES[message["role"]], _read_content(message.get("content")), tuple(map(_read_call, calls)))
+    role, content = _ROLES[message["role"]], _read_content(message.get("content"))
+    if role == "tool":
+        return Message(role, content, (), str(message.get("tool_call_id") or ""), str(message.get("name") or ""))
+    return Message(role, content, tuple(map(_read_call, calls)))
+
+
+def _paired(messages: list[Message]) -> list[Message]:
+    """Each result behind its call's turn and in the calls' order, since most templates show no ids."""
+    waiting: dict[str, list[tuple[int, int]]] = {}
+    answers: dict[tuple[int, int], int] = {}  # from a call's turn and place in it, to its result
+    strays: list[tuple[int, int]] = []
+    last = 0
+    for index, message in enumerate(messages):
+        if message.role != "tool":
+            last = index
+            for place, call in reversed(list(enumerate(message.tool_calls))):
+                waiting.setdefault(call.id, []).append((index, place))
+        elif message.call_id and waiting.get(message.call_id):
+            answers[waiting[message.call_id].pop()] = index
+        else:
+            strays.append((last, index))
+    for turn, index in strays:  # no id says which call, so the name does, or else the order
+        calls = messages[turn].tool_calls
+        if free := [place for place in range(len(calls)) if (turn, place) not in answers]:
+            answers[turn, next((p for p in free if calls[p].name == messages[index].name), free[0])] = index
+
+    paired, moved = [], set(answers.values())
+    for index, message in enumerate(messages):
+        if index not in moved:
+            results = [(call, answers.get((index, place))) for place, call in enumerate(message.tool_calls)]
+            results.sort(key=lambda pair: pair[1] is None)  # a call without a result must not take the next one's
+            paired.append(replace(message, tool_calls=tuple(call for call, _ in results)))
+            paired += [replace(messages[at], call_id=c.id, name=c.name) for c, at in results if at is not None]
+    return paired
+
+
+def as_json(value: Any) -> Any:
+    """Through JSON, so that dates, paths and the like reach every template as text."""
+    return json.loads(json.dumps(value, default=str))
 
 
 def _read_content(content: Any) -> str:
@@ -66,7 +107,8 @@ def _read_call(call: Any) -> ToolCall:
         function = call.get("function", call)
         arguments = function.get("arguments") or {}
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-        # Through JSON, so that dates and the like reach every template as text.
-        return ToolCall(call.get("id") or "", function["name"], json.loads(json.dumps(arguments, default=str)))
+        if not isinstance(function["name"], str):
+            raise TypeError("the name is not a string")
+        return ToolCall(str(call.get("id") or ""), function["name"], as_json(arguments))
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(f'A tool call needs a "name" and JSON "arguments"; got {call!r:.120}.') from error

@@ -6,18 +6,18 @@ Text that may yet turn out to be a tag or a stop string is held back, so none of
 from collections.abc import Sequence
 from typing import Literal
 
-from ensembles.chat.tools import OPEN, parse_calls
-from ensembles.reply import Chunk, ToolCall
+from ensembles.reply import Chunk
 
 THINK, END_THINK = "<think>", "</think>"
-Calls = Literal["never", "at_start", "anywhere"]
+Calls = Literal["at_start", "anywhere"]
 
 
 class Output:
-    def __init__(self, stop: Sequence[str], *, reasoning: bool, calls: Calls) -> None:
+    def __init__(self, stop: Sequence[str], *, reasoning: bool, calls: Calls, triggers: Sequence[str]) -> None:
         self.stopped = False
         self._stop = stop
         self._calls = calls
+        self._triggers = triggers
         self._part = "start" if reasoning else "answer"
         self._held = ""
         self._answered = False
@@ -40,19 +40,24 @@ class Output:
             self._held = self._held.lstrip()
             self._part = "answer" if self._held else "gap"
         if self._part == "answer":
-            may_call = self._calls == "anywhere" or (
-                self._calls == "at_start" and not self._answered and self._held.startswith("<")
-            )
-            answer, tag = self._take_until([OPEN, *self._stop] if may_call else self._stop, final)
-            self._answered |= bool(answer)
-            if may_call and tag == OPEN:
+            triggers = self._live_triggers()
+            answer, tag = self._take_until([*triggers, *self._stop], final)
+            self._answered |= bool(answer.strip())
+            if tag in triggers:
                 self._part = "calls"
             elif tag:
                 self._part, self.stopped = "over", True
         return Chunk(answer, reasoning)
 
-    def tool_calls(self) -> list[ToolCall]:
-        return parse_calls(self._held) if self._part == "calls" else []
+    @property
+    def call_text(self) -> str:
+        return self._held if self._part == "calls" else ""
+
+    def _live_triggers(self) -> Sequence[str]:
+        if self._calls == "anywhere":
+            return self._triggers
+        start = self._held.lstrip()
+        return [] if self._answered else [t for t in self._triggers if t.startswith(start[: len(t)])]
 
     def _take_until(self, tags: Sequence[str], final: bool) -> tuple[str, str | None]:
         """Take the held text up to the first tag, or up to what could be the beginning of one."""

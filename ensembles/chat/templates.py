@@ -4,121 +4,236 @@ import itertools
 import json
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from jinja2 import TemplateError
-
-from ensembles.chat import tools as tool_format
-from ensembles.chat.messages import Message
+from ensembles.chat.calls import SHARED, CallFormat, describe, spell_calls, spell_out
+from ensembles.chat.messages import Message, as_json
+from ensembles.chat.output import END_THINK, THINK
+from ensembles.chat.probes import REFUSALS, Calling, Probes
+from ensembles.chat.shield import Shield
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
-from ensembles.members.tokens.vocabulary import Vocabulary
-from ensembles.reply import ToolCall
+from ensembles.members.tokens.vocabulary import MARK
 
-# A template is a program, and can fail in any of these ways on turns that it did not expect.
-_REFUSALS = (TemplateError, TypeError, ValueError, LookupError)
-_OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
 Tools = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The markers that a member writes otherwise than the shared text has them."""
+
+    thought: tuple[str, str] | None
+    lead: bytes
+    """With its control tokens marked."""
+    triggers: Sequence[str]
+    in_calls: Sequence[str]
+    """The control tokens that its calls hold."""
+    continuing: bool
 
 
 @dataclass(frozen=True)
 class Rendered:
     tokens: list[int]
     lead: bytes = b""
-    """What the template puts before a reply (a space, often), which is no part of the shared text."""
-    opens_thought: bool = False
-    """The template ended on `<think>`. That is cut from the tokens, to be written into the shared reply."""
+    """The text that the template puts before an answer (a space, often), which is no part of the shared text."""
+    opening: str = ""
+    """The template ended by opening a thought. That is cut from the tokens, to be written into the shared reply."""
+    format: CallFormat = SHARED
+    dialect: Dialect | None = None
 
 
 class Template:
     def __init__(self, member: Member) -> None:
         self._name, self._options = member.name, member.template_options
-        self._vocabulary = member.vocabulary
+        self._vocabulary = vocabulary = member.vocabulary
         for option in member.template_options:
-            if not re.search(rf"\b{re.escape(option)}\b", self._vocabulary.template):
+            if not re.search(rf"\b{re.escape(option)}\b", vocabulary.template):
                 raise InvalidInputError(f"The chat template of {member.name} has no option {option!r}. Remove it.")
+        self._probes = Probes(vocabulary, self._options)
+        self._marked_lead = vocabulary.mark(self._probes.lead())
+        initials = "".join({re.escape(spelling[0]) for spelling in vocabulary.reserved if not spelling[0].isalnum()})
+        self._initials = re.compile(f"[{initials}]" if initials else "(?!)")
+        if self._probes.hides_reasoning:
+            warnings.warn(
+                f"The way that {member.name} marks its reasoning is not understood, so it may show in answers.",
+                stacklevel=2,
+            )
 
     @property
     def can_think(self) -> bool:
-        return "<think>" in self._vocabulary.template
+        return self._probes.thought is not None
 
-    def render(self, messages: Sequence[Message], tools: Tools = (), instruction: str = "") -> Rendered:
-        shield = _Shield(self._vocabulary)
-        messages = [shield.cover_message(message) for message in messages]
-        tools, instruction = shield.cover(list(tools)), shield.cover(instruction)
-        if not self._knows_tools:
-            messages = tool_format.spell_out(messages)
-            instruction = f"{tool_format.describe(tools)}\n\n{instruction}".rstrip() if tools else instruction
-            tools = ()
+    @property
+    def format(self) -> CallFormat:
+        """The one in which it calls tools when it may choose."""
+        return self._calling.format if self._calling else SHARED
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        tools: Tools = (),
+        instruction: str = "",
+        format: CallFormat = SHARED,
+        *,
+        continuing: bool = False,
+    ) -> Rendered:
+        reserved = self._vocabulary.reserved_pattern
+        given = [messages, as_json(list(tools)), instruction, self._options]
+        shield = Shield(self._vocabulary, reserved)
+        text = self._text(shield.cover(given), format, continuing)
+        # A template that joins or edits texts can make a spelling of its parts. Without its initial, it cannot.
+        wider = Shield(self._vocabulary, re.compile(f"{reserved.pattern}|{self._initials.pattern}"))
+        covered = wider.cover(given)
+        if wider.covered != shield.covered:
+            safe = self._text(covered, format, continuing)
+            if len(reserved.findall(safe)) < len(reserved.findall(text)):
+                shield, text = wider, safe
+
+        if self._vocabulary.render is None:
+            plain = continuing or (_is_lone_question(messages) and not tools and not instruction)
+            return Rendered(shield.encode(text, add_start=True), b"" if plain else b" ")
+        text, opening = (text, "") if continuing else self._cut_open_thought(text)
+        lead = b"" if continuing else self._marked_lead or self._space
+        dialect = self._dialect(lead, format, [tool["name"] for tool in tools], continuing)
+        tokens = shield.encode(text, add_start=False)
+        return Rendered(tokens, b"".join(lead.split(MARK)[::2]), opening, format, dialect)
+
+    def _text(self, given: Sequence[Any], format: CallFormat, continuing: bool) -> str:
+        messages, tools, instruction, options = given
+        calling = self._calling if tools or any(m.tool_calls or m.role == "tool" for m in messages) else None
+        if calling and calling.format.start != format.start:
+            calling = None
+        if not calling:
+            messages = spell_out(messages, format)
+        elif not calling.writes_calls:
+            messages = [spell_calls(message, format) for message in messages]
+        elif not calling.format.between:
+            messages = list(_one_call_a_turn(messages))
+        if tools and not (calling and calling.lists_tools):
+            instruction, tools = f"{describe(tools, format)}\n\n{instruction}".rstrip(), ()
         if instruction:
             has_system = messages[0].role == "system"
             system = f"{messages[0].content}\n\n{instruction}" if has_system else instruction
             messages = [Message("system", system), *messages[has_system:]]
 
-        if self._vocabulary.render is None:
-            alone = len(messages) == 1 and messages[0].role == "user"
-            text = messages[0].content if alone else _transcript(messages)
-            return Rendered(shield.encode(text, add_start=True), b"" if alone else b" ")
-        text, opens_thought = _OPEN_THOUGHT.subn("", self._render_any_turns(messages, tools))
-        return Rendered(shield.encode(text, add_start=False), self._lead, bool(opens_thought))
+        if continuing:
+            end = uuid.uuid4().hex
+            messages = [*messages[:-1], replace(messages[-1], content=messages[-1].content + end)]
+        text = self._render_any_turns(messages, tools, options, format, prompt=not continuing)
+        if continuing and end not in text:
+            raise InvalidInputError(f"The chat template of {self._name} drops the final message, so it cannot go on.")
+        return text.partition(end)[0] if continuing else text
 
-    def _render_any_turns(self, messages: Sequence[Message], tools: Tools) -> str:
+    def _render_any_turns(
+        self, messages: Sequence[Message], tools: Tools, options: Mapping[str, Any], format: CallFormat, *, prompt: bool
+    ) -> str:
+        def apply(turns: Sequence[Message]) -> str:
+            return self._apply(turns, tools, options, prompt=prompt)
+
+        if self._vocabulary.render is None:
+            return messages[0].content if _is_lone_question(messages) else _transcript(messages)
+        for turns in (messages, _with_short_ids(messages)):
+            try:
+                text = apply(turns)
+                if all(turn.content.strip() in text for turn in turns if turn.role == "system"):
+                    return text
+                # It may have taken a switch such as /no_think out of a system turn that it does show.
+                marked = [
+                    replace(turn, content=f"SYSTEM{n}.") if turn.role == "system" else turn
+                    for n, turn in enumerate(turns)
+                ]
+                shown = apply(marked)
+                if all(turn.content in shown for turn in marked if turn.role == "system"):
+                    return text
+            except REFUSALS:
+                pass
         try:
-            text = self._apply(messages, tools)
-            if all(message.content.strip() in text for message in messages if message.role == "system"):
-                return text
-        except _REFUSALS:
-            pass
-        try:
-            return self._apply(_alternating(tool_format.spell_out(messages)), tools)
-        except _REFUSALS as error:
+            return apply(_alternating(spell_out(messages, format)))
+        except REFUSALS as error:
             raise InvalidInputError(f"The chat template of {self._name} refused the messages: {error}") from error
 
-    def _apply(self, messages: Sequence[Message], tools: Tools = (), *, add_generation_prompt: bool = True) -> str:
+    def _apply(self, messages: Sequence[Message], tools: Tools, options: Mapping[str, Any], *, prompt: bool) -> str:
         assert self._vocabulary.render
         return self._vocabulary.render(
-            [_as_dict(message) for message in messages],
+            [self._as_dict(message) for message in messages],
             tools=[{"type": "function", "function": tool} for tool in tools] or None,
-            add_generation_prompt=add_generation_prompt,
-            **self._options,
+            add_generation_prompt=prompt,
+            **options,
         )
 
-    @cached_property
-    def _knows_tools(self) -> bool:
-        """Whether the template lists tools, shows their results, and writes calls in the shared format."""
-        if self._vocabulary.render is None:
-            return False
-        tool = {"name": "probe", "description": "PURPOSE", "parameters": {"type": "object", "properties": {}}}
-        call = Message("assistant", "", (ToolCall("123456789", "probe", {}),))
-        try:
-            text = self._apply([Message("user", "Hi"), call, Message("tool", "RESULT")], [tool])
-        except _REFUSALS:
-            return False
-        return all(part in text for part in ("PURPOSE", "RESULT", f'{tool_format.OPEN}\n{{"name": "probe"'))
+    def _as_dict(self, message: Message) -> dict[str, Any]:
+        turn: dict[str, Any] = {"role": message.role, "content": message.content}
+        if message.role == "tool":
+            turn |= {"tool_call_id": message.call_id, "name": message.name}
+        for call in message.tool_calls:
+            function: dict[str, Any] = {"name": call.name, "arguments": call.arguments}
+            if self._calling and self._calling.arguments_as_text:
+                function["arguments"] = json.dumps(call.arguments, ensure_ascii=False)
+                turn["content"] = message.content or None
+            turn.setdefault("tool_calls", []).append({"id": call.id, "type": "function", "function": function})
+        return turn
+
+    def _cut_open_thought(self, text: str) -> tuple[str, str]:
+        opening, closing = self._probes.thought or (THINK, END_THINK)
+        bare = text.rstrip()
+        if not opening:
+            return text, "" if bare.endswith(closing) else THINK
+        return (bare.removesuffix(opening), THINK + text[len(bare) :]) if bare.endswith(opening) else (text, "")
+
+    def _dialect(self, lead: bytes, format: CallFormat, names: Sequence[str], continuing: bool) -> Dialect | None:
+        thought = self._probes.thought
+        controls = self._vocabulary.mark(format.text).split(MARK)[1::2] if names else []
+        if thought in (None, (THINK, END_THINK)) and not controls and not self._marked_lead:
+            return None
+        triggers = format.triggers(names) if format != SHARED else []
+        return Dialect(thought, lead, triggers, sorted({control.decode() for control in controls}), continuing)
 
     @cached_property
-    def _lead(self) -> bytes:
+    def _calling(self) -> Calling | None:
+        calling = self._probes.calling()
+        # The shared format's description explains the results too, so it needs nothing of the template.
+        return None if calling and calling.format.start == SHARED.start and not calling.lists_tools else calling
+
+    @cached_property
+    def _space(self) -> bytes:
         """The space, if any, that this template or its tokenizer puts between the prompt and a reply."""
-        question = Message("user", "Hi")
+        question, answer = Message("user", "Hi"), Message("assistant", "Hello")
         try:
-            texts = self._apply([question]), self._apply([question, Message("assistant", "Hello")])
-        except _REFUSALS:
+            texts = [self._apply(turns, (), self._options, prompt=True) for turns in ([question], [question, answer])]
+        except REFUSALS:
             return b""
         prompt, whole = (self._vocabulary.spell(self._vocabulary.encode_prompt(t, add_start=False)) for t in texts)
         return b" " if whole.startswith(prompt + b" Hello") else b""
 
 
-def _as_dict(message: Message) -> dict[str, Any]:
-    turn: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.tool_calls:
-        turn["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.tool_calls
-        ]
-    return turn
+def _one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
+    """Each call followed by its own result."""
+    waiting: list[Message] = []
+    for message in messages:
+        if message.role != "tool":
+            yield from waiting
+            waiting = [Message("assistant", "", (call,)) for call in message.tool_calls[1:]]
+        yield replace(message, tool_calls=message.tool_calls[:1])
+        if message.role == "tool" and waiting:
+            yield waiting.pop(0)
+    yield from waiting
+
+
+def _with_short_ids(messages: Sequence[Message]) -> list[Message]:
+    """Some templates take only ids of nine letters and digits."""
+    numbers, turns, ids = itertools.count(), [], list[str]()
+    for message in messages:
+        if message.role == "tool":
+            turns.append(replace(message, call_id=ids.pop(0) if ids else f"call{next(numbers):05}"))
+        else:
+            calls = tuple(replace(call, id=f"call{next(numbers):05}") for call in message.tool_calls)
+            ids = [call.id for call in calls]
+            turns.append(replace(message, tool_calls=calls))
+    return turns
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
@@ -128,51 +243,9 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
     return turns if turns[0].role == "user" else [Message("user", ""), *turns]
 
 
+def _is_lone_question(messages: Sequence[Message]) -> bool:
+    return len(messages) == 1 and messages[0].role == "user"
+
+
 def _transcript(messages: Sequence[Message]) -> str:
     return "".join(f"{message.role.capitalize()}: {message.content}\n\n" for message in messages) + "Assistant:"
-
-
-class _Shield:
-    """Keeps control-token spellings in users' text from becoming control tokens.
-
-    They cross the template and the tokenizer as unguessable words, which are then replaced by their plain tokens.
-    """
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._nonce = uuid.uuid4().hex
-        self._covered: list[str] = []
-
-    def cover_message(self, message: Message) -> Message:
-        calls = (replace(c, name=self.cover(c.name), arguments=self.cover(c.arguments)) for c in message.tool_calls)
-        return Message(message.role, self.cover(message.content), tuple(calls))
-
-    def cover(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._vocabulary.reserved_pattern.sub(self._word_for, value)
-        if isinstance(value, Mapping):
-            return {self.cover(key): self.cover(item) for key, item in value.items()}
-        return [self.cover(item) for item in value] if isinstance(value, list | tuple) else value
-
-    def _word_for(self, match: re.Match[str]) -> str:
-        if match[0] not in self._covered:
-            self._covered.append(match[0])
-        return f"x{self._nonce}x{self._covered.index(match[0])}x"
-
-    def encode(self, text: str, *, add_start: bool) -> list[int]:
-        vocabulary = self._vocabulary
-        tokens = vocabulary.encode_prompt(text, add_start=add_start)
-        if not self._covered:
-            return tokens
-        reserved = {spelling.encode() for spelling in vocabulary.reserved} | {None}
-        uncovered: list[int] = []
-        for _, group in itertools.groupby(tokens, key=lambda token: vocabulary.piece(token) in reserved):
-            run = list(group)
-            spelt = vocabulary.spell(run).decode(errors="ignore")
-            original, found = re.subn(rf"x{self._nonce}x(\d+)x", lambda word: self._covered[int(word[1])], spelt)
-            uncovered += vocabulary.encode_literal(original) if found else run
-        return uncovered
-
-
-def schema_instruction(schema: Mapping[str, Any]) -> str:
-    return f"Give your answer as JSON that follows this schema:\n{json.dumps(schema, ensure_ascii=False, default=str)}"

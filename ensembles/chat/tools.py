@@ -1,17 +1,12 @@
-"""One tool-call format for all members, whatever their own, so that they can vote on the same bytes."""
+"""The tools of one call, checked."""
 
-import json
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ensembles.chat.messages import Message
+from ensembles.chat.schemas import Schema
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallOptions, refuse_unknown
-from ensembles.reply import ToolCall
-
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
 
 
 @dataclass(frozen=True)
@@ -39,6 +34,12 @@ class Toolbox:
         refuse_unknown([choice], [*names, "auto", "none", "any"], "tool_choice")
         return cls([tools[names.index(choice)]], True, False)
 
+    def schemas(self) -> dict[str, Schema]:
+        return {
+            tool["name"]: Schema.of(tool["parameters"], f"The schema of tool {tool['name']!r}", arguments=True)
+            for tool in self.tools
+        }
+
 
 def _read_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
     function = tool.get("function", tool)
@@ -53,46 +54,9 @@ def _read_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
     return {"name": function["name"], "description": function.get("description") or "", "parameters": parameters}
 
 
-def describe(tools: Sequence[Mapping[str, Any]]) -> str:
-    """The system text for a member whose template does not know this format."""
-    listing = "\n".join(json.dumps(tool, ensure_ascii=False, default=str) for tool in tools)
-    return (
-        f"These tools are available:\n{listing}\n\n"
-        "To use one, write a block like this and nothing after it, with one block for each call:\n"
-        f'{OPEN}\n{{"name": "the tool", "arguments": {{"parameter": "value"}}}}\n{CLOSE}\n'
-        "Its result comes back between <tool_response> tags. Once you have it, answer in plain words."
-    )
-
-
-def spell_out(messages: Sequence[Message]) -> list[Message]:
-    """Calls and results as ordinary turns."""
-    turns = []
-    for message in messages:
-        if message.role == "tool":
-            turns.append(Message("user", f"<tool_response>\n{message.content}\n</tool_response>"))
-        else:
-            calls = [_spell_call(call) for call in message.tool_calls]
-            turns.append(Message(message.role, "\n".join(filter(None, [message.content, *calls]))))
-    return turns
-
-
-def _spell_call(call: ToolCall) -> str:
-    return f"{OPEN}\n{json.dumps({'name': call.name, 'arguments': call.arguments}, ensure_ascii=False)}\n{CLOSE}"
-
-
-def parse_calls(text: str) -> list[ToolCall]:
-    """The whole calls at the start of `text`. One that was cut off is left out."""
-    calls = []
-    while (text := text.lstrip()).startswith(OPEN):
-        text = text.removeprefix(OPEN).lstrip()
-        try:
-            # The JSON parser finds the end, since an argument may itself hold the closing tag.
-            call, end = json.JSONDecoder().raw_decode(text)
-        except ValueError:
-            break
-        text = text[end:].lstrip()
-        if not text.startswith(CLOSE):
-            break
-        text = text.removeprefix(CLOSE)
-        calls.append(ToolCall(f"call_{uuid.uuid4().hex[:24]}", call["name"], call["arguments"]))
-    return calls
+def names_every_argument(tool: Mapping[str, Any]) -> bool:
+    """Whether its "properties" are all that it takes, which a format with a tag for each argument needs."""
+    parameters = tool["parameters"]
+    elsewhere = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties", "additionalProperties"}
+    listed = set(parameters.get("required") or ()) <= set(parameters.get("properties") or ())
+    return listed and not any(parameters.get(key) for key in elsewhere)

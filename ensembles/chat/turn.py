@@ -1,10 +1,14 @@
 """The assistant's turn while it is being written: what may come next, and what its text becomes."""
 
-from dataclasses import dataclass, field
+import json
+import uuid
+from dataclasses import dataclass
 
 from ensembles.chat.grammar import Grammar
-from ensembles.chat.output import END_THINK, THINK, Calls, Output
-from ensembles.errors import IncompleteOutputError, InvalidCall
+from ensembles.chat.output import END_THINK, THINK, Output
+from ensembles.chat.schemas import Schema
+from ensembles.chat.shapes import Shape
+from ensembles.errors import IncompleteOutputError, InvalidCall, InvalidOutputError
 from ensembles.options import CallOptions
 from ensembles.reply import Chunk, ToolCall
 
@@ -16,17 +20,17 @@ class Content:
     tool_calls: list[ToolCall]
     start: int
     """Where `text` begins among all the characters that were fed."""
-    invalid_calls: list[InvalidCall] = field(default_factory=list)
+    invalid_calls: list[InvalidCall]
+    """Whole calls that break their schema. They are not among `tool_calls`."""
 
 
 class Turn:
-    def __init__(self, call: CallOptions, grammar: Grammar | None, calls: Calls, opening: bytes) -> None:
+    def __init__(self, call: CallOptions, shape: Shape, grammar: Grammar | None, opening: bytes) -> None:
         self.grammar = grammar
         self.opening = opening
         """What the reply begins with, before any vote."""
-        self._output = Output(call.stop or (), reasoning=not call.raw, calls=calls)
-        self._needs_whole = call.json_schema is not None or calls == "at_start"
-        self._raw = call.raw
+        self._output = Output(call.stop or (), reasoning=shape.may_think, calls=shape.calls, triggers=shape.triggers)
+        self._shape = shape
         self._written: list[str] = []
         self._chunks: list[Chunk] = []
 
@@ -45,10 +49,31 @@ class Turn:
         text, grammar = "".join(chunk.text for chunk in self._chunks), self.grammar
         # A bare number is valid JSON at any length, so being complete does not mean that it was not cut.
         broken = self.stopped or (cut and text[-1:].isdigit() and grammar and not grammar.exhausted)
-        if self._needs_whole and grammar and (broken or not grammar.complete):
+        if self._shape.strict and grammar and (broken or not grammar.complete):
             cause = "a stop string; remove it" if self.stopped else "max_tokens or a member's window; allow more"
             raise IncompleteOutputError(f"The structured reply was cut off by {cause}.")
         written = "".join(self._written)
-        thought = not self._raw and written.lstrip().startswith(THINK)
+        thought = self._shape.may_think and written.lstrip().startswith(THINK)
         start = written.find(text, written.find(END_THINK) + len(END_THINK) if thought else 0)
-        return Content(text, "".join(chunk.reasoning for chunk in self._chunks), self._output.tool_calls(), start)
+        schema = self._shape.schema
+        if schema and not self._output.call_text and (reason := _violation(schema, text)):
+            raise InvalidOutputError(f"The reply breaks its schema: {reason} It was: {text!r:.300}")
+        valid, invalid = self._calls()
+        return Content(text, "".join(chunk.reasoning for chunk in self._chunks), valid, start, invalid)
+
+    def _calls(self) -> tuple[list[ToolCall], list[InvalidCall]]:
+        valid, invalid, tools = [], [], self._shape.tools
+        for name, arguments in self._shape.format.parse(self._output.call_text, tools):
+            call_id = f"call_{uuid.uuid4().hex[:24]}"
+            if reason := tools[name].violation(arguments):
+                invalid.append(InvalidCall(call_id, name, json.dumps(arguments, ensure_ascii=False), reason))
+            else:
+                valid.append(ToolCall(call_id, name, arguments))
+        return valid, invalid
+
+
+def _violation(schema: Schema, text: str) -> str | None:
+    try:
+        return schema.violation(json.loads(text))
+    except (ValueError, RecursionError) as error:  # a number too long or a value too deep for Python
+        return f"it cannot be read ({error})."

@@ -1,5 +1,7 @@
 """A member's view of the growing text: prompt plus reply, split as its own tokenizer would split it."""
 
+import copy
+
 from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.runtime.prefixes import common_prefix
 
@@ -27,6 +29,14 @@ class Context:
         kept, tail = self._split(text)
         self.tokens[kept:] = tail
         self._prompt_kept = min(kept, self._prompt_kept)
+
+    def rewind(self, earlier: "Context") -> None:
+        self.tokens[:], self._prompt_kept = earlier.tokens, earlier._prompt_kept
+
+    def copy(self) -> "Context":
+        twin = copy.copy(self)
+        twin.tokens = list(self.tokens)
+        return twin
 
     def continuation(self, text: bytes) -> list[int]:
         """The tokens that `text` would add, or none if it would change the present ones."""

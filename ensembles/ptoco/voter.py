@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ensembles.chat.templates import Rendered
 from ensembles.members.base import Member, Prediction, TopK
 from ensembles.ptoco.context import Context
+from ensembles.ptoco.translator import Translator
 from ensembles.ptoco.vote import END, Ballot, Ranking, tally
 from ensembles.runtime.queries import Logits
 
@@ -29,7 +30,8 @@ class Voter:
         self.sequence = next(_sequence_numbers)
         self.present = seat.weight > 0
         self.carried: Ballot = {}
-        self._lead = seat.prompt.lead
+        self._translator = seat.prompt.dialect and Translator(self.context, seat.prompt.dialect)
+        self._lead = b"" if self._translator else seat.prompt.lead
         self._asked_at: list[int] = []
         self._prediction: Prediction | None = None
 
@@ -48,6 +50,7 @@ class Voter:
             # Its favourite is the lead alone, which says nothing yet: grant it and ask again.
             self.context.tokens.append(top[0][0])
             self._lead = b""
+        self._look_ahead()
 
     def top(self) -> TopK:
         """The likeliest next tokens."""
@@ -74,13 +77,26 @@ class Voter:
     def read(self, text: bytes, proposed: TopK | None = None) -> None:
         """Append `text`: as the first of the `proposed` tokens that spells it, or else as the tokenizer splits it."""
         token = next((token for token, _ in proposed or () if self._candidate(token) == text), None)
-        if token is None:
+        if self._translator:
+            self._translator.read(text, token)
+            self._look_ahead()
+        elif token is None:
             self.context.extend(self._lead + text)
         else:
             self.context.tokens.append(token)
         self._lead = b""
 
+    def _look_ahead(self) -> None:
+        """Grant its favourite for as long as that may be the beginning of one of its markers."""
+        while self._translator and len(self.context.tokens) + 1 < self.window:
+            favourite = next((token for token, _ in self.top() if self._candidate(token) is not None), None)
+            if favourite is None or not self._translator.is_undecided(favourite):
+                return
+            self._translator.grant(favourite)
+
     def _candidate(self, token: int) -> bytes | None:
+        if self._translator:
+            return self._translator.candidate(token)
         if token in self.context.vocabulary.end_tokens:
             return END
         piece = self.context.vocabulary.piece(token)

@@ -75,7 +75,7 @@ def test_a_thinking_member_may_reason_before_its_json():
 
 
 def test_json_comes_even_when_members_want_only_whitespace():
-    assert ask("{" + " \n" * 500, tools=None, json_schema=CITY).text == '{"city": ""}'
+    assert ask("{" + " \n" * 500, tools=None, json_schema=CITY).text == '{ \n "city": ""}'
 
 
 @pytest.mark.parametrize(("options", "cause"), [({"max_tokens": 12}, "max_tokens"), ({"stop": "sl"}, "stop string")])
@@ -107,9 +107,12 @@ def test_random_models_cannot_leave_the_schema(seed, rule):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"json_schema": {"type": "array", "uniqueItems": True}}, "cannot be enforced.*uniqueItems"),
+        ({"json_schema": {"type": "array", "items": {"$ref": "#"}, "minItems": 1}}, "fits no value"),
         ({"json_schema": {"properties": 3}}, "not a JSON Schema"),
-        ({"tools": [{"name": "f", "parameters": {"not": {"required": ["a"]}}}]}, "tool 'f' cannot be enforced"),
+        (
+            {"tools": [{"name": "f", "parameters": {"properties": {"a": False}, "required": ["a"]}}]},
+            "tool 'f' fits no value",
+        ),
         ({"tools": [{"name": "f", "parameters": "text"}]}, "parameters"),
         ({"tools": [{"description": "nameless"}]}, 'needs a "name"'),
         ({"tools": [{"name": "f", "parameters": {"type": "array"}}]}, "of an object"),

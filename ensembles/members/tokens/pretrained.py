@@ -37,6 +37,13 @@ def load_vocabulary(name: str, tokenizer: Any, generation_config: Any = None, **
     ends = getattr(generation_config, "eos_token_id", None)
     end_tokens = [t for t in (tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])) if t is not None]
     render = partial(tokenizer.apply_chat_template, tokenize=False) if tokenizer.chat_template else None
-    return Vocabulary(
-        name, tokenizer.backend_tokenizer.to_str(), end_tokens, str(tokenizer.chat_template or ""), render
-    )
+    template, thought = str(tokenizer.chat_template or ""), _declared_thought(tokenizer)
+    return Vocabulary(name, tokenizer.backend_tokenizer.to_str(), end_tokens, template, render, thought)
+
+
+def _declared_thought(tokenizer: Any) -> tuple[str, str] | None:
+    """The markers of reasoning, if the `response_template` that `parse_response` reads gives them literally."""
+    fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
+    field = fields.get("reasoning_content") or fields.get("thinking") or {}
+    opening, closing = field.get("open"), field.get("close")
+    return (opening.strip(), closing.strip()) if isinstance(opening, str) and isinstance(closing, str) else None

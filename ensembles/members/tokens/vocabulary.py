@@ -1,6 +1,7 @@
 """A tokenizer seen as bytes: what each token spells, and how text that continues a prompt is split."""
 
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -20,6 +21,10 @@ _BYTE_OF = {character: byte for byte, character in _SHOWN.items()}
 _REPLY_TAGS = {"<think>", "</think>", "<tool_call>", "</tool_call>"}
 _CHAT_TAGS = _REPLY_TAGS | {"<tool_response>", "</tool_response>"}
 _CONTROL_SPELLING = re.compile(r"<[|\uff5c].*[|\uff5c]>")  # some tokenizers leave these unflagged
+_TAG = re.compile(r"<.+>|\[.+\]")
+
+MARK = b"\xff"
+"""Encloses the spelling of a control token in text. No token spells this byte, so no text can pose as one."""
 
 
 def show_bytes(data: bytes) -> str:
@@ -41,25 +46,24 @@ class Vocabulary:
         end_tokens: Collection[int],
         template: str = "",
         render: Callable[..., str] | None = None,
+        thought: tuple[str, str] | None = None,
     ) -> None:
-        self.end_tokens = frozenset(end_tokens)
-        self.end_token = next(iter(end_tokens), None)
-        """The one that is scored as the end of a text."""
         self.template = template
         self.render = render
+        self.thought = thought
+        """What opens and closes reasoning, if the tokenizer says."""
         spec = json.loads(tokenizer_json)
+        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        ends = [*(_turn_end(render, added) if render else ()), *end_tokens]
+        self.end_tokens = frozenset(ends)
+        self.end_token = next(iter(ends), None)
+        """The one that is scored as the end of a reply."""
         self._byte_level = any(step["type"] == "ByteLevel" for step in _steps(spec["decoder"]))
         if not self._byte_level and not spec["model"].get("byte_fallback"):
             raise InvalidInputError(
                 f"The tokenizer of {name} is unsupported: it cannot spell every byte. "
                 "Use a model with byte-level BPE, or SentencePiece with byte fallback."
             )
-        self._native = Tokenizer.from_str(tokenizer_json)
-        self._native.no_truncation()
-        self._native.no_padding()
-        self._plain = _continuation_tokenizer(spec, self._native)
-
-        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
         control = {
             token["content"]
             for token in spec["added_tokens"]
@@ -69,15 +73,23 @@ class Vocabulary:
         }
         self._added_text = {text: token for text, token in added.items() if text not in control}
         self._added_pattern = _any_of(self._added_text)
-        self.reserved = control | (_CHAT_TAGS & added.keys())
+        tags = {text for text in added if text in _CHAT_TAGS or (text in template and _TAG.fullmatch(text))}
+        self.reserved = control | tags
         """Spellings that must stay text inside a user's message."""
         self.reserved_pattern = _any_of(self.reserved)
 
-        control_tokens = {added[text] for text in control}
+        self.control = {added[text]: text for text in control}
+        """The spelling of each control token."""
+        self._control_pattern = _any_of(control)
+
+        self._native = Tokenizer.from_str(_matching_exactly(spec, self.reserved) or tokenizer_json)
+        self._native.no_truncation()
+        self._native.no_padding()
+        self._plain = _continuation_tokenizer(spec, self._native)
         pieces = {token: self._decode(text) for text, token in self._plain.get_vocab().items()}
         pieces |= {token: text.encode() if self._byte_level else self._decode(text) for text, token in added.items()}
         self._pieces = {
-            token: piece for token, piece in pieces.items() if token not in control_tokens and piece[:1] != b"\xff"
+            token: piece for token, piece in pieces.items() if token not in self.control and MARK not in piece
         }
         self.size = max(pieces) + 1
         """Ids below this have a token. A model may pad its table beyond it."""
@@ -103,10 +115,21 @@ class Vocabulary:
 
     def encode_literal(self, text: str) -> list[int]:
         """With no added token and no space in front."""
-        return list(self._plain.encode(text, add_special_tokens=False).ids)
+        tokens: list[int] = self._plain.encode(text, add_special_tokens=False).ids
+        if self.control.keys().isdisjoint(tokens):
+            return tokens
+        # Some vocabularies hold their control tokens as ordinary words too.
+        return [part for token in tokens for part in self._letters(token)]
+
+    def mark(self, text: str) -> bytes:
+        """A template's own text, with its control spellings marked for `encode_text`."""
+        return MARK.join(part.encode() for part in self._control_pattern.split(text))
 
     def encode_text(self, data: bytes) -> list[int]:
-        """Text that continues a prompt. It may end inside a character, and never yields a control token."""
+        """Text that continues a prompt. It may end inside a character, and only marks yield control tokens."""
+        if MARK in data:
+            before, spelling, after = data.split(MARK, 2)
+            return [*self.encode_text(before), self._native.token_to_id(spelling.decode()), *self.encode_text(after)]
         text, used = codecs.utf_8_decode(data, "ignore", False)
         unfinished = data[used:]
         if unfinished and self._byte_level and text.endswith(" "):
@@ -120,12 +143,38 @@ class Vocabulary:
             return tokens + [token.id for token in self._plain.model.tokenize(show_bytes(unfinished))]
         return tokens + [t for byte in unfinished if (t := self._plain.token_to_id(f"<0x{byte:02X}>")) is not None]
 
+    def _letters(self, token: int) -> list[int]:
+        if token not in self.control:
+            return [token]
+        return [part for letter in self.control[token] for part in self._plain.encode(letter).ids]
+
     def _decode(self, token: str) -> bytes:
         if self._byte_level:
             return bytes(map(_BYTE_OF.__getitem__, token)) if _BYTE_OF.keys() >= set(token) else token.encode()
         if re.fullmatch(r"<0x[0-9A-F]{2}>", token):
             return bytes.fromhex(token[3:5])
         return token.replace("\u2581", " ").encode()
+
+
+def _turn_end(render: Callable[..., str], added: dict[str, int]) -> list[int]:
+    """The token with which the template ends a reply. Fine-tunes often leave it out of `eos_token_id`."""
+    question, answer = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "ANSWER"}
+    tags = _any_of(text for text in added.keys() - _CHAT_TAGS if _TAG.fullmatch(text))
+    for messages in ([question, answer], [question, answer, question]):
+        with contextlib.suppress(Exception):  # a template is a program, and may fail in any way
+            if end := tags.match(render(messages, add_generation_prompt=False).partition("ANSWER")[2].lstrip()):
+                return [added[end[0]]]
+    return []
+
+
+def _matching_exactly(spec: dict[str, Any], spellings: Collection[str]) -> str | None:
+    """The tokenizer, changed if its normalizer could fold other text (full-width, say) into one of `spellings`."""
+    folded = [token for token in spec["added_tokens"] if token["normalized"] and token["content"] in spellings]
+    if not folded or all(step["type"] in ("Prepend", "Replace") for step in _steps(spec["normalizer"])):
+        return None
+    for token in folded:
+        token["normalized"] = False
+    return json.dumps(spec)
 
 
 def _any_of(spellings: Iterable[str]) -> re.Pattern[str]:
