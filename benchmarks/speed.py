@@ -13,12 +13,12 @@ from functools import partial
 
 import torch
 import transformers
+from ensembles.evaluation.scoring import read_number
 
 from benchmarks import prompts
 from benchmarks.harness import Stock, cold, forget_prefixes, report, seconds, slower
 from benchmarks.levers import levers
 from ensembles import PToco
-from ensembles.evaluation.scoring import read_number
 from ensembles.pedal.method import Pedal, PedalOptions
 from langchain_ensembles import ChatPToco, PedalChain
 

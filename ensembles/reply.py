@@ -72,7 +72,7 @@ class Reply:
 
     def metadata(self) -> dict[str, Any]:
         """Everything but the content, as plain JSON values."""
-        details = {
+        details: dict[str, Any] = {
             "finish_reason": self.finish_reason,
             "agreement": self.agreement,
             "members": [asdict(member) for member in self.members],

@@ -15,7 +15,7 @@ from ensembles.engine.job import Job, Result
 from ensembles.engine.lane import JOIN_SECONDS, PREFIX, join, start_thread
 from ensembles.engine.prepare import Preparer
 from ensembles.engine.worker import WORKER
-from ensembles.errors import EnsembleError, InvalidInputError, MemberUnavailableError
+from ensembles.errors import EnsembleError, InvalidInputError, MemberError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.reply import Reply, Score
@@ -75,7 +75,7 @@ class Client:
 
         for handle in handles:
             handle.when_over(partial(settle, handle))
-        batch.when_over(lambda: [handle.cancel() for handle in handles])
+            batch.when_over(handle.cancel)
         start_thread("preparing", feed) if handles else batch.end([])
         return batch
 
@@ -119,7 +119,7 @@ class Client:
                     return
                 try:
                     claim.member.load()
-                except MemberUnavailableError as error:
+                except MemberError as error:
                     job.lose(sequence, error)
             WORKER.submit(Ticket(job, handle, self.limits, timeout, timeout and time.monotonic() + timeout))
         except BaseException as error:

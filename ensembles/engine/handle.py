@@ -62,7 +62,8 @@ class Handle(Generic[Result]):
         return self._unwrap()
 
     def cancel(self) -> None:
-        self.end(EnsembleError("The request was cancelled."))
+        if not self.over:
+            self.end(EnsembleError("The request was cancelled."))
 
     # The engine's end.
 

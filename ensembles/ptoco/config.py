@@ -30,6 +30,8 @@ def read(path: str | os.PathLike[str], *, trust_remote_code: bool) -> tuple[list
         content = json.loads(Path(path).read_bytes())
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise InvalidInputError(f"Cannot read the ensemble file {path}: {error}") from error
+    if isinstance(content, dict) and content.get("kind") == "pedal":
+        raise InvalidInputError(f"{path} holds a Pedal. Load it with Pedal.from_config, ChatPedal or PedalLLM.")
     if not isinstance(content, dict) or not isinstance(content.get("members"), list) or "version" not in content:
         raise InvalidInputError(f'{path} is not an ensemble file: it needs a "version" and a list of "members".')
     if (version := content.pop("version")) not in (VERSION, str(VERSION)):

@@ -1,7 +1,7 @@
 """Penalties, temperature and truncation, over all of a member's tokens or over those that it listed."""
 
 import random
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
@@ -29,7 +29,7 @@ def likeliest(p: Floats, count: int) -> Indices:
 
 
 def tempered(p: Floats, temperature: float) -> Floats:
-    powers = (p / p.max()) ** (1 / temperature)
+    powers: Floats = (p / p.max()) ** (1 / temperature)
     return powers / float(powers.sum())
 
 
@@ -91,7 +91,7 @@ class Distribution:
             p, whole = p * FAINT, p
             p[kept] = whole[kept] / whole[kept].sum()
         head = likeliest(p, depth)
-        odds = Counter(dict(zip(head.tolist(), p[head].tolist(), strict=True)))
+        odds = defaultdict(float, zip(head.tolist(), p[head].tolist(), strict=True))
         p[head] = 0
         tail = p.cumsum()
         if share := float(tail[-1]) / TAIL_DRAWS:

@@ -7,6 +7,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Generic
 
 from ensembles.runtime.cache import Cache, Memory, Slot, Store
@@ -54,7 +55,7 @@ class CachingPlanner(Planner, Generic[Memory]):
     def __init__(self, capacity: int, chunk: int, store: Store[Memory]) -> None:
         self.chunk = chunk
         """Prompt tokens for one pass: few enough that running streams keep moving."""
-        self._new_cache = lambda: Cache(capacity, store)
+        self._new_cache = partial(Cache, capacity, store)
         self._lock = Lock()
         super().__init__(capacity)
 

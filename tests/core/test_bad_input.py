@@ -60,6 +60,21 @@ def test_a_bad_call_leaves_the_ensemble_usable(prompt, options, message):
     assert ensemble.generate("Q").text == "ok"
 
 
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda ensemble: ensemble.subset([9]), "from 0 to 0"),
+        (lambda ensemble: ensemble.subset(0), "list of numbers"),
+        (lambda ensemble: ensemble.generate_many(None), "list of prompts"),
+        (lambda ensemble: ensemble.tokenize("\ud800"), "not valid Unicode"),
+        (lambda _: HuggingFaceMember("m", template_options="x"), "template_options is a dict"),
+    ],
+)
+def test_other_bad_arguments(attempt, message):
+    with pytest.raises(InvalidInputError, match=message):
+        attempt(PToco([FakeMember("ok")]))
+
+
 def test_a_huge_prompt_is_refused_before_it_is_tokenized(monkeypatch):
     member = FakeMember("ok")
     monkeypatch.setattr(member.vocabulary, "encode_prompt", None)

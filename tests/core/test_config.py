@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from ensembles import InvalidInputError, PToco
+from ensembles import InvalidInputError, Pedal, PToco
 from ensembles.members import FakeMember, HuggingFaceMember, LlamaCppMember, VLLMMember
 
 VERSION_1 = {
@@ -66,3 +66,29 @@ def test_live_objects_are_not_saved(tmp_path):
     with pytest.raises(InvalidInputError, match="live objects"):
         PToco([FakeMember("a")]).save_config(tmp_path / "e.json")
     assert not (tmp_path / "e.json").exists()
+
+
+def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    path = tmp_path / "e.json"
+    PToco(["a", "b"]).save_config(path)
+
+    def fail(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(OSError, match=r"No space.*e\.json"):
+        PToco(["c"]).save_config(path)
+    assert (PToco.from_config(path).name, list(tmp_path.iterdir())) == ("a + b", [path])
+
+
+def test_saving_keeps_a_link_and_the_files_mode(tmp_path):
+    (tmp_path / "e.json").touch(0o600)
+    (tmp_path / "link.json").symlink_to("e.json")
+    PToco(["a"]).save_config(tmp_path / "link.json")
+    assert (PToco.from_config(tmp_path / "e.json").name, (tmp_path / "e.json").stat().st_mode & 0o777) == ("a", 0o600)
+
+
+def test_a_pedals_file_says_where_it_belongs(tmp_path):
+    Pedal(["a"]).save_config(tmp_path / "p.json")
+    with pytest.raises(InvalidInputError, match=r"Pedal\.from_config"):
+        PToco.from_config(tmp_path / "p.json")

@@ -5,6 +5,8 @@ It shares only the table of token bytes with the library, and the splitting of a
 
 import codecs
 
+import torch
+
 from ensembles.members.tokens.pretrained import load_vocabulary
 from tests.support.tiny import uncached
 
@@ -80,3 +82,13 @@ def _is_text(text, candidate):
 def _rest(ballot, winner):
     longer = {} if winner in ballot else {c[len(winner) :]: p for c, p in ballot.items() if c.startswith(winner)}
     return {remainder: p / sum(longer.values()) for remainder, p in longer.items()}
+
+
+def naive_score(model, tokenizer, prompt, continuation, end):
+    """The log-probability of the tokens that reach past the prompt, and their number, from one stock pass."""
+    encoded = tokenizer(prompt + continuation, return_offsets_mapping=True)
+    tokens = encoded.input_ids + [tokenizer.eos_token_id] * end
+    counted = [i for i, (_, stop) in enumerate(encoded.offset_mapping) if stop > len(prompt)] + [len(tokens) - 1] * end
+    with torch.no_grad():
+        logprobs = model(torch.tensor([tokens]), use_cache=False).logits[0].float().log_softmax(-1)
+    return sum(logprobs[i - 1, tokens[i]].item() for i in counted), len(counted)

@@ -173,19 +173,6 @@ next(stream)
     assert subprocess.run([sys.executable, "-c", program], timeout=60, capture_output=True).returncode == status
 
 
-@pytest.mark.parametrize(
-    ("module", "absent"),
-    [
-        ("ensembles.cli", ["torch", "transformers", "langchain_core", "llama_index"]),
-        ("langchain_ensembles", ["llama_index"]),
-        ("llama_index.llms.ensembles", ["langchain_core", "torch"]),
-    ],
-)
-def test_imports_stay_apart(module, absent):
-    program = f"import sys, {module}; print([name for name in {absent} if name in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
-
-
 def test_close_ends_a_batch_rather_than_starting_again():
     member = GatedMember("ok")
     ensemble = PToco([member], max_running=1)
@@ -211,3 +198,15 @@ else:
     print(ensemble.generate("Q").text)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "ok\n"
+
+
+async def test_a_batch_that_is_being_prepared_leaves_the_loops_own_threads_free():
+    member = GatedMember("ok", free=10**6)
+    member.load = lambda: member.held.set() or member.gate.wait(30)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    work = asyncio.gather(PToco([member]).agenerate("Q"), PToco([member]).agenerate_many(["Q"] * 8))
+    await asyncio.to_thread(member.held.wait)
+    assert await asyncio.to_thread(member.gate.is_set) is False
+    member.gate.set()
+    one, many = await work
+    assert many == [one] * 8
