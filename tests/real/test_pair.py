@@ -1,6 +1,7 @@
 """The product on real models."""
 
 import json
+import threading
 
 import jsonschema
 import pytest
@@ -13,10 +14,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from ensembles import PToco
 from ensembles.chat.messages import read_messages
 from ensembles.chat.templates import Template
+from ensembles.options import CallOptions
 from langchain_ensembles import ChatPToco
 from llama_index.llms.ensembles import PTocoLLM
+from tests.support.fakes import eventually, in_flight
 from tests.support.models import GPT2, GRANITE, SMOL
-from tests.support.oracle import naive_ptoco
+from tests.support.oracle import naive_ptoco, naive_score
 
 pytestmark = pytest.mark.slow
 
@@ -32,11 +35,47 @@ def test_the_continuations_of_the_authors_script(pair, prompt, begins):
     assert pair.generate(prompt, raw=True, max_tokens=16).text.startswith(begins)
 
 
-def test_fast_equals_naive(pair):
-    models = [
+@pytest.fixture(scope="module")
+def models():
+    return [
         (AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name))
         for name in (SMOL, GRANITE)
     ]
+
+
+def test_scores_equal_those_of_stock_transformers(pair, models):
+    prompt, texts = "The tallest build", ["ing is in Dubai.", "ings", " 🦀 東京 안녕", "er 12345"]
+    for (model, tokenizer), scores in zip(models, pair.score(prompt, texts, raw=True, end=True), strict=True):
+        for text, score in zip(texts, scores, strict=True):
+            expected = naive_score(model, tokenizer, prompt, text, True)
+            assert (score.logprob, score.tokens) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_pair_and_each_member_alone_share_passes_and_write_their_solo_replies(pair):
+    teams, gate, sizes = [pair, pair.subset([0]), pair.subset([1])], threading.Event(), [[], []]
+    prompts, call = ["Describe a river.", "Describe a forest.", "Describe a desert."], CallOptions(max_tokens=16)
+
+    def counter(own):
+        return lambda _, args, kwargs: own.append(len(kwargs["batch"].spans)) or (gate.wait(60) and None)
+
+    hooks = [
+        member._runner.model.register_forward_pre_hook(counter(own), with_kwargs=True)
+        for member, own in zip(pair.members, sizes, strict=True)
+    ]
+    handles = [team.client.decode(prompt, call) for team, prompt in zip(teams, prompts, strict=True)]
+    eventually(lambda: all(map(in_flight, teams)))
+    assert [len(member.planner.admitted) for member in pair.members] == [2, 2]
+    gate.set()
+    together, shared = [handle.result() for handle in handles], sum(map(len, sizes))
+    alone = [team.client.decode(prompt, call).result() for team, prompt in zip(teams, prompts, strict=True)]
+    for hook in hooks:
+        hook.remove()
+    print(f"{shared} passes together, {sum(map(len, sizes)) - shared} in turn")
+    assert together == alone
+    assert shared < 0.4 * sum(map(len, sizes))
+
+
+def test_fast_equals_naive(pair, models):
     prompts = ["🦀 안녕 12345 🦀 안녕 12345 🦀", "def fib(n):\n    if n < 2:\n"]
     for prompt, reply in zip(prompts, pair.generate_many(prompts, raw=True, max_tokens=14, trace=True), strict=True):
         assert [round.winner for round in reply.trace] == naive_ptoco(models, prompt, len(reply.trace))

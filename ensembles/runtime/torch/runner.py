@@ -79,7 +79,7 @@ class Runner(ABC):
 
 def is_out_of_memory(error: BaseException) -> bool:
     """On the CPU and on MPS it is a plain RuntimeError."""
-    wordings = ("can't allocate memory", "not enough memory", "out of memory")
+    wordings = ("allocate memory", "not enough memory", "out of memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(text in str(error) for text in wordings)
 
 
