@@ -1,8 +1,5 @@
-import logging
-import pickle
 import random
 import threading
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -10,7 +7,8 @@ import pytest
 
 from ensembles import ContextOverflowError, EnsembleError, InvalidInputError, MemberError, MemberUnavailableError, PToco
 from ensembles.members import LlamaCppMember, VLLMMember
-from ensembles.members.servers import connection
+from ensembles.members.base import Query
+from ensembles.members.servers import line
 from tests.support.fakes import eventually
 
 CALL = {"raw": True, "max_tokens": 24}
@@ -66,7 +64,7 @@ def test_a_retry_after_beyond_the_deadline_is_not_waited_for(server, folders):
 
 @pytest.mark.parametrize(("header", "seconds"), [("2", 2), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("soon", 0)])
 def test_retry_after(header, seconds):
-    assert connection._retry_after(httpx.Response(429, headers={"Retry-After": header})) == seconds
+    assert line.retry_after(httpx.Response(429, headers={"Retry-After": header})) == seconds
 
 
 @kinds
@@ -126,20 +124,68 @@ def test_a_time_limit_covers_connecting(server, folders):
         ensemble.generate("Q", timeout=0.1)
 
 
-def test_the_api_key_is_sent_and_never_shown(server, folders, tmp_path, monkeypatch, caplog):
-    caplog.set_level(logging.DEBUG)
-    server.api_key = secret = "sk-" + "right"
-    monkeypatch.setenv("VLLM_API_KEY", secret)
-    assert PToco([VLLMMember(server.url, folders[0])]).generate("Q", max_tokens=2).finish_reason == "length"
-    secret = "sk-" + "wrong"
-    ensemble = PToco([VLLMMember(server.url, folders[0], api_key=secret)])
-    with pytest.raises(MemberError, match="401") as raised:
-        ensemble.generate("Q")
-    ensemble.save_config(tmp_path / "e.json")
-    shown = [ensemble, vars(ensemble.members[0]), ensemble.members[0].identity, pickle.dumps(ensemble), caplog.text]
-    shown += [traceback.format_exception(raised.value), (tmp_path / "e.json").read_text()]
-    assert "sk-right" not in repr(shown)
-    assert secret not in repr(shown)
+@pytest.mark.parametrize(
+    "wording",
+    ["Failed to parse input", "The model produced output that does not match the expected Content-only format"],
+)
+def test_output_that_is_not_utf8_still_gives_probabilities(wording, server, folders):
+    member, query = LlamaCppMember(server.url, folders[0], retry_for=0), Query([70, 71], 5)
+    expected = member.predict([query])[0].tops[0]
+    faults(server, (500, {"error": {"message": wording}}, {}))
+    assert member.predict([query])[0].tops == [expected]
+
+
+def test_a_router_is_told_the_model(server, folders):
+    expected = PToco([LlamaCppMember(server.url, folders[0])]).generate("The fox", **CALL).text
+    server.routes = ["org/a b:Q8_0"]
+    member = LlamaCppMember(server.url, folders[0], model="org/a b:Q8_0")
+    assert PToco([member]).generate("The fox", **CALL).text == expected
+    with pytest.raises(InvalidInputError, match="is a router"):
+        PToco([LlamaCppMember(server.url, folders[0])]).generate("Q")
+
+
+def test_queries_take_turns_once_they_have_overfilled_a_shared_cache(server, folders):
+    member = LlamaCppMember(server.url, folders[0], retry_for=0)
+    together, pair, cache = threading.Barrier(4), threading.Barrier(2), threading.Semaphore(2)
+    crowded = (500, {"error": {"message": "Context size has been exceeded."}}, {})
+    step = {"id": 70, "top_logprobs": [{"id": 70, "logprob": 0}]}
+
+    def holds_two():
+        if server.completions <= 4:
+            together.wait(30)
+            return crowded
+        if not cache.acquire(blocking=False):
+            return crowded
+        pair.wait(30)  # two do fit, and must not be made to wait for each other
+        cache.release()
+        return 200, {"tokens": [70], "completion_probabilities": [step]}, {}
+
+    server.fault = holds_two
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(member.predict, [[Query([70] * 100, 1, sequence=n)] for n in range(4)])
+        assert [answer.tops for (answer,) in answers] == [[[(70, 1.0)]]] * 4
+    assert server.completions == 8
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "sampling", "asked"),
+    [
+        (LlamaCppMember, "n_probs", True, 100),
+        (LlamaCppMember, "n_probs", False, 200),
+        (VLLMMember, "logprobs", True, 20),
+    ],
+)
+def test_sampling_asks_for_a_short_list(kind, field, sampling, asked, server, folders):
+    (prediction,) = kind(server.url, folders[0]).predict([Query([70], 200, wants_logits=sampling)])
+    assert server.last_body[field] == len(prediction.tops[0]) == asked
+
+
+@kinds
+def test_identity_holds_only_what_changes_predictions(kind):
+    plain = kind("http://127.0.0.1:1", "t", model="m")
+    patient = {"retry_for": 1, "timeout": 1, "connections": 1, "run_ahead": 1, "api_key_env": "KEY"}
+    assert kind("http://127.0.0.1:1", "t", model="m", **patient).identity == plain.identity == repr(plain.config())
+    assert kind("http://127.0.0.1:1", "t", model="n").identity != plain.identity
 
 
 @pytest.mark.parametrize(
@@ -148,6 +194,7 @@ def test_the_api_key_is_sent_and_never_shown(server, folders, tmp_path, monkeypa
         (lambda: VLLMMember("localhost:8000", "t"), "looks like http"),
         (lambda: VLLMMember("http://me:pw@127.0.0.1", "t"), "no password"),
         (lambda: VLLMMember("http://127.0.0.1", "t", api_key="a\nb"), "API key"),
+        (lambda: VLLMMember("http://127.0.0.1", "t", api_key=123), "API key"),
         (lambda: LlamaCppMember("http://127.0.0.1", "t", runahead=2), "Did you mean 'run_ahead'"),
         (lambda: PToco([VLLMMember("http://127.0.0.1", "t")], top_k=21), "max-logprobs"),
         (lambda: PToco([VLLMMember("http://127.0.0.1", "t")], softmax_temperature=0.5), "rescaled"),

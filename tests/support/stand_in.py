@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 from ensembles.members import HuggingFaceMember
 from ensembles.members.base import Query
@@ -22,7 +23,11 @@ class StandIn:
         self.delay = 0.0
         self.api_key = None
         self.fault = lambda: None
-        """May return (status, body, headers) to answer a completion with, or "drop" to hang up."""
+        """May answer a completion: with (status, body, headers), "drop" to hang up, or a function of the socket."""
+        self.weights = "/models/first"
+        self.routes = None
+        """As llama-server's router, the names of its models."""
+        self.last_body = None
         self.completions = self.connections = self.port = 0
         self._tops = {}
         self._sockets = []
@@ -49,13 +54,18 @@ class StandIn:
         time.sleep(self.delay)
         if self.api_key and authorization != f"Bearer {self.api_key}":
             return 401, {"error": f"bad credentials: {authorization}"}, {}
+        path, _, query = path.partition("?")
+        if self.routes and (model := (body or dict(parse_qsl(query))).get("model")) not in self.routes:
+            message = f"model '{model}' not found" if model else "model name is missing from the request"
+            return 400, {"error": {"message": message}}, {}
         if path == "/v1/models":
-            return 200, {"data": [{"id": "served"}]}, {}
+            return 200, {"data": [{"id": "served", "root": self.weights}]}, {}
         if path == "/props":
-            return 200, {"default_generation_settings": {"n_ctx": self.window}}, {}
+            return 200, {"default_generation_settings": {"n_ctx": self.window}, "model_path": self.weights}, {}
         if path == "/tokenize":
             tokens = self.member.vocabulary.encode_prompt(body.get("prompt") or body["content"], add_start=False)
             return 200, {"tokens": tokens, "max_model_len": self.window}, {}
+        self.last_body = body
         self.completions += 1
         return self.fault() or (*{"/v1/completions": self._vllm, "/completion": self._llamacpp}[path](body), {})
 
@@ -122,7 +132,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         answer = self.server.stand_in.answer(self.path, body, self.headers.get("Authorization"))
-        if answer == "drop":
+        if answer == "drop" or callable(answer):
+            if callable(answer):
+                answer(self.connection)
             self.close_connection = True
             return
         status, content, headers = answer

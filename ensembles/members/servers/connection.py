@@ -1,33 +1,27 @@
-"""JSON over kept-alive HTTP, with retries. The API key lives only here."""
+"""All the calls to one server: retrying them, giving them up, and sparing them the wait for a server that is down."""
 
 import contextlib
-import socket
+import ssl
 import threading
 import time
 import weakref
-from email.utils import parsedate_to_datetime
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import httpx
 import tenacity
+from pydantic import SecretStr
 
-from ensembles.errors import InvalidInputError, MemberError, MemberUnavailableError
+from ensembles.errors import EnsembleError, InvalidInputError, MemberError, MemberUnavailableError
+from ensembles.members.servers.calls import Call, Transient
+from ensembles.members.servers.health import GLANCE_SECONDS, Failure, Health
+from ensembles.members.servers.line import CONNECT_SECONDS, Line
+from ensembles.runtime.forks import renew_after_fork
 
+T = TypeVar("T")
+SUSPICIOUS_SECONDS = 0.25  # a shorter silence before a request is given up casts no doubt
+_GIVEN_UP = "the request was given up"
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, max=2.0)
-
-
-class Refusal(MemberError):
-    """A reply that trying again would not change."""
-
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class _Transient(Exception):
-    def __init__(self, message: str, retry_after: float = 0.0) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 def check_url(url: str) -> str:
@@ -43,90 +37,207 @@ def check_url(url: str) -> str:
 
 
 class Connection:
-    def __init__(self, url: str, api_key: str | None, *, connections: int, timeout: float, retry_for: float) -> None:
-        self._api_key = (api_key or "").strip()
-        if not (self._api_key.isascii() and self._api_key.isprintable()):
-            raise InvalidInputError("The API key holds characters that an HTTP header cannot.")
+    def __init__(
+        self,
+        url: str,
+        api_key: str | SecretStr | None,
+        *,
+        check: Callable[[Call], object],
+        probe: Callable[[Call], object],
+        connections: int,
+        timeout: float,
+        retry_for: float,
+    ) -> None:
+        """Of a member's methods, `check` raises if the server is the wrong one, and `probe` asks it for a token."""
+        key = api_key.get_secret_value() if isinstance(api_key, SecretStr) else api_key or ""
+        if not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
+            raise InvalidInputError("The API key is not a string that an HTTP header can hold.")
+        self.budget: int | None = None
+        """How many tokens the calls under way may hold together."""
+        self._key = key.strip()
         self._url = url
-        self._limits = httpx.Limits(max_connections=None, max_keepalive_connections=connections)
-        self._timeout = httpx.Timeout(timeout, connect=min(timeout, 5.0))
+        self._check, self._probe = weakref.WeakMethod(check), weakref.WeakMethod(probe)  # probing ends with the member
+        self._connections = connections
+        self._timeout = timeout
         self._retry_for = retry_for
-        self._lock = threading.Lock()
-        self._session: tuple[httpx.Client, threading.Event] | None = None
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._tls: ssl.SSLContext | None = None
+        self.renew()
+        renew_after_fork(self)
 
-    def call(self, path: str, body: dict[str, Any] | None = None, *, final: str | None = None) -> Any:
-        """POST `body`, or GET without one. An error that mentions `final` is not retried, whatever its status."""
-        client, closed = self._open()
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Transient),
-            wait=_pause,
-            stop=tenacity.stop_before_delay(self._retry_for) | tenacity.stop_when_event_set(closed),
-            sleep=tenacity.sleep_using_event(closed),
-            reraise=True,
-        )
-        try:
-            return retrying(self._send, client, path, body, final)
-        except _Transient as error:
-            raise MemberUnavailableError(f"the server is unavailable ({error})") from None
+    def renew(self) -> None:
+        """A child forgets its parent's lines. Cutting them would cut them for the parent too."""
+        self._changed = threading.Condition()
+        self._calls: list[Call] = []
+        self._idle: list[Line] = []
+        self._abandoned: set[int] = set()
+        self._health = Health(self._url, self._timeout, self._changed, self._send_probe)
+
+    def call(self, work: Callable[[Call], T], sequence: int | None = None, tokens: int = 0) -> T:
+        with self._track(Call(self._key, self._timeout, sequence, tokens)) as call:
+            self._admit(call)
+            retrying = tenacity.Retrying(
+                retry=tenacity.retry_if_exception_type(Transient),
+                wait=_pause,
+                stop=tenacity.stop_before_delay(self._retry_for),
+                sleep=tenacity.sleep_using_event(call.ended),
+                reraise=True,
+            )
+            try:
+                return retrying(self._attempt, call, work)
+            except Transient as error:
+                self._run_out(call, error.failure)
+                raise _unavailable(error.failure.reason) from None
+
+    def require_up(self) -> None:
+        """Sends nothing while all is well."""
+        with self._track(Call(self._key, self._timeout)) as call:
+            self._admit(call)
+
+    def abandon(self, sequence: int) -> None:
+        with self._changed:
+            self._abandoned.add(sequence)  # its next call may be about to begin
+            for call in self._calls:
+                if call.sequence == sequence:
+                    heard_at = self._health.heard_at
+                    silence = time.monotonic() - max(heard_at, call.began_at)
+                    if silence > SUSPICIOUS_SECONDS or (call.has_failed and heard_at < call.began_at):
+                        self._health.doubt()
+                    call.end(_GIVEN_UP)
+            self._changed.notify_all()
+
+    def release(self, sequence: int) -> None:
+        self._abandoned.discard(sequence)
 
     def close(self) -> None:
-        with self._lock:
-            session, self._session = self._session, None
-            sockets = list(self._sockets)
-        if session:
-            client, closed = session
-            closed.set()
-            for open_socket in sockets:  # closing alone would not wake a thread that is reading
-                with contextlib.suppress(OSError):
-                    open_socket.shutdown(socket.SHUT_RDWR)
-            client.close()
+        with self._changed:
+            prober, idle, self._idle = self._health.prober, self._idle, []
+            self._health.mark_up()  # the next use finds out afresh
+            for call in self._calls:
+                call.end("the member was closed")
+        for line in idle:
+            line.close()
+        if prober and prober is not threading.current_thread():
+            prober.join(CONNECT_SECONDS)
 
-    def _open(self) -> tuple[httpx.Client, threading.Event]:
-        with self._lock:
-            if self._session is None:
-                headers = {"Authorization": f"Bearer {self._api_key}"} if self._api_key else {}
-                client = httpx.Client(base_url=self._url, headers=headers, limits=self._limits, timeout=self._timeout)
-                self._session = client, threading.Event()
-            return self._session
-
-    def _note_socket(self, event: str, info: dict[str, Any]) -> None:
-        if event in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
-            with self._lock:
-                self._sockets.add(info["return_value"].get_extra_info("socket"))
-
-    def _send(self, client: httpx.Client, path: str, body: dict[str, Any] | None, final: str | None) -> Any:
-        if client.is_closed:
-            raise _Transient("the member was closed")
+    @contextlib.contextmanager
+    def _track(self, call: Call) -> Iterator[Call]:
+        with self._changed:
+            self._calls.append(call)
+            if call.sequence in self._abandoned:
+                call.end(_GIVEN_UP)
         try:
-            method = "GET" if body is None else "POST"
-            response = client.request(method, path, json=body, extensions={"trace": self._note_socket})
-        except httpx.TransportError as error:
-            raise _Transient(self._redact(repr(error))) from None
-        if not response.is_success:
-            described = f"HTTP {response.status_code} from {path}: {self._redact(response.text)[:500]}"
-            transient = response.status_code in (408, 429) or response.is_server_error
-            if transient and not (final and final in described):
-                raise _Transient(described, _retry_after(response))
-            if response.status_code == 401 and not self._api_key:
-                described += ". No API key was set in this process; pickles and ensemble files carry none."
-            raise Refusal(described, response.status_code)
-        return response.json()
+            yield call
+        finally:
+            with self._changed:
+                self._calls.remove(call)
+                self._changed.notify_all()
 
-    def _redact(self, text: str) -> str:
-        return text.replace(self._api_key, "[API key]") if self._api_key else text
+    def _admit(self, call: Call) -> None:
+        """Wait for room in the server's cache and for the end of any doubt. Raise if the server is down."""
+        health = self._health
+        with self._changed:
+            self._changed.wait_for(lambda: call.ended.is_set() or self._fits(call))
+            _raise_if_ended(call)
+            worth_a_glance = health.doubted or (health.failure and not health.failure.silent)
+        if worth_a_glance:  # so that the first request after a restart already finds the server
+            self._send_probe(min(GLANCE_SECONDS, self._timeout), call)
+        with self._changed:
+            self._changed.wait_for(lambda: call.ended.is_set() or not health.doubted)
+            _raise_if_ended(call)
+            if health.failure:
+                raise _unavailable(health.failure.reason)
+            call.began_at = time.monotonic()
+
+    def _fits(self, call: Call) -> bool:
+        """First come, first served."""
+        if self.budget is None or not call.tokens:
+            return True
+        ahead = sum(other.tokens for other in self._calls[: self._calls.index(call)])
+        return not ahead or ahead + call.tokens <= self.budget
+
+    def _attempt(self, call: Call, work: Callable[[Call], T]) -> T:
+        check = self._check()
+        with self._changed:
+            _raise_if_ended(call)
+            line = call.line = self._idle.pop() if self._idle else self._new_line()
+
+        def check_line() -> None:
+            if check and not line.checked:
+                check(call)
+                line.checked = True
+
+        answered = True
+        try:
+            check_line()
+            try:
+                result = work(call)
+            except EnsembleError:
+                check_line()
+                raise
+            check_line()  # httpx reconnects unasked
+            return result
+        except Transient:
+            answered = line.checked = False  # behind a proxy, a restart breaks no connection
+            call.has_failed = True
+            if call.ended.is_set():
+                raise _unavailable(call.why_ended) from None
+            raise
+        finally:
+            self._put_back(call, line, answered)
+
+    def _put_back(self, call: Call, line: Line, answered: bool) -> None:
+        with self._changed:
+            call.line = None
+            if line.is_cut or len(self._idle) >= self._connections:
+                line.close()
+            else:
+                self._idle.append(line)
+            if answered and not line.is_cut:
+                self._health.mark_up()
+                for other in self._calls:
+                    if other.is_probe:
+                        other.end("the server is up")
+
+    def _run_out(self, call: Call, failure: Failure) -> None:
+        """The server is down, unless it has lately answered others. The calls that share this one's wait end too."""
+        with self._changed:
+            if not call.ended.is_set() and self._health.heard_at < (call.began_at + time.monotonic()) / 2:
+                self._health.mark_down(failure)
+                for other in self._calls:
+                    if other.has_failed or failure.silent:
+                        other.end(failure.reason)
+
+    def _send_probe(self, limit: float, waiting: Call | None = None) -> bool:
+        if (probe := self._probe()) is None:
+            return False
+        health = self._health
+        with self._track(Call(self._key, limit, waiting.sequence if waiting else None, is_probe=True)) as call:
+            try:
+                if health.doubted or health.failure:
+                    self._attempt(call, probe)
+            except Transient as error:
+                with self._changed:
+                    too_hasty = waiting and error.failure.silent and health.doubted
+                    if not (too_hasty or call.ended.is_set()):
+                        health.mark_down(error.failure)
+            except (MemberError, InvalidInputError):
+                pass  # a wrong answer shows a live server, and the next request will report it
+        return True
+
+    def _new_line(self) -> Line:
+        self._tls = self._tls or httpx.create_ssl_context()
+        return Line(self._url, {"Authorization": f"Bearer {self._key}"} if self._key else {}, self._tls)
+
+
+def _unavailable(reason: str) -> MemberUnavailableError:
+    return MemberUnavailableError(f"the server is unavailable ({reason})")
+
+
+def _raise_if_ended(call: Call) -> None:
+    if call.ended.is_set():
+        raise _unavailable(call.why_ended)
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
     error = state.outcome and state.outcome.exception()
-    return _backoff(state) + (error.retry_after if isinstance(error, _Transient) else 0.0)
-
-
-def _retry_after(response: httpx.Response) -> float:
-    """The header gives seconds or a date."""
-    value = response.headers.get("Retry-After", "0")
-    with contextlib.suppress(ValueError):
-        return max(0.0, float(value))
-    with contextlib.suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-    return 0.0
+    return _backoff(state) + (error.failure.retry_after if isinstance(error, Transient) else 0.0)

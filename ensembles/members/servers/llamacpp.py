@@ -2,12 +2,14 @@
 
 import itertools
 import re
+from pathlib import PureWindowsPath
 from typing import Any
+from urllib.parse import urlencode
 
-from ensembles.errors import ContextOverflowError
+from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.members.servers.connection import Refusal
-from ensembles.members.servers.server import PROBE, ServerMember, read_top
+from ensembles.members.servers.calls import Call, Refusal
+from ensembles.members.servers.server import PROBE, Served, ServerMember, read_top
 from ensembles.members.tokens.vocabulary import ends_inside_character
 
 # The server's own defaults may be anything, so every field that could bend the greedy path is set.
@@ -21,44 +23,74 @@ _GREEDY = {
     "post_sampling_probs": False,
     "stop": [],
 }
-_NOT_UTF8 = "Failed to parse input"  # with status 500, when the text that it generated is not UTF-8
+# These come with status 500. Builds differ in how they say that the text that they generated is not UTF-8.
+_NOT_UTF8 = ("Failed to parse input", "output that does not match the expected")
+_CROWDED = "Context size has been exceeded"
+SAMPLING_DEPTH = 100  # each listed token costs about 80 bytes a step
 
 
 class LlamaCppMember(ServerMember):
     kind = "llamacpp"
     default_key_variable = "LLAMA_API_KEY"
 
-    def _handshake(self) -> tuple[list[int], int]:
-        tokens = self._connection.call("/tokenize", {"content": PROBE, "add_special": False})["tokens"]
-        return tokens, int(self._connection.call("/props")["default_generation_settings"]["n_ctx"])
+    def _handshake(self, call: Call) -> Served:
+        try:
+            tokens = call.send("/tokenize", {"content": PROBE, "add_special": False, **self._route})["tokens"]
+        except Refusal as refusal:
+            if "model name is missing" not in str(refusal):
+                raise
+            raise InvalidInputError(
+                f"The server at {self.url} is a router. Name one of its models: model=..."
+            ) from None
+        props = call.send(f"/props?{urlencode(self._route)}".removesuffix("?"))
+        file = PureWindowsPath(props.get("model_path", "")).name  # replicas may keep it in different folders
+        return Served(tokens, int(props["default_generation_settings"]["n_ctx"]), file, self._options.model)
 
-    def _complete(self, query: Query, steps: int) -> Prediction:
-        shown = self._run_ahead(query, steps)
+    @property
+    def _route(self) -> dict[str, str]:
+        return {"model": self._options.model} if self._options.model else {}
+
+    def _ask(self, query: Query, steps: int) -> Prediction:
+        """By default the slots share one window, and all fail when they overfill it. Nothing else tells of that."""
+        try:
+            return super()._ask(query, steps)
+        except Refusal as refusal:
+            if _CROWDED not in str(refusal):
+                raise
+        self._connection.budget = self.window
+        return super()._ask(query, steps)
+
+    def _complete(self, call: Call, served: Served, query: Query, steps: int) -> Prediction:
+        shown = self._run_ahead(call, query, steps)
         path = [step["id"] for step in shown]
         if not shown:
             # Forcing a whole character always brings probabilities. They are taken before the bias applies.
             letter = self.vocabulary.encode_literal("a")[0]
-            shown = [self._request(query, n_predict=1, logit_bias=[[letter, 1000]])["completion_probabilities"][0]]
+            reply = self._request(call, query, n_predict=1, logit_bias=[[letter, 1000]])
+            shown = [reply["completion_probabilities"][0]]
         return Prediction([read_top((e["id"], e["logprob"]) for e in step["top_logprobs"]) for step in shown], path)
 
-    def _run_ahead(self, query: Query, steps: int) -> list[Any]:
+    def _run_ahead(self, call: Call, query: Query, steps: int) -> list[Any]:
         """The greedy steps up to the first that ends inside a character, which the server leaves out."""
         if ends_inside_character(self.vocabulary.spell(query.tokens[-3:])):
             return []  # the reply would begin with the rest of that character
         try:
-            reply = self._request(query, n_predict=steps)
+            reply = self._request(call, query, n_predict=steps)
         except Refusal as refusal:
-            if _NOT_UTF8 in str(refusal):
+            if any(words in str(refusal) for words in _NOT_UTF8):
                 return []
             raise
         pairs = zip(reply["tokens"], reply.get("completion_probabilities") or (), strict=False)
         aligned = itertools.takewhile(lambda pair: pair[0] == pair[1]["id"] and pair[1]["top_logprobs"], pairs)
         return [step for _, step in aligned]
 
-    def _request(self, query: Query, **fields: Any) -> Any:
-        body = {"prompt": query.tokens, "n_probs": query.depth, "return_tokens": True, "cache_prompt": True}
+    def _request(self, call: Call, query: Query, **fields: Any) -> Any:
+        depth = min(query.depth, SAMPLING_DEPTH) if query.wants_logits else query.depth
+        body = {"prompt": query.tokens, "n_probs": depth, "return_tokens": True, "cache_prompt": True}
+        # Once our own calls take turns, a full cache is the work of other clients, and worth a retry.
+        final = _NOT_UTF8 if self._connection.budget else (*_NOT_UTF8, _CROWDED)
         try:
-            return self._connection.call("/completion", {**body, **_GREEDY, **fields}, final=_NOT_UTF8)
+            return call.send("/completion", {**body, **self._route, **_GREEDY, **fields}, final=final)
         except Refusal as refusal:
             if "exceed_context_size_error" not in str(refusal):
                 raise

@@ -1,26 +1,32 @@
-"""What members on inference servers share: connecting, retrying, and keeping the API key out of sight.
+"""What members on inference servers share: checking the server and its replies, and running ahead.
 
 Token ids go out and come back, and a local copy of the tokenizer spells them, since servers' token strings lose
 partial characters. A server decodes a few greedy steps per request; each step's top list holds for as long as the
 ensemble follows that path, which saves most round trips.
 """
 
+import contextlib
 import math
+import operator
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, SecretStr
 
 from ensembles.errors import InvalidInputError, MemberError
 from ensembles.members.base import Answer, Member, Prediction, Query, TopK
+from ensembles.members.servers.calls import Call
 from ensembles.members.servers.connection import Connection, check_url
 from ensembles.members.tokens.pretrained import load_vocabulary
 from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.options import Options
 
 PROBE = "Ensembles split 1234567 tokens: naïve café, 東京 🦀\n    return x_1"
+_NOT_IN_IDENTITY = {"run_ahead", "connections", "timeout", "retry_for", "api_key_env"}
 
 
 class ServerOptions(Options):
@@ -30,6 +36,20 @@ class ServerOptions(Options):
     timeout: float = Field(120.0, gt=0)
     retry_for: float = Field(30.0, ge=0)
     api_key_env: str | None = None
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Served:
+    """What a server says about itself."""
+
+    tokens: list[int]
+    """Its tokens for PROBE."""
+    window: int
+    weights: str
+    """The file or repository of its model."""
+    model: str | None
+    """The name that requests give."""
 
 
 class ServerMember(Member):
@@ -42,11 +62,11 @@ class ServerMember(Member):
         url: str,
         tokenizer: str | os.PathLike[str],
         *,
-        api_key: str | None = None,
+        api_key: str | SecretStr | None = None,
         template_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        """docs/deployment.md describes the options."""
+        """docs/servers.md describes the options."""
         self.url = check_url(url)
         named = os.fspath(tokenizer) if isinstance(tokenizer, os.PathLike) else tokenizer
         self._options = self.options_type.of({"tokenizer": named, **options})
@@ -55,38 +75,57 @@ class ServerMember(Member):
         self._connection = Connection(
             self.url,
             api_key or os.environ.get(self._options.api_key_env or self.default_key_variable),
+            check=self._check_server,
+            probe=self._probe,
             connections=self.connections,
             timeout=self._options.timeout,
             retry_for=self._options.retry_for,
         )
-        self._window: int | None = None
+        self._served: Served | None = None
         self._steps: dict[int, tuple[int, int]] = {}  # by sequence: its length when last asked, and steps asked for
 
     @abstractmethod
-    def _handshake(self) -> tuple[list[int], int]:
-        """The server's tokens for PROBE, and its window."""
+    def _handshake(self, call: Call) -> Served: ...
 
     @abstractmethod
-    def _complete(self, query: Query, steps: int) -> Prediction: ...
+    def _complete(self, call: Call, served: Served, query: Query, steps: int) -> Prediction: ...
 
     def _load_vocabulary(self) -> Vocabulary:
         return load_vocabulary(self._options.tokenizer, self._options.tokenizer, trust_remote_code=False)
 
     @property
     def window(self) -> int:
-        if self._window is None:
-            expected = self.vocabulary.encode_prompt(PROBE, add_start=False)
-            try:
-                tokens, window = self._handshake()
-            except (LookupError, TypeError, ValueError) as error:
-                raise MemberError(f"{self.url} does not answer like a {self.kind} server: {error!r}") from error
-            if tokens != expected:
-                raise InvalidInputError(
-                    f"The tokenizer {self._options.tokenizer} does not match that of the server at {self.url}. "
-                    "Name the tokenizer of the model that it serves."
-                )
-            self._window = window
-        return self._window
+        if (served := self._served) is None:
+            _ = self.vocabulary  # loading it takes none of the server's time
+            return self._connection.call(self._serving).window
+        self._connection.require_up()
+        return (self._served or served).window
+
+    def _serving(self, call: Call) -> Served:
+        return self._served or self._check_server(call)
+
+    def _check_server(self, call: Call) -> Served:
+        """On every new connection, and after every failure."""
+        with _reading(call, f"{self.url} does not answer like a {self.kind} server"):
+            served = self._handshake(call)
+        matches = served.tokens == self.vocabulary.encode_prompt(PROBE, add_start=False)
+        if (before := self._served) and not (matches and served.weights == before.weights):
+            change = call.quote(f"{served.weights} in place of {before.weights}") if matches else "another tokenizer"
+            raise MemberError(
+                f"The server at {self.url} has come back with {change}. "
+                "Restore its model, or close the ensemble to start afresh with this one."
+            )
+        if not matches:
+            raise InvalidInputError(
+                f"The tokenizer {self._options.tokenizer} does not match that of the server at {self.url}. "
+                "Name the tokenizer of the model that it serves."
+            )
+        self._served = served
+        return served
+
+    def _probe(self, call: Call) -> None:
+        """A server can hang and still describe itself, so this asks for a token."""
+        self._answer(call, Query(self.vocabulary.encode_prompt("a", add_start=True), depth=1), steps=1)
 
     def check(self, top_k: int, softmax_temperature: float) -> None:
         if softmax_temperature != 1:
@@ -96,12 +135,28 @@ class ServerMember(Member):
             )
 
     def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
-        try:
-            return [self._complete(query, self._steps_for(query)) for query in queries]
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            if isinstance(error, InvalidInputError):
-                raise
-            raise MemberError(f"its reply is malformed or empty ({error!r})") from error
+        _ = self.vocabulary
+        return [self._ask(query, self._steps_for(query)) for query in queries]
+
+    def _ask(self, query: Query, steps: int) -> Prediction:
+        work = partial(self._answer, query=query, steps=steps)
+        return self._connection.call(work, query.sequence, tokens=len(query.tokens) + steps)
+
+    def _answer(self, call: Call, query: Query, steps: int) -> Prediction:
+        with _reading(call, "its reply is malformed or empty"):
+            prediction = self._complete(call, self._serving(call), query, steps)
+            listed = [token for top in prediction.tops for token, _ in top]
+            size = self.vocabulary.size
+            padded = size + max(128, size // 16)  # models round their tables up, by a few percent at most
+            strangers = [token for token in (*listed, *prediction.path) if not 0 <= operator.index(token) < padded]
+        if not strangers and all(token >= size for token, _ in prediction.tops[0]):
+            strangers = listed
+        if strangers:
+            raise MemberError(
+                f"it returned the token id {call.quote(str(strangers[0]))}, but its tokenizer has {size} tokens. "
+                "Name the tokenizer of the model that it serves."
+            )
+        return prediction
 
     def _steps_for(self, query: Query) -> int:
         """Run further ahead while the ensemble follows this member, and less far when it does not."""
@@ -111,20 +166,39 @@ class ServerMember(Member):
         self._steps[query.sequence] = len(query.tokens), steps
         return max(1, min(steps, query.room))
 
+    def abandon(self, sequence: int) -> None:
+        self._connection.abandon(sequence)
+
     def release(self, sequence: int) -> None:
         self._steps.pop(sequence, None)
+        self._connection.release(sequence)
 
     def close(self) -> None:
         self._connection.close()
-        self._window = None
+        self._served = self._connection.budget = None
 
     def config(self) -> dict[str, Any]:
         extras = {"template_options": self.template_options} if self.template_options else {}
         return {"kind": self.kind, "url": self.url, **self._options.model_dump(exclude_defaults=True), **extras}
 
+    @property
+    def identity(self) -> str:
+        return repr({name: value for name, value in self.config().items() if name not in _NOT_IN_IDENTITY})
+
+
+@contextlib.contextmanager
+def _reading(call: Call, complaint: str) -> Iterator[None]:
+    """JSON of the wrong shape. The first exception is left out, as it may hold whatever the server sent."""
+    try:
+        yield
+    except InvalidInputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise MemberError(f"{complaint} ({call.quote(repr(error))})") from None
+
 
 def read_top(logprobs: Iterable[tuple[int, float]]) -> TopK:
-    top = sorted(((int(token), math.exp(logprob)) for token, logprob in logprobs), key=lambda item: -item[1])
+    top = sorted(((token, math.exp(logprob)) for token, logprob in logprobs), key=lambda item: -item[1])
     if not top or not all(0 <= p <= 1.001 for _, p in top):
         raise ValueError("no usable probabilities")
     return top

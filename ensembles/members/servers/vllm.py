@@ -1,13 +1,14 @@
 """A member on vLLM's OpenAI-compatible server."""
 
 import re
+from pathlib import PurePosixPath
 
 from pydantic import Field
 
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.members.servers.connection import Refusal
-from ensembles.members.servers.server import PROBE, ServerMember, ServerOptions, read_top
+from ensembles.members.servers.calls import Call, Refusal
+from ensembles.members.servers.server import PROBE, Served, ServerMember, ServerOptions, read_top
 
 # vLLM takes its defaults from the model's generation config, so every field that could bend the greedy path is set.
 _GREEDY = {
@@ -21,7 +22,6 @@ _GREEDY = {
 
 
 class VLLMOptions(ServerOptions):
-    model: str | None = None
     max_logprobs: int = Field(20, ge=1)
 
 
@@ -30,7 +30,6 @@ class VLLMMember(ServerMember):
     default_key_variable = "VLLM_API_KEY"
     options_type = VLLMOptions
     _options: VLLMOptions
-    _model: str
 
     def check(self, top_k: int, softmax_temperature: float) -> None:
         super().check(top_k, softmax_temperature)
@@ -40,27 +39,29 @@ class VLLMMember(ServerMember):
                 "Lower it, or raise both the server's --max-logprobs and this member's max_logprobs."
             )
 
-    def _handshake(self) -> tuple[list[int], int]:
-        self._model = self._options.model or self._connection.call("/v1/models")["data"][0]["id"]
-        reply = self._connection.call("/tokenize", {"model": self._model, "prompt": PROBE, "add_special_tokens": False})
-        return reply["tokens"], int(reply["max_model_len"])
+    def _handshake(self, call: Call) -> Served:
+        listed = call.send("/v1/models")["data"]
+        model = self._options.model or listed[0]["id"]
+        root = next((entry.get("root") for entry in listed if entry["id"] == model), None) or model
+        reply = call.send("/tokenize", {"model": model, "prompt": PROBE, "add_special_tokens": False})
+        return Served(reply["tokens"], int(reply["max_model_len"]), PurePosixPath(root).name, model)
 
-    def _complete(self, query: Query, steps: int) -> Prediction:
-        window = self.window
+    def _complete(self, call: Call, served: Served, query: Query, steps: int) -> Prediction:
         body = {
-            "model": self._model,
+            "model": served.model,
             "prompt": query.tokens,
             "max_tokens": steps,
             "logprobs": min(query.depth, self._options.max_logprobs),
             "return_tokens_as_token_ids": True,
         }
         try:
-            logprobs = self._connection.call("/v1/completions", {**body, **_GREEDY})["choices"][0]["logprobs"]
+            logprobs = call.send("/v1/completions", {**body, **_GREEDY})["choices"][0]["logprobs"]
         except Refusal as refusal:
             if refusal.status != 400 or not re.search("(context|model) length", str(refusal)):
                 raise
             stated = re.search(r"length (?:is |of )(?:only )?(\d+)", str(refusal))
-            raise ContextOverflowError.of(self.name, len(query.tokens), stated[1] if stated else window) from None
+            window = stated[1] if stated else served.window
+            raise ContextOverflowError.of(self.name, len(query.tokens), window) from None
         tops = [read_top((_id(token), logprob) for token, logprob in step.items()) for step in logprobs["top_logprobs"]]
         if not tops:
             raise ValueError("no steps")
