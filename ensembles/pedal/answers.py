@@ -5,8 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import jsonschema
-
+from ensembles.chat import schemas
 from ensembles.errors import InvalidOutputError
 from ensembles.pedal.calls import Completion
 from ensembles.reply import Usage
@@ -34,9 +33,7 @@ def key(completion: Completion) -> Hashable:
 
 
 def violation(schema: Schema, value: Any) -> str | None:
-    if schema is None:
-        return None
-    return next((error.message for error in jsonschema.Draft202012Validator(schema).iter_errors(value)), None)
+    return None if schema is None else schemas.Schema.of(schema, "The schema").violation(value)
 
 
 def checked(completion: Completion, options: Mapping[str, Any]) -> Completion | Exception:

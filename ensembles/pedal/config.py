@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ensembles.atomic import write_text
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
+from ensembles.options import EnsembleOptions
 from ensembles.pedal.respondents import Local
 from ensembles.ptoco import config
 from ensembles.ptoco.ensemble import PToco
@@ -21,7 +23,7 @@ _MAY_BE_UNSET = ("min_confidence", "escalate_to")
 
 def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
     text = json.dumps({"version": VERSION, "kind": KIND, **content}, indent=1, ensure_ascii=False)
-    Path(path).write_text(text + "\n", encoding="utf-8")
+    write_text(path, text + "\n")
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -54,7 +56,9 @@ def arguments(
             case list() if name in ("models", "examples"):
                 return [value(name, each) for each in entry]
             case {"kind": "local"}:
-                return Local(PToco(list(map(member, entry["members"])), **entry["vote"]), entry["call"])
+                return Local(
+                    PToco(list(map(member, entry["members"])), **EnsembleOptions.given(entry["vote"])), entry["call"]
+                )
             case {"kind": "row", **fields}:
                 return Row(**fields)
             case {"kind": "given"}:
@@ -87,7 +91,7 @@ def _entry(value: Any) -> Any:
     if isinstance(value, Row):
         return {"kind": "row", **row_entry(value)}
     if isinstance(value, Local) and all(members := [member.config() for member in value.ensemble.members]):
-        return {"kind": "local", "members": members, "vote": value.ensemble.vote_options, "call": value.defaults}
+        return {"kind": "local", "members": members, "vote": value.ensemble.options.stored(), "call": value.defaults}
     if isinstance(value, str | int | float | dict | None):
         return value
     return {"kind": "given", "name": getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__)}

@@ -1,5 +1,6 @@
 """`Pedal`, the public face of voting on answers."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,15 +17,22 @@ from ensembles.pedal import answers, calls, config
 from ensembles.pedal.calls import Call, Messages, Steps
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.exemplars import Drawn
+from ensembles.pedal.fitting.embedding import MINILM, Embedder, EmbedderLike
+from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
+from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.method import Method, PedalOptions, Vote
-from ensembles.pedal.respondents import Model, Respondent, adispatch, dispatch, respondents_of
+from ensembles.pedal.respondents import Function, Model, Respondent, adispatch, dispatch, respondents_of
 from ensembles.pedal.wording import Question, Wording
 from ensembles.rows.files import Row, rows_of
+from ensembles.rows.journal import Progress
+from ensembles.scoring.scorers import ScorerLike
 
 T = TypeVar("T")
 Asked = Prompt | Mapping[str, Any]
 """A question, messages, or the prompt's variables."""
 Tools = Sequence[Mapping[str, Any]]
+_AFTER_FIT = {"min_confidence", "escalate_to", "judge", "max_attempts", "max_tokens"}
+_LIVE = {"models", "embedder", "extract_answer"}  # a file may be unable to hold them
 
 
 class _Settings(Options):
@@ -76,7 +84,7 @@ class Pedal:
         *self.models, own_judge, own_stronger = respondents_of([*listed, judge or listed[0], stronger])
         self.judge = own_judge if judge else None
         self.escalate_to = escalate_to if escalate_to is None or isinstance(escalate_to, Pedal) else own_stronger
-        self.fitted: Any = None
+        self.fitted: Fitted | None = None
         self.dispatch = dispatch
         self.sets: Sequence[Sequence[Any]]
         if layout == "text":
@@ -125,6 +133,37 @@ class Pedal:
     ) -> list[Any]:
         return await self.arun(self._many(questions, shared, return_exceptions))
 
+    def fit(
+        self,
+        rows: Rows,
+        scorer: ScorerLike = None,
+        *,
+        holdout: float | Rows = 0.3,
+        embedder: EmbedderLike | None = MINILM,
+        nearest: bool = True,
+        max_tried: int = 200,
+        journal: str | os.PathLike[str] | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """A new Pedal, with the voters and weights that suit labelled `rows`, and a `report` on some set aside."""
+        if self.settings.layout != "turns":
+            raise InvalidInputError('fit shows exemplars as turns, so it does not take layout="text".')
+        how = {"holdout": holdout, "nearest": nearest, "max_tried": max_tried, "journal": journal}
+        how |= {"embedder": None if embedder is None else Embedder(embedder), "progress": progress or (lambda *_: None)}
+        fitted = copy.copy(self)
+        fitted.fitted = fit(self.models, self._wording, self.options, self.examples, rows, scorer, FitOptions.of(how))
+        return fitted
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """How `fit` chose, and how the choice did on rows that it never saw."""
+        return self.fitted.report if self.fitted else None
+
+    @property
+    def labelled(self) -> list[Row]:
+        """The rows that it was fitted on, which a saved file holds."""
+        return self.fitted.panel.labelled.rows if self.fitted else []
+
     def steps(
         self,
         question: Prompt | None,
@@ -142,7 +181,10 @@ class Pedal:
         if isinstance(self.escalate_to, Pedal):
             final = yield from self.escalate_to.steps(question, variables, asked.options)
         else:
-            prompt, stop = self._prompt(asked, self.sets[0]), self.prompts.stop
+            prompt, stop = (
+                self._prompt(asked, self.fitted.exemplars if self.fitted else self.sets[0]),
+                self.prompts.stop,
+            )
             (result,) = yield [Call(prompt, stop, options=asked.options, to=self.escalate_to)]
             answer = calls.completed(answers.checked(self.prompts.trimmed(calls.completed(result)), asked.options))
             final = replace(decision, answer=answer, calibrated=False, errors=[], usage=answer.usage)
@@ -193,6 +235,8 @@ class Pedal:
         return self._wording.messages(replace(question, text=text), []) if self.settings.system else text
 
     def _decide(self, question: Question) -> Steps[Decision]:
+        if self.fitted and self.fitted.covers(question):
+            return self.fitted.decide(question)
         judge, turns = self.judge or self.models[0], self.settings.layout == "turns"
         variables = {**question.variables, "question": question.text}
         needed = self.settings.min_confidence or 0
@@ -218,14 +262,21 @@ class Pedal:
     def fingerprint(self) -> str:
         """Equal only for Pedals that decide alike, so it can key a cache."""
         stronger = self.escalate_to.fingerprint if isinstance(self.escalate_to, Pedal) else self.escalate_to
-        models = [one.identity if isinstance(one, Respondent) else one for one in (*self.models, self.judge, stronger)]
+        models: list[Any] = [
+            one.identity if isinstance(one, Respondent) else one for one in (*self.models, self.judge, stronger)
+        ]
+        models += [id(one.function) for one in (*self.models, self.judge, stronger) if isinstance(one, Function)]
         shown = config.entries({"sets": self.sets})
-        described = repr([models, self.settings, self.options, shown])
+        described = repr([models, self.settings, self.options, shown, self.fitted and self.fitted.entry()])
         return hashlib.sha256(described.encode()).hexdigest()
 
     def replace(self, **arguments: Any) -> Self:
         """The same models, already loaded, with other arguments."""
-        return type(self)(**{**self._arguments(), **arguments})
+        replaced = type(self)(**{**self._arguments(), **arguments})
+        if self.fitted:
+            _refuse_changes(arguments)
+            replaced.fitted = self.fitted
+        return replaced
 
     def _arguments(self) -> dict[str, Any]:
         own = {"models": self.models, "examples": self.examples, "judge": self.judge, "escalate_to": self.escalate_to}
@@ -234,17 +285,28 @@ class Pedal:
 
     def save_config(self, path: str | os.PathLike[str]) -> None:
         """The file holds the examples, and after `fit` the labelled rows."""
-        config.write(path, config.entries(self._arguments()))
+        content = config.entries(self._arguments())
+        if self.fitted:
+            embedder = self.fitted.panel.labelled.embedder
+            content |= config.entries({"embedder": embedder and embedder.source, "fit": self.fitted.entry()})
+        config.write(path, content)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
         """Read a file written by `save_config` or `ensembles fit`. `overrides` replace its arguments."""
-        content = config.read(path)
-        return cls(**config.arguments(path, content, overrides, trust_remote_code))
+        arguments = config.arguments(path, config.read(path), overrides, trust_remote_code)
+        if (entry := arguments.pop("fit", None)) is None:
+            return cls(**arguments)
+        _refuse_changes(name for name, value in overrides.items() if value is not None and name not in _LIVE)
+        embedder = Embedder(source) if (source := arguments.pop("embedder", None)) else None
+        pedal = cls(**arguments)
+        with config.damaged(path):
+            pedal.fitted = Fitted.of(entry, pedal.models, pedal._wording, pedal.options, embedder)
+        return pedal
 
     def close(self) -> None:
         """Free the models' threads, sockets and weights. A later question loads them again."""
-        for model in filter(None, [*self.models, self.judge, self.escalate_to]):
+        for model in filter(None, [*self.models, self.judge, self.escalate_to, self.fitted and self.fitted.panel]):
             model.close()
 
     def __enter__(self) -> Self:
@@ -255,6 +317,11 @@ class Pedal:
 
     def __repr__(self) -> str:
         return f"Pedal({self.name!r})"
+
+
+def _refuse_changes(names: Iterable[str]) -> None:
+    if changed := sorted(set(names) - _AFTER_FIT):
+        raise InvalidInputError(f"The fit would not hold with another {changed[0]}. Set that first, and fit again.")
 
 
 def _set(values: Mapping[str, Any]) -> dict[str, Any]:

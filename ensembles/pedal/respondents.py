@@ -1,21 +1,23 @@
 """The kinds of model that a `Pedal` takes, and sending each call to its own."""
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from ensembles.engine.handle import Handle
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
-from ensembles.options import CallKeywords
+from ensembles.options import CallOptions
 from ensembles.pedal.calls import Call, Completion, Messages, Results
 from ensembles.pedal.calls import Respondent as Respondent
 from ensembles.ptoco.ensemble import Model as MemberLike
 from ensembles.ptoco.ensemble import PToco
-from ensembles.reply import Reply, Usage
+from ensembles.reply import Reply, Score, Usage
 from ensembles.scoring.values import as_text
 
 T = TypeVar("T")
@@ -29,6 +31,7 @@ class Local(Respondent):
     def __init__(self, ensemble: PToco, defaults: Mapping[str, Any] | None = None) -> None:
         self.ensemble, self.defaults = ensemble, dict(defaults or {})
         self.name = ensemble.name
+        self.can_score = len(ensemble.members) == 1 and ensemble.members[0].can_score
 
     @property
     def window(self) -> int:
@@ -39,18 +42,46 @@ class Local(Respondent):
         return f"{self.ensemble.fingerprint} {sorted(self.defaults.items())}"
 
     def ask(self, calls: list[Call], context: Any) -> Results:
-        def ask_one(call: Call) -> Completion:
-            return _completion(self.ensemble.generate(call.prompt, **self._options(call)))
+        results = []
+        for start in range(0, len(calls), self.ensemble.batch_window):
+            with self._started(calls[start : start + self.ensemble.batch_window]) as handles:
+                for handle in handles:
+                    with contextlib.suppress(Exception):
+                        handle.result()
+                    results.append(_result(handle.outcome))
+        return results
 
-        return _in_threads(ask_one, calls, self.ensemble.batch_window)
+    async def aask(self, calls: list[Call], context: Any) -> Results:
+        results = []
+        for start in range(0, len(calls), self.ensemble.batch_window):
+            with self._started(calls[start : start + self.ensemble.batch_window]) as handles:
+                await asyncio.gather(*(handle.aresult() for handle in handles), return_exceptions=True)
+                results += [_result(handle.outcome) for handle in handles]
+        return results
 
     def close(self) -> None:
         self.ensemble.close()
 
-    def _options(self, call: Call) -> CallKeywords:
-        options = {**self.defaults, **call.options}
-        sampling = {"temperature": call.temperature, "seed": call.seed}
-        return {**self.defaults, **sampling, **call.options, **call.for_ptoco(options.get("stop"))}
+    @contextlib.contextmanager
+    def _started(self, calls: list[Call]) -> Iterator[list[Handle[Any]]]:
+        client, checked = self.ensemble.client, [(call, self._options(call)) for call in calls]
+        handles: list[Handle[Any]] = [
+            client.score(call.prompt, call.continuations, True, options)
+            if call.continuations
+            else client.decode(call.prompt, options)
+            for call, options in checked
+        ]
+        try:
+            yield handles
+        finally:
+            for handle in handles:
+                handle.cancel()
+
+    def _options(self, call: Call) -> CallOptions:
+        options = {**self.defaults, "temperature": call.temperature, "seed": call.seed, **call.options}
+        if call.continuations:
+            return CallOptions.of({k: v for k, v in options.items() if k in {*CallOptions.FOR_THE_PROMPT, "timeout"}})
+        return CallOptions.of(options | call.for_ptoco(options.get("stop")))
 
 
 class Function(Respondent):
@@ -90,11 +121,11 @@ class Function(Respondent):
 def respondents_of(models: Sequence[Model]) -> list[Respondent]:
     """A model that is named twice is loaded once."""
     named = [model for model in models if isinstance(model, str | os.PathLike | Member)]
-    pool = PToco(named) if named else None
+    members = PToco(named).members if named else ()
 
     def respondent(model: Model) -> Respondent:
-        if pool and isinstance(model, str | os.PathLike | Member):
-            return Local(pool.subset([named.index(model)]))
+        if isinstance(model, str | os.PathLike | Member):
+            return Local(PToco([members[named.index(model)]]))
         if isinstance(model, PToco):
             return Local(model)
         if isinstance(model, Respondent):
@@ -158,5 +189,10 @@ def _messages(call: Call) -> Messages:
     return [{"role": "user", "content": call.prompt}] if isinstance(call.prompt, str) else call.prompt
 
 
-def _completion(reply: Reply) -> Completion:
-    return Completion(reply.text, reply.usage, reply.finish_reason, reply.tool_calls, original=reply)
+def _result(outcome: Reply | list[list[Score]] | Exception) -> Completion | Exception:
+    if isinstance(outcome, Reply):
+        return Completion(outcome.text, outcome.usage, outcome.finish_reason, outcome.tool_calls, original=outcome)
+    if isinstance(outcome, Exception):
+        return outcome
+    numbers = [(score.logprob, score.tokens) for score in outcome[0]]
+    return Completion("", Usage(sum(tokens for _, tokens in numbers)), numbers=numbers)
