@@ -4,6 +4,7 @@ import typer
 
 from ensembles.cli.ask import ask
 from ensembles.cli.evaluate import evaluate
+from ensembles.cli.fit import fit
 from ensembles.cli.flags import command
 from ensembles.cli.tune import tune
 from ensembles.ptoco.ensemble import PToco
@@ -11,8 +12,10 @@ from ensembles.ptoco.ensemble import PToco
 __all__ = ["app"]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for name, function in {"ask": ask, "eval": evaluate, "tune": tune}.items():
-    app.command(name)(command(function))
+app.command("ask")(command(ask))
+app.command("eval")(command(evaluate))
+app.command("tune")(command(tune))
+app.command("fit")(command(fit))
 
 
 @app.callback()

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,7 +34,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """`function` as typer needs it. An error that the user can mend is one line rather than a traceback."""
     own = inspect.signature(function).parameters
-    groups = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(function)
@@ -147,7 +147,9 @@ class Data:
         )
 
 
-def make_way_for(out: Path, force: bool) -> None:
+def make_way_for(out: Path, force: bool, inputs: Iterable[Path | None]) -> None:
+    if out.resolve() in [path.resolve() for path in inputs if path]:
+        raise InvalidInputError(f"{out} holds your rows. Choose another --out.")
     if out.exists() and not (force and out.is_file()):
         raise InvalidInputError(f"{out} exists. Choose another --out, or replace a file with --force.")
     out.parent.mkdir(parents=True, exist_ok=True)

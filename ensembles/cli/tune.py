@@ -22,7 +22,7 @@ def tune(
     """Pick members, weights and rule on labelled rows, and write them to an ensemble file."""
     with models.ensemble() as ensemble:
         task = data.load(rows, asking, like=models.pedal())
-        make_way_for(out, force)
+        make_way_for(out, force, inputs=[data.data, data.exemplars])
         with terminal.progress_bars() as progress:
             tuning = evaluation.tune(
                 ensemble, task, n_shots=data.shots, chat=data.chat, max_tokens=asking.max_tokens, progress=progress

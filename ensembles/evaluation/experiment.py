@@ -42,6 +42,8 @@ def evaluate(
         raise InvalidInputError(f"seeds is how many exemplar draws to run, at least 1; got {seeds}.")
     named, pedals = fitted.split_methods([methods] if isinstance(methods, str) else methods)
     task, notes = fitted.fair_to(task, pedals)
+    if max_tokens is None:
+        max_tokens = next((pedal.settings.max_tokens for pedal in pedals.values()), None)
     setup = Setup(task, n_shots, chat, max_tokens, as_turns=bool(pedals))
     solvers = []
     for method, seed in itertools.product(parse_methods(named, len(ensemble.members)), range(seeds)):

@@ -24,8 +24,11 @@ def tables(report: Report) -> list[Table]:
         ),
         Table(
             "The voters tried, on the fitted rows",
-            ["Voter", "Rows", "Score %", "Seconds a row", "Kept"],
-            [[v["name"], str(v["rows"]), *_score_and_cost(v), v["why"] or "kept"] for v in report["voters"]],
+            ["Voter", "Rows", "Score %", "Seconds a row", "Kept?"],
+            [
+                [v["name"], str(v["rows"]), *_score_and_cost(v), f"{'yes' if v['kept'] else 'no'}: {v['why']}"]
+                for v in report["voters"]
+            ],
         ),
         Table(
             "For a wanted accuracy: chosen on the fitted rows, measured on the others",
@@ -39,7 +42,18 @@ def tables(report: Report) -> list[Table]:
 
 
 def remarks(report: Report) -> list[str]:
-    return list(report["notes"])
+    ranking = "" if report["auroc"] is None else f" Its AUROC is {report['auroc']:.2f}, where 0.5 is chance."
+    found = [
+        f"The more confident half of the answers is {_percent(report['confident_half'])}% right. "
+        f"Confidence is {_percent(report['calibration_error'])} points from the accuracy, on average.{ranking}"
+    ]
+    if cheaper := report["cheaper"]:
+        found.append(
+            f"A cheaper choice, with --no-nearest: {'; '.join(cheaper['voters'])}. It takes {cheaper['seconds']:.2f} "
+            f"seconds a row instead of {report['fitted']['seconds']:.2f}, and scores {-100 * cheaper['loses']:+.1f} "
+            "points on the fitted rows."
+        )
+    return [*found, *report["notes"]]
 
 
 def _score_and_cost(entry: Report) -> list[str]:

@@ -38,10 +38,7 @@ def is_file(method: str) -> bool:
 
 
 def asking_of(pedal: Pedal) -> dict[str, Any]:
-    settings = pedal.settings
-    if settings.layout == "text":
-        return {}
-    asking = settings.model_dump(include={"system", "json_schema", "tools", "tool_choice"}, exclude_none=True)
+    asking = pedal.settings.model_dump(include={"system", "json_schema", "tools", "tool_choice"}, exclude_none=True)
     return {**asking, "prompt": pedal.options.prompt} if pedal.options.prompt else asking
 
 
@@ -49,23 +46,29 @@ def fair_to(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
     """The task without the rows that a Pedal holds, asked as the first one asks, and notes that say so."""
     notes = []
     for label, pedal in pedals.items():
-        held = {_asked(pedal, row) for row in held_rows(pedal)}
+        held = {_asked(pedal, row) for row in _held_rows(pedal)}
         unseen = [row for row in task.rows if _asked(pedal, row) not in held]
         if not unseen:
             raise InvalidInputError(f"{label} holds every one of these rows, so it has seen the answers. Pass others.")
         if left_out := len(task.rows) - len(unseen):
             notes.append(f"{label} holds {left_out} of the {len(task.rows)} rows, so no method was scored on those.")
+        reported = {line["question"] for line in (pedal.report or {}).get("reported", ())}
+        if again := sum(row.question in reported for row in unseen):
+            notes.append(f"{again} of the rows scored are in the report of {label}, which did not fit on them.")
         task = replace(task, rows=unseen)
     if first := next(iter(pedals.values()), None):
-        task = replace(task, asking={**asking_of(first), **task.asking})
+        scoring = task.scoring or (first.report or {}).get("scorer")
+        task = replace(task, asking={**asking_of(first), **task.asking}, scoring=scoring)
     for label, pedal in pedals.items():
         if differing := [name for name, value in task.asking.items() if asking_of(pedal).get(name) != value]:
             notes.append(f"{label} is asked as it was saved, with another {' and '.join(differing)} than the others.")
     return task, notes
 
 
-def held_rows(pedal: Pedal) -> list[Row]:
-    return [row for row in pedal.examples if isinstance(row, Row)]
+def _held_rows(pedal: Pedal) -> list[Row]:
+    if pedal.settings.layout == "text":
+        raise InvalidInputError('A Pedal with layout="text" does not keep its rows, so it might be scored on them.')
+    return [*pedal.examples, *(pedal.fitted.panel.labelled.rows if pedal.fitted else ())]
 
 
 def _asked(pedal: Pedal, row: Row) -> str:

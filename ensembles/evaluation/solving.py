@@ -103,8 +103,8 @@ class Solver:
             try:
                 for future in as_completed(futures):
                     previous, last = last, time.perf_counter()
-                    known = {"row": futures[future], "seconds": last - previous, "stamp": self.stamp}
-                    yield Record(self.method, self.seed, correct=False, **known, **future.result()).scored(self.task)
+                    fields: dict[str, Any] = {"seconds": last - previous, "stamp": self.stamp, **future.result()}
+                    yield Record(self.method, self.seed, futures[future], correct=False, **fields).scored(self.task)
             except BaseException:
                 pool.shutdown(wait=False, cancel_futures=True)
                 self.pedal.close()  # ends the rows under way, so that Ctrl-C is prompt

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
 STATED = re.compile(r"(?:answers? (?:is|are)\b|answer[\s*]{0,9}[:=-](?!\d)|####)[\s:*]*", re.I)
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)\b\s*")
@@ -13,11 +14,12 @@ _SPAN = re.compile(
 _TEXT = r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}"
 _UNIT = re.compile(rf"(?<=[\w}})])\s*(?:{_TEXT}(?:\^\{{?\d\}}?)?[\s/]*){{1,3}}$")
 _ARGUMENT = r"\s*(\{[^{}]*\}|\w)"
-_TYPESETTING = [
+_TYPESETTING: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\(?:left|right|displaystyle|[bB]igg?[lr]?)(?![a-zA-Z])|\\!\s*", ""),
     (r"(\\\\)|\\[,;: ]|\\q?quad", lambda match: match[1] or " "),
     (r"(?<=\d)\{,\}(?=\d)", ","),
     (r"\^\s*(?:\\circ|\{\s*\\circ\s*\})|\\degree|°", ""),
+    (r"\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?", ""),
     (r"\\([$%])", r"\1"),
     (r"\\[dtc]frac", r"\\frac"),
     (rf"\\frac{_ARGUMENT}{_ARGUMENT}", lambda match: rf"\frac{{{match[1].strip('{}')}}}{{{match[2].strip('{}')}}}"),
@@ -68,7 +70,7 @@ def plain(text: str) -> str:
     text = re.sub("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+", r"^\g<0>", text)
     text = unicodedata.normalize("NFKC", re.sub("(?<=\\d)[\u00bc-\u00be\u2150-\u215e]", r" \g<0>", text))
     for pattern, replacement in _TYPESETTING:
-        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+        text = re.sub(pattern, replacement, text)
     return re.sub(_TEXT, r"\1", text).strip()
 
 

@@ -80,7 +80,7 @@ SCORERS = {
         Scorer("tool_call", values.read_calls, _calls_right),
     )
 }
-_KINDS = {text.read_number: "number", text.read_choice: "choice", text.read_math: "math"}
+_KINDS: dict[object, str] = {text.read_number: "number", text.read_choice: "choice", text.read_math: "math"}
 ScorerLike = Scorer | str | Score | None
 
 

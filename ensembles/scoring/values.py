@@ -22,7 +22,7 @@ def canonical(value: Any) -> Hashable:
         return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
     if isinstance(value, int | float) and not isinstance(value, bool):
         return repr(value).removesuffix(".0")  # exports often put a number in quotes
-    return type(value), repr(value)
+    return type(value).__name__, repr(value)
 
 
 def as_value(output: Any) -> Any:

@@ -7,7 +7,7 @@ import pytest
 
 from ensembles import ContextOverflowError, InvalidInputError, MemberError, MemberUnavailableError, Pedal, PToco
 from ensembles.evaluation import evaluate, load_task, tune
-from ensembles.members import FakeMember
+from ensembles.members import FakeMember, LlamaCppMember
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}, "required": ["a", "b"]}
 
@@ -126,3 +126,17 @@ def test_a_pedal_is_not_scored_on_rows_that_it_holds(task_of, tmp_path):
     assert evaluate(PToco([single]), task, [refitted], out=tmp_path / "run").summaries[1].accuracy.value == 0
     with pytest.raises(InvalidInputError, match="holds every one"):
         evaluate(PToco([single]), task, [Pedal(single, task.rows)])
+
+
+def test_a_folder_that_names_every_option_of_a_server_resumes(tmp_path, server, folders):
+    def ensemble(**options):
+        return PToco([LlamaCppMember(server.url, folders[0], **options)])
+
+    task, path = load_task("add-2", rows=2), tmp_path / "rows.jsonl"
+    evaluate(ensemble(), task, max_tokens=1, out=tmp_path)
+    header, *records = map(json.loads, path.read_text().splitlines())
+    header["run"]["models"] = [repr(ensemble(retry_for=5).members[0].config())]
+    path.write_text("".join(json.dumps(line) + "\n" for line in [header, *({**r, "text": "kept"} for r in records)]))
+    assert evaluate(ensemble(retry_for=9), task, max_tokens=1, out=tmp_path).records["greedy:1"][0].text == "kept"
+    with pytest.raises(InvalidInputError, match="different models"):
+        evaluate(ensemble(template_options={"a": 1}), task, max_tokens=1, out=tmp_path)

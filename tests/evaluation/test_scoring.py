@@ -101,6 +101,7 @@ def test_is_correct(text, expected, right):
         (r"\text{(C)}", ["C", r"\textbf{(C)}", r"\text{C}"], ["B", r"C}\text{ or }\boxed{D"]),
         (r"\text{Evelyn}", ["Evelyn", r"\text{evelyn}"], [r"\text{Nevely}"]),
         (r"\text{4:30p.m.}", [r"4:30 \text{ p.m.}"], [r"4:30 \text{ a.m.}"]),
+        (r"12^{\mathrm{th}}\text{ grade}", ["12", r"12^{\text{th}}"], ["11"]),
         ("abc", ["abc"], ["cba"]),
     ],
 )

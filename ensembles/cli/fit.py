@@ -1,0 +1,76 @@
+"""`ensembles fit`."""
+
+import json
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ensembles import atomic
+from ensembles.cli import terminal
+from ensembles.cli.flags import AsJson, Asking, Force, Models, make_way_for
+from ensembles.evaluation import fits
+from ensembles.evaluation.report import render_fit
+from ensembles.pedal.ensemble import Pedal
+from ensembles.pedal.fitting.embedding import MINILM
+from ensembles.rows.files import fields_of, read_rows
+
+
+def fit(
+    models: Models,
+    data: Annotated[Path, Option(help="Your labelled rows: CSV, JSON or JSON Lines.")],
+    asking: Asking,
+    exemplars: Annotated[Path | None, Option(help="A file like --data, of rows to show with every question.")] = None,
+    shots: Annotated[int | None, Option(help="Exemplars in a prompt. Default: 6, or one for each label.")] = None,
+    holdout: Annotated[float, Option(help="The share of the rows that only report.")] = 0.3,
+    max_tried: Annotated[int, Option(help="The most rows to try each voter on.")] = 200,
+    embedder: Annotated[str, Option(help="The model that finds the nearest rows, or none.")] = MINILM,
+    nearest: Annotated[bool, Option(help="Try the nearest rows as exemplars, which cannot be cached.")] = True,
+    seed: Annotated[int, Option(help="Decides the split and the exemplars.")] = 0,
+    out: Annotated[Path, Option(help="The file to write. The report and the progress go beside it.")] = Path(
+        "fitted.json"
+    ),
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Choose voters and their weights on labelled rows, report on others, and write the file to deploy."""
+    options = asking.options(like=models.pedal())
+    if shots is not None:
+        options["n_shots"] = shots
+    read = partial(
+        read_rows,
+        question_column=asking.question_column,
+        answer_column=asking.answer_column,
+        fields=fields_of(options.get("prompt")),
+    )
+    page, journal = (out.parent / f"{out.stem}{suffix}" for suffix in (".report.html", ".progress.jsonl"))
+    with models.ensemble() as ensemble:
+        rows, examples = read(data), exemplars and read(exemplars)
+        make_way_for(out, force, inputs=[data, exemplars])
+        pedal = Pedal(list(ensemble.members), examples, max_tokens=asking.max_tokens, seed=seed, **options)
+        with pedal, terminal.progress_bars() as progress, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.warn([str(message)])
+            fitted = pedal.fit(
+                rows,
+                asking.scoring(),
+                holdout=holdout,
+                embedder=None if embedder == "none" else embedder,
+                nearest=nearest,
+                max_tried=max_tried,
+                journal=journal,
+                progress=progress,
+            )
+    report = fitted.report
+    assert report
+    fitted.save_config(out)
+    atomic.write_text(page, render_fit(out.stem, report))
+    if as_json:
+        terminal.write(json.dumps(report, indent=2) + "\n")
+    else:
+        for table in fits.tables(report):
+            terminal.show_table(table.title, table.columns, table.rows)
+        terminal.say(report["verdict"], "bold")
+        terminal.say("\n".join(fits.remarks(report)))
+    terminal.say(f"Wrote {out}, for Pedal.from_config or an adapter's config_file. Report: {page}", stderr=True)
