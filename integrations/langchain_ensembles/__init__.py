@@ -1,7 +1,8 @@
 """PToco and PEDAL for LangChain."""
 
 from langchain_ensembles.chat import ChatPToco
+from langchain_ensembles.chat_pedal import ChatPedal
 from langchain_ensembles.llm import PTocoLLM
 from langchain_ensembles.pedal import PedalChain
 
-__all__ = ["ChatPToco", "PTocoLLM", "PedalChain"]
+__all__ = ["ChatPToco", "ChatPedal", "PTocoLLM", "PedalChain"]

@@ -1,4 +1,4 @@
-"""What the LLM and the chat model have in common."""
+"""What the LangChain models have in common."""
 
 import warnings
 from collections.abc import AsyncGenerator, Generator, Mapping
@@ -8,16 +8,17 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
 
+from ensembles.adapters.fields import AdapterFields
 from ensembles.chat.messages import Prompt
 from ensembles.options import CallKeywords
 from ensembles.ptoco.fields import PTocoFields
 from ensembles.reply import Chunk
-from langchain_ensembles.translate import langchain_errors
+from langchain_ensembles.errors import langchain_errors
 
 _FOR_HOSTED_MODELS = {"api_key": "api_key", "max_retries": "retry_for"}
 
 
-class LangChainFields(PTocoFields):
+class LangChainFields(AdapterFields):
     streaming: bool = False
     """Report tokens to callbacks during `invoke` too."""
 
@@ -25,8 +26,14 @@ class LangChainFields(PTocoFields):
         for name, instead in _FOR_HOSTED_MODELS.items():  # left over, often, from the line that this one replaced
             if options.pop(name, None) is not None:
                 warnings.warn(f"{name} has no effect here. A member on a server takes {instead}.", stacklevel=2)
-        super().__init__(*args, **options)
+        with langchain_errors():
+            super().__init__(*args, **options)
 
+    def _options(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> CallKeywords:
+        return self._call_options({**kwargs, "stop": stop, "stream": None})
+
+
+class LangChainPToco(LangChainFields, PTocoFields):
     @property
     def _llm_type(self) -> str:
         return "ptoco"
@@ -39,21 +46,23 @@ class LangChainFields(PTocoFields):
     def _identifying_params(self) -> Mapping[str, Any]:
         return {"model_name": self.model_name, "ensemble": self.ensemble.fingerprint, **self._call_options({})}
 
+    @langchain_errors()
     def get_token_ids(self, text: str) -> list[int]:
         """In the first member's tokens. LangChain's default would download GPT-2's tokenizer."""
         count = getattr(self, "custom_get_token_ids", None) or self.ensemble.members[0].vocabulary.encode_literal
         return count(text)
 
-    def _options(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> CallKeywords:
-        return self._call_options({**kwargs, "stop": stop, "stream": None})
-
-    def _chunks(self, prompt: Prompt, options: CallKeywords) -> Generator[Chunk, None, None]:
+    def _chunks(
+        self, prompt: Prompt, stop: list[str] | None, kwargs: Mapping[str, Any]
+    ) -> Generator[Chunk, None, None]:
         with langchain_errors():
-            yield from self.ensemble.stream(prompt, **options)
+            yield from self.ensemble.stream(prompt, **self._options(stop, kwargs))
 
-    async def _achunks(self, prompt: Prompt, options: CallKeywords) -> AsyncGenerator[Chunk, None]:
+    async def _achunks(
+        self, prompt: Prompt, stop: list[str] | None, kwargs: Mapping[str, Any]
+    ) -> AsyncGenerator[Chunk, None]:
         with langchain_errors():
-            async with aclosing(self.ensemble.astream(prompt, **options)) as chunks:
+            async with aclosing(self.ensemble.astream(prompt, **self._options(stop, kwargs))) as chunks:
                 async for chunk in chunks:
                     yield chunk
 

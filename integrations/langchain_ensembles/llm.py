@@ -16,8 +16,9 @@ from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords
 from ensembles.reply import Chunk, Reply, Usage
-from langchain_ensembles.base import LangChainFields
-from langchain_ensembles.translate import core_messages, langchain_errors
+from langchain_ensembles.base import LangChainPToco
+from langchain_ensembles.errors import langchain_errors
+from langchain_ensembles.translate import core_messages
 
 _RUN_KEYWORDS = {"callbacks", "tags", "metadata", "run_name", "run_id"}
 _this_call: ContextVar[Mapping[str, Any] | None] = ContextVar("this_call", default=None)
@@ -32,7 +33,7 @@ class _ConversationValue(ChatPromptValue):
         return _Conversation(json.dumps(core_messages(self.messages), ensure_ascii=False, default=str))
 
 
-class PTocoLLM(LangChainFields, BaseLLM):
+class PTocoLLM(LangChainPToco, BaseLLM):
     """`PTocoLLM(models=[...])`: text in, text out. For tools and structured output, use `ChatPToco`."""
 
     @property
@@ -47,7 +48,8 @@ class PTocoLLM(LangChainFields, BaseLLM):
 
     @contextlib.contextmanager
     def _identified(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> Iterator[None]:
-        options = self._options(stop, {key: value for key, value in kwargs.items() if key not in _RUN_KEYWORDS})
+        with langchain_errors():
+            options = self._options(stop, {key: value for key, value in kwargs.items() if key not in _RUN_KEYWORDS})
         token = _this_call.set({"call": options})
         try:
             yield
@@ -94,14 +96,13 @@ class PTocoLLM(LangChainFields, BaseLLM):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> LLMResult:
-        options = self._options(stop, kwargs)
         if self.streaming and run_manager and len(prompts) == 1:  # there is a manager for the first prompt only
-            for chunk in self._chunks(_prompt(prompts[0]), options):
+            for chunk in self._chunks(_prompt(prompts[0]), stop, kwargs):
                 run_manager.on_llm_new_token(chunk.text, chunk=_generation_chunk(chunk))
             assert chunk.reply
             return self._result([chunk.reply])
         with langchain_errors():
-            return self._result(self.ensemble.generate_many(map(_prompt, prompts), **options))
+            return self._result(self.ensemble.generate_many(map(_prompt, prompts), **self._options(stop, kwargs)))
 
     async def _agenerate(
         self,
@@ -110,14 +111,15 @@ class PTocoLLM(LangChainFields, BaseLLM):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> LLMResult:
-        options = self._options(stop, kwargs)
         if self.streaming and run_manager and len(prompts) == 1:
-            async for chunk in self._achunks(_prompt(prompts[0]), options):
+            async for chunk in self._achunks(_prompt(prompts[0]), stop, kwargs):
                 await run_manager.on_llm_new_token(chunk.text, chunk=_generation_chunk(chunk))
             assert chunk.reply
             return self._result([chunk.reply])
         with langchain_errors():
-            return self._result(await self.ensemble.agenerate_many(map(_prompt, prompts), **options))
+            return self._result(
+                await self.ensemble.agenerate_many(map(_prompt, prompts), **self._options(stop, kwargs))
+            )
 
     def _stream(
         self,
@@ -126,7 +128,7 @@ class PTocoLLM(LangChainFields, BaseLLM):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
-        for chunk in map(_generation_chunk, self._chunks(_prompt(prompt), self._options(stop, kwargs))):
+        for chunk in map(_generation_chunk, self._chunks(_prompt(prompt), stop, kwargs)):
             if run_manager:
                 run_manager.on_llm_new_token(chunk.text, chunk=chunk)
             yield chunk
@@ -138,7 +140,7 @@ class PTocoLLM(LangChainFields, BaseLLM):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[GenerationChunk]:
-        async with contextlib.aclosing(self._achunks(_prompt(prompt), self._options(stop, kwargs))) as chunks:
+        async with contextlib.aclosing(self._achunks(_prompt(prompt), stop, kwargs)) as chunks:
             async for piece in chunks:
                 chunk = _generation_chunk(piece)
                 if run_manager:

@@ -1,16 +1,21 @@
 """`with_structured_output`: from any of LangChain's ways to write a schema, to a runnable that returns objects."""
 
 import json
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, Literal, get_args
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.output_parsers import BaseTransformOutputParser
+from langchain_core.outputs import ChatGeneration, Generation
+from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_json_schema
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel
 
+from ensembles.adapters.keywords import PartialJSON, as_tool
+from ensembles.chat.schemas import schema_of
 from ensembles.errors import InvalidInputError
 from ensembles.options import refuse_unknown
 
@@ -18,7 +23,7 @@ Method = Literal["json_schema", "function_calling", "json_mode"]
 
 
 def structured(
-    model: BaseChatModel, schema: Any, method: Method, include_raw: bool, options: dict[str, Any]
+    model: BaseChatModel, schema: Any, method: Method, include_raw: bool, partial: bool, options: dict[str, Any]
 ) -> Runnable[LanguageModelInput, Any]:
     refuse_unknown([method], get_args(Method), "method")
     if schema is None and method != "json_mode":
@@ -26,30 +31,75 @@ def structured(
     json_schema = _json_schema(schema)
     if schema is not None:
         options = {**options, "ls_structured_output_format": {"kwargs": {"method": method}, "schema": schema}}
-    if method == "function_calling":
-        name = json_schema.get("title", "respond")
-        tool = {"name": name, "description": json_schema.get("description", ""), "parameters": json_schema}
-        bound = model.bind_tools([{"type": "function", "function": tool}], tool_choice=name, **options)
-    else:
+    if method != "function_calling":
         bound = model.bind_tools([], json_schema=json_schema, **options)
+    elif partial:
+        raise InvalidInputError('A tool call arrives whole. For stream_partial, use method="json_schema".')
+    else:
+        tool = as_tool(json_schema)
+        bound = model.bind_tools([tool], tool_choice=tool["function"]["name"], **options)
+    return bound | ObjectParser(kind=schema, include_raw=include_raw, stream_partial=partial)
 
-    # Not LangChain's JSON parsers: they stream partial objects, which may then never be completed.
-    def parse(message: AIMessage) -> Any:
-        value = message.tool_calls[0]["args"] if message.tool_calls else json.loads(message.text)
-        if not (isinstance(schema, type) and is_basemodel_subclass(schema)):
-            return value
-        try:
-            return schema.model_validate_json(json.dumps(value)) if issubclass(schema, BaseModel) else schema(**value)
-        except ValueError as error:  # from a validator, which no schema describes
-            raise OutputParserException(str(error), llm_output=json.dumps(value)) from error
 
-    def parse_beside_raw(message: AIMessage) -> dict[str, Any]:
+class ObjectParser(BaseTransformOutputParser[Any]):
+    """Unlike those of LangChain's JSON parsers, its stream ends in the whole, validated object or in an error."""
+
+    kind: Any
+    include_raw: bool
+    stream_partial: bool
+
+    @property
+    def OutputType(self) -> Any:
+        return Any
+
+    def parse(self, text: str) -> Any:
+        return self._whole(AIMessage(text))
+
+    def parse_result(self, result: list[Generation], *, partial: bool = False) -> Any:
+        assert isinstance(result[0], ChatGeneration)
+        return self._whole(result[0].message)
+
+    def _transform(self, input: Iterator[Any]) -> Iterator[Any]:
+        message, written = None, PartialJSON()
+        for chunk in input:
+            message = chunk if message is None else message + chunk
+            yield from self._partial(message, written)
+        yield self._whole(message)
+
+    async def _atransform(self, input: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        message, written = None, PartialJSON()
+        async for chunk in input:
+            message = chunk if message is None else message + chunk
+            for item in self._partial(message, written):
+                yield item
+        yield self._whole(message)
+
+    def _partial(self, message: AIMessage, written: PartialJSON) -> list[Any]:
+        under_way = isinstance(message, AIMessageChunk) and message.chunk_position != "last"
+        value = written.advance(message.text) if self.stream_partial and under_way else None
+        return [] if value is None else [self._result(message, value)]
+
+    def _whole(self, message: Any) -> Any:
         try:
-            return {"raw": message, "parsed": parse(message), "parsing_error": None}
+            return self._result(message, self._object(message))
         except OutputParserException as error:
-            return {"raw": message, "parsed": None, "parsing_error": error}
+            if not self.include_raw:
+                raise
+            return self._result(message, None, error)
 
-    return bound | RunnableLambda(parse_beside_raw if include_raw else parse)
+    def _result(self, message: AIMessage, parsed: Any, error: Exception | None = None) -> Any:
+        return {"raw": message, "parsed": parsed, "parsing_error": error} if self.include_raw else parsed
+
+    def _object(self, message: AIMessage) -> Any:
+        if invalid := message.invalid_tool_calls:
+            raise OutputParserException(invalid[0]["args"], llm_output=invalid[0]["args"])
+        kind, text = self.kind, json.dumps(message.tool_calls[0]["args"]) if message.tool_calls else str(message.text)
+        try:
+            if not (isinstance(kind, type) and is_basemodel_subclass(kind)):
+                return json.loads(text)
+            return kind.model_validate_json(text) if issubclass(kind, BaseModel) else kind(**json.loads(text))
+        except ValueError as error:  # from a validator, which no schema describes
+            raise OutputParserException(str(error), llm_output=text) from error
 
 
 def _json_schema(schema: Any) -> dict[str, Any]:
@@ -57,7 +107,7 @@ def _json_schema(schema: Any) -> dict[str, Any]:
         case None:
             return {"type": "object"}
         case type() if issubclass(schema, BaseModel):
-            return schema.model_json_schema()  # LangChain's conversion would cut a recursive one short
+            return schema_of(schema)  # LangChain's conversion would cut a recursive one short
         case {"name": str(name), "schema": dict(inner)}:
             return {"title": name, **inner}
         case dict() if not {"function", "parameters", "input_schema"} & schema.keys():

@@ -105,9 +105,9 @@ def test_recursive_schemas_dates_and_validators():
     assert "day" in str(failed["parsing_error"])
 
 
-def test_an_unsupported_schema_is_refused_when_bound():
-    with pytest.raises(InvalidInputError, match="uniqueItems"):
-        chat("").with_structured_output({"type": "array", "uniqueItems": True})
+def test_an_impossible_schema_is_refused_when_bound():
+    with pytest.raises(InvalidInputError, match="fits no value"):
+        chat("").with_structured_output({"type": "array", "items": {"$ref": "#"}, "minItems": 1})
 
 
 def agent_with_log(final="Done.", **options):

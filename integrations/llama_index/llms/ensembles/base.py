@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Self
 
 from llama_index.core.base.llms.types import (
     ChatMessage,
@@ -19,14 +19,16 @@ from llama_index.core.base.llms.types import (
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+
+from ensembles.adapters.fields import AdapterFields
 
 Input = str | Sequence[ChatMessage]
 Responses = Generator[ChatResponse, None, None]
 AsyncResponses = AsyncGenerator[ChatResponse, None]
 
 
-class StreamingLLM(LLM):
+class StreamingLLM(AdapterFields, LLM):
     @abstractmethod
     def _respond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> Responses:
         """Each response holds all the text so far, and the last one holds everything."""
@@ -71,6 +73,15 @@ class StreamingLLM(LLM):
 
         return completions()
 
+    @model_serializer(mode="wrap")
+    def custom_model_dump(self, handler: SerializerFunctionWrapHandler, info: Any) -> dict[str, Any]:
+        """`IngestionCache` knows a model by this dictionary, in which no live object can stand."""
+        return {**handler(self), "class_name": self.class_name(), "fingerprint": self._identity}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        return super().from_dict({key: data[key] for key in data if key != "fingerprint"}, **kwargs)
+
     def __getstate__(self) -> dict[str, Any]:
         # LlamaIndex's own would delete whatever does not pickle, from the living object too.
         state = BaseModel.__getstate__(self)
@@ -92,5 +103,6 @@ def _completion(response: ChatResponse) -> CompletionResponse:
         text=response.message.content or "",
         delta=response.delta,
         raw=response.raw,
+        logprobs=response.logprobs,
         additional_kwargs=response.additional_kwargs,
     )

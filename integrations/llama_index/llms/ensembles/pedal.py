@@ -1,43 +1,66 @@
-"""PEDAL around any LlamaIndex LLM."""
+"""A Pedal as a LlamaIndex LLM."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata
-from llama_index.core.callbacks import CallbackManager
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata, TextBlock
 from llama_index.core.llms import LLM
+from llama_index.core.tools import BaseTool
+from llama_index.core.types import PydanticProgramMode
 from llama_index.core.utils import get_tokenizer
-from pydantic import Field, PrivateAttr
+from pydantic import BaseModel, Field
 
-from ensembles.chat.messages import read_messages
+from ensembles.adapters.pedal import PedalFields, content, details, overheads, steps_for
 from ensembles.errors import InvalidInputError
-from ensembles.pedal import calls
-from ensembles.pedal.method import Decision, Pedal, PedalOptions, Steps
-from llama_index.llms.ensembles.asking import Asker
-from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses, StreamingLLM
-from llama_index.llms.ensembles.translate import core_messages
+from ensembles.options import CallOptions, ReplyOptions
+from ensembles.pedal.calls import Steps
+from ensembles.pedal.decision import Decision
+from ensembles.pedal.exemplars import Drawn
+from ensembles.pedal.respondents import Local
+from ensembles.reply import Reply
+from llama_index.llms.ensembles.asking import Asker, Context, adapt, text_arguments
+from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses
+from llama_index.llms.ensembles.ptoco import USABLE_WINDOW
+from llama_index.llms.ensembles.tools import EnsembleLLM, Output
+from llama_index.llms.ensembles.translate import call_blocks, core_messages, core_tool, logprobs_of
 
 
-class PedalLLM(StreamingLLM):
-    """Asks `llm` once for each of several exemplar sets, and returns the most consistent answer.
+class PedalLLM(PedalFields, EnsembleLLM):
+    """`PedalLLM(models=[...])` or `PedalLLM(config_file=...)`: an LLM that votes on answers.
 
-    The question is the prompt, or the last message. docs/pedal.md describes the options.
+    `PedalLLM(llm, examples)` is the paper's method, with one text prompt. docs/llama-index.md describes the arguments.
     """
 
-    llm: LLM = Field(exclude=True)
-    judge: LLM = Field(exclude=True)
-    _pedal: Pedal = PrivateAttr()
-    _sets: list[list[str]] = PrivateAttr()
+    _WRAPPED: ClassVar = {"llm", *PedalFields._WRAPPED}
+    _adapt: ClassVar = adapt
 
-    def __init__(
-        self, llm: LLM, examples: Sequence[Mapping[str, Any]], *, judge: LLM | None = None, **options: Any
-    ) -> None:
-        asker = Asker(llm, judge or llm)
-        inherited = {name: options.pop(name) for name in LLM.model_fields if name in options}
-        super().__init__(llm=asker.llm, judge=asker.judge, **inherited)  # type: ignore[call-arg]
-        self._pedal = Pedal(PedalOptions.of(options))
-        self._sets = self._pedal.exemplar_sets(examples)
+    llm: LLM | None = Field(None, exclude=True)
+
+    def __init__(self, llm: Any = None, examples: Any = None, **options: Any) -> None:
+        if llm is None or isinstance(llm, list | tuple):
+            super().__init__(**{"models": llm, "examples": examples, **options})
+            return
+        if "models" in options:
+            raise InvalidInputError("Pass llm=... for one text prompt or models=[...] for turns, and not both.")
+        judge = options.get("judge") or llm
+        text = {} if "config_file" in options or "pedal" in options else text_arguments(llm, judge)
+        # Its objects are asked for in the prompt and read from the text, whatever the model.
+        mode = {"pydantic_program_mode": PydanticProgramMode.LLM} if text else {}
+        super().__init__(**{"models": llm, "examples": examples, **mode, **options, **text})
+        self.__dict__.update({"llm": llm, "judge": judge} if text else {})
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        if "pedal" not in (fields := state["__dict__"]):  # pickled by release 0.1.0
+            old = state["__pydantic_private__"]
+            self.__init__(examples=Drawn(old["_sets"]), **fields, **dict(old["_pedal"].options))  # type: ignore[misc]
+            self.pydantic_program_mode = PydanticProgramMode.LLM
+        else:
+            BaseModel.__setstate__(self, state)
+
+    def _rewrap(self, changes: dict[str, Any]) -> None:
+        llm = changes.pop("llm", None if {"models", "pedal"} & changes.keys() else self.llm)
+        super()._rewrap(changes | ({} if llm is None or llm is self.llm else {"models": [Asker(llm)]}))
+        self.__dict__["llm"] = llm
 
     @classmethod
     def class_name(cls) -> str:
@@ -45,49 +68,80 @@ class PedalLLM(StreamingLLM):
 
     @property
     def metadata(self) -> LLMMetadata:
-        inner = self.llm.metadata
-        exemplars = max(len(get_tokenizer()(self._pedal.prompts.overhead(one_set))) for one_set in self._sets)
+        pedal = self.pedal
+        inner = [_metadata(model) for model in pedal.models]
+        exemplars = max(len(get_tokenizer()(text)) for text in overheads(pedal))
         return LLMMetadata(
-            context_window=inner.context_window - exemplars,
-            num_output=inner.num_output,
+            context_window=min(one.context_window for one in inner) - exemplars,
+            num_output=pedal.settings.max_tokens or max(one.num_output for one in inner),
             is_chat_model=True,
-            model_name=f"PEDAL over {inner.model_name}",
+            is_function_calling_model=all(one.is_function_calling_model for one in inner),
+            model_name=f"PEDAL over {', '.join(one.model_name for one in inner)}",
         )
 
     def to_payload(self) -> dict[str, Any]:
-        return {"class_name": self.class_name(), "llm": self.llm.to_payload()}
+        # Read on the event loop before every call, so it must not look up the window.
+        inner = {"llm": self.llm.to_payload()} if self.llm else {"model_name": self.pedal.name}
+        return {"class_name": self.class_name(), **inner}
+
+    def _prepare_chat_with_tools(self, tools: Sequence[BaseTool], *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The tools stay as they are, for the LLMs that are asked in turn."""
+        return {**super()._prepare_chat_with_tools([], *args, **kwargs), "tools": list(tools)}
 
     def _respond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> Responses:
-        steps, asker = self._start(prompt, options)
-        yield _response(calls.run(steps, asker.ask, self._pedal.options.max_attempts))
+        yield _response(self.pedal.run(*self._start(prompt, options)))
 
     async def _arespond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> AsyncResponses:
-        steps, asker = await asyncio.to_thread(self._start, prompt, options)
-        yield _response(await calls.arun(steps, asker.aask, self._pedal.options.max_attempts))
+        yield _response(await self.pedal.arun(*self._start(prompt, options)))
 
-    def _start(self, prompt: Input, options: dict[str, Any]) -> tuple[Steps[Decision], Asker]:
+    def _start(self, prompt: Input, keywords: dict[str, Any]) -> tuple[Steps[Decision], Context]:
         messages = [ChatMessage(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
-        if not messages or messages[-1].role != "user":
-            raise InvalidInputError("PEDAL answers a question, so the last message must be the user's.")
-        question = read_messages(core_messages(messages[-1:]))[0].content
-        steps = self._pedal.steps({"question": question}, self._sets, self.judge.metadata.context_window)
-        return steps, Asker(self._counted_once(self.llm), self._counted_once(self.judge), messages[:-1], options)
+        turns, options, tools = core_messages(messages), self._call_options(keywords), {}
+        if given := options.get("tools"):
+            options["tools"] = [core_tool(tool) if isinstance(tool, BaseTool) else tool for tool in given]
+            pairs = zip(options["tools"], given, strict=True)
+            tools = {ours["function"]["name"]: tool for ours, tool in pairs if ours is not tool}
+        if self.llm is None:  # one LLM may have keywords of its own
+            CallOptions.of(options)
+        context = Context(list(zip(turns, messages, strict=True)), tools, self.callback_manager.handlers)
+        return steps_for(self.pedal, turns, self._variables(keywords), options), context
 
-    def _counted_once(self, model: LLM) -> LLM:
-        """A handler that hears of this call's summed usage must not hear of its parts too."""
-        others = [
-            handler for handler in model.callback_manager.handlers if handler not in self.callback_manager.handlers
-        ]
-        if others == model.callback_manager.handlers:
-            return model
-        return model.model_copy(update={"callback_manager": CallbackManager(others)})
+    # By JSON Schema rather than through a tool, since that is what a fit measures and what every model can do.
+
+    def structured_predict(
+        self, output_cls: type[Output], prompt: Any, llm_kwargs: dict[str, Any] | None = None, **args: Any
+    ) -> Any:
+        if self.pydantic_program_mode != PydanticProgramMode.DEFAULT:
+            return super().structured_predict(output_cls, prompt, llm_kwargs, **args)
+        response = self.chat(**self._asking_for(output_cls, prompt, args), **llm_kwargs or {})
+        return output_cls.model_validate_json(response.message.content or "")
+
+    async def astructured_predict(
+        self, output_cls: type[Output], prompt: Any, llm_kwargs: dict[str, Any] | None = None, **args: Any
+    ) -> Any:
+        if self.pydantic_program_mode != PydanticProgramMode.DEFAULT:
+            return await super().astructured_predict(output_cls, prompt, llm_kwargs, **args)
+        response = await self.achat(**self._asking_for(output_cls, prompt, args), **llm_kwargs or {})
+        return output_cls.model_validate_json(response.message.content or "")
+
+
+def _metadata(model: Any) -> LLMMetadata:
+    if isinstance(model, Asker):
+        return LLMMetadata.model_validate(model.model.metadata)
+    window: dict[str, Any] = {"context_window": int(model.window * USABLE_WINDOW)} if model.window else {}
+    limit = getattr(model, "defaults", {}).get("max_tokens", ReplyOptions().max_tokens)
+    return LLMMetadata(
+        **window, num_output=limit, is_function_calling_model=isinstance(model, Local), model_name=model.name
+    )
 
 
 def _response(decision: Decision) -> ChatResponse:
-    details = {"pedal": decision.metadata()}
+    original = decision.answer.original
+    blocks = [TextBlock(text=content(decision)), *call_blocks(decision.tool_calls)]
     return ChatResponse(
-        message=ChatMessage(role="assistant", content=decision.text),
-        delta=decision.text,
-        raw={**details, "usage": decision.usage.openai_style()},
-        additional_kwargs=details,
+        message=ChatMessage(role="assistant", blocks=blocks),
+        delta=content(decision),
+        raw={**details(decision), "usage": decision.usage.openai_style()},
+        logprobs=logprobs_of(original) if isinstance(original, Reply) else getattr(original, "logprobs", None),
+        additional_kwargs=details(decision),
     )

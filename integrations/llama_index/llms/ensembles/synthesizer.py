@@ -13,11 +13,15 @@ from llama_index.core.response_synthesizers.base import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.types import RESPONSE_TEXT_TYPE
 
-from ensembles.errors import ContextOverflowError
+from ensembles.adapters.pedal import details, overheads
+from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.pedal import calls
-from ensembles.pedal.method import Decision, Pedal, PedalOptions, Steps
+from ensembles.pedal.calls import Steps
+from ensembles.pedal.decision import Decision
 from ensembles.reply import Usage
-from llama_index.llms.ensembles.asking import Asker
+from ensembles.rows.files import fields_of
+from llama_index.llms.ensembles.asking import Context
+from llama_index.llms.ensembles.pedal import PedalLLM
 
 SHORTEST_PART = 200  # characters
 # The base class hands only text from get_response to the response object, so the rest goes around it.
@@ -28,24 +32,28 @@ class PedalSynthesizer(BaseSynthesizer):
     """Answers from the retrieved nodes with PEDAL. `response.metadata["pedal"]` has the candidates.
 
     Context that does not fit is answered in parts, and those answers become the context for the final one.
+    It takes what `PedalLLM` takes.
     """
 
     def __init__(
         self,
-        llm: LLM,
-        examples: Sequence[Mapping[str, Any]],
+        llm: LLM | None = None,
+        examples: Any = None,
         *,
         judge: LLM | None = None,
         streaming: bool = False,
         callback_manager: CallbackManager | None = None,
         **options: Any,
     ) -> None:
-        self._asker = Asker(llm, judge or llm)
-        self._pedal = Pedal(PedalOptions.of(options))
-        self._pedal.prompts.require("context")
-        self._sets = self._pedal.exemplar_sets(examples)
-        self._judge_window = self._asker.judge.metadata.context_window
-        super().__init__(llm=llm, callback_manager=callback_manager, streaming=streaming)
+        if inherited := options.keys() & LLM.model_fields.keys():
+            raise InvalidInputError(f"{min(inherited)} is an option of the LLM. Pass it there.")
+        self._voter = voter = PedalLLM(llm, examples, judge=judge, **options)
+        if (prompt := voter.pedal.options.prompt) is not None and "context" not in fields_of(prompt):
+            raise InvalidInputError("prompt must contain {context}.")
+        # Most parts of a long context do not hold the answer, so only the final answer can be too doubtful.
+        self._for_parts = voter.pedal.replace(min_confidence=None, escalate_to=None)
+        # The base class would fall back to Settings.llm, and takes its window from this one.
+        super().__init__(llm=voter.llm or voter, callback_manager=callback_manager, streaming=streaming)
 
     def _get_prompts(self) -> dict[str, Any]:
         return {}
@@ -55,14 +63,14 @@ class PedalSynthesizer(BaseSynthesizer):
 
     def get_response(self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any) -> RESPONSE_TEXT_TYPE:
         steps = self._steps({**response_kwargs, "question": query_str}, text_chunks)
-        _decision.set(decision := calls.run(steps, self._asker.ask, self._pedal.options.max_attempts))
+        _decision.set(decision := self._voter.pedal.run(steps, Context()))
         return (text for text in [decision.text]) if self._streaming else decision.text
 
     async def aget_response(
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> RESPONSE_TEXT_TYPE:
         steps = self._steps({**response_kwargs, "question": query_str}, text_chunks)
-        _decision.set(decision := await calls.arun(steps, self._asker.aask, self._pedal.options.max_attempts))
+        _decision.set(decision := await self._voter.pedal.arun(steps, Context()))
 
         async def one_chunk() -> AsyncGenerator[str, None]:
             yield decision.text
@@ -73,8 +81,7 @@ class PedalSynthesizer(BaseSynthesizer):
         self, response_str: RESPONSE_TEXT_TYPE | None, source_nodes: list[NodeWithScore]
     ) -> RESPONSE_TYPE:
         response, decision = super()._prepare_response_output(response_str, source_nodes), _decision.get()
-        details = {"pedal": decision.metadata(), "usage": decision.usage.openai_style()}
-        response.metadata = {**(response.metadata or {}), **details}
+        response.metadata = {**(response.metadata or {}), **details(decision), "usage": decision.usage.openai_style()}
         return response
 
     def _steps(self, variables: Mapping[str, Any], texts: Sequence[str]) -> Steps[Decision]:
@@ -90,10 +97,10 @@ class PedalSynthesizer(BaseSynthesizer):
         return replace(decisions[0], usage=usage)
 
     def _answer_each(self, variables: Mapping[str, Any], parts: Sequence[str]) -> Steps[list[Decision]]:
-        decisions = []
+        decisions, pedal = [], self._voter.pedal if len(parts) == 1 else self._for_parts
         for part in parts:
             try:
-                steps = self._pedal.steps({**variables, "context": part}, self._sets, self._judge_window)
+                steps = pedal.steps(None, {**variables, "context": part}, self._voter._call_options({}))
                 decisions.append((yield from steps))
             except Exception as error:
                 # Parts are measured with tiktoken, and some tokenizers need three times as many tokens for digits.
@@ -106,7 +113,7 @@ class PedalSynthesizer(BaseSynthesizer):
         return decisions
 
     def _repack(self, variables: Mapping[str, Any], texts: Sequence[str]) -> list[str]:
-        longest = max((self._pedal.prompts.overhead(one_set, variables) for one_set in self._sets), key=len)
+        longest = max(overheads(self._voter.pedal, variables), key=len)
         template = PromptTemplate("{rest}{context}").partial_format(rest=longest)
         try:
             return self._prompt_helper.repack(template, texts, llm=self._llm) or [""]

@@ -1,6 +1,6 @@
 """Messages and replies, between LlamaIndex's shapes and the core's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llama_index.core.base.llms.types import (
@@ -8,14 +8,20 @@ from llama_index.core.base.llms.types import (
     ChatMessage,
     ChatResponse,
     ContentBlock,
+    LogProb,
     TextBlock,
     ThinkingBlock,
     ToolCallBlock,
 )
+from llama_index.core.tools import BaseTool
 
-from ensembles.reply import Chunk
+from ensembles.adapters.keywords import rooted
+from ensembles.chat.messages import read_messages
+from ensembles.chat.schemas import schema_of
+from ensembles.reply import Chunk, Reply, ToolCall
 
 _ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
+_PARAMETERS = {"type", "properties", "required", "$defs"}
 
 
 def core_messages(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
@@ -33,7 +39,40 @@ def _core_message(message: ChatMessage) -> dict[str, Any]:
         for block in message.blocks
         if not isinstance(block, ToolCallBlock | ThinkingBlock | CachePoint)
     ]
-    return {"role": _ROLES.get(message.role.value, message.role.value), "content": content, "tool_calls": calls}
+    turn = {"role": _ROLES.get(message.role.value, message.role.value), "content": content, "tool_calls": calls}
+    if turn["role"] == "tool":
+        turn |= {key: value for key in ("tool_call_id", "name") if (value := message.additional_kwargs.get(key))}
+    return turn
+
+
+def chat_message(turn: Mapping[str, Any]) -> ChatMessage:
+    (message,) = read_messages([turn], may_be_empty=True)
+    text = [TextBlock(text=message.content)] if message.content or not message.tool_calls else []
+    ids = {key: turn[key] for key in ("tool_call_id", "name") if key in turn}
+    return ChatMessage(role=message.role, blocks=[*text, *call_blocks(message.tool_calls)], additional_kwargs=ids)
+
+
+def core_tool(tool: BaseTool) -> dict[str, Any]:
+    """As LlamaIndex converts it, except that a recursive class keeps its root and a time its need for a zone."""
+    converted = tool.metadata.to_openai_tool(skip_length_check=True)
+    if kind := tool.metadata.fn_schema:
+        schema = rooted(schema_of(kind))
+        converted["function"]["parameters"] |= {key: schema[key] for key in schema if key in _PARAMETERS}
+    return converted
+
+
+def call_blocks(calls: Sequence[ToolCall]) -> list[ContentBlock]:
+    return [ToolCallBlock(tool_call_id=call.id, tool_name=call.name, tool_kwargs=call.arguments) for call in calls]
+
+
+def logprobs_of(reply: Reply) -> list[list[LogProb]] | None:
+    return None if reply.logprobs is None else list(map(_logprobs, reply.logprobs))
+
+
+def _logprobs(entry: dict[str, Any]) -> list[LogProb]:
+    """LlamaIndex has one list for a position: the token that was written comes first, and then its rivals."""
+    rivals = [other for other in entry["top_logprobs"] if other["bytes"] != entry["bytes"]]
+    return [LogProb(token=one["token"], logprob=one["logprob"], bytes=one["bytes"]) for one in (entry, *rivals)]
 
 
 class Transcript:
@@ -48,12 +87,11 @@ class Transcript:
         blocks: list[ContentBlock] = [ThinkingBlock(content=self._reasoning)] if self._reasoning else []
         blocks.append(TextBlock(text=self._text))
         details: dict[str, Any] = {"thinking_delta": chunk.reasoning} if chunk.reasoning else {}
-        raw = None
+        raw = logprobs = None
         if reply := chunk.reply:
-            blocks += [
-                ToolCallBlock(tool_call_id=c.id, tool_name=c.name, tool_kwargs=c.arguments) for c in reply.tool_calls
-            ]
+            blocks += call_blocks(reply.tool_calls)
+            logprobs = logprobs_of(reply)
             details |= reply.metadata()
             raw = {**reply.metadata(), "usage": reply.usage.openai_style()}
         message = ChatMessage(role="assistant", blocks=blocks)
-        return ChatResponse(message=message, delta=chunk.text, raw=raw, additional_kwargs=details)
+        return ChatResponse(message=message, delta=chunk.text, raw=raw, logprobs=logprobs, additional_kwargs=details)

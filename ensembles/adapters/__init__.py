@@ -1,0 +1,1 @@
+"""What the adapters of every framework share. Nothing here imports a framework."""

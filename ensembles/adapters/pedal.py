@@ -1,0 +1,145 @@
+"""The fields that every framework's Pedal adapter has, and how they become a `Pedal` and its questions."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from ensembles.adapters.fields import AdapterFields, shown
+from ensembles.adapters.keywords import call_keywords
+from ensembles.chat.messages import read_messages
+from ensembles.errors import InvalidInputError
+from ensembles.options import CallKeywords, CallOptions, ReplyOptions, refuse_unknown
+from ensembles.pedal.calls import Messages, Steps
+from ensembles.pedal.decision import Decision
+from ensembles.pedal.ensemble import Pedal
+from ensembles.pedal.method import PedalOptions
+from ensembles.rows.files import fields_of
+
+Adapt = Callable[[Any], Any]
+"""Makes a respondent of a framework's model, and leaves any other model as it is."""
+File = str | os.PathLike[str]
+
+_MODELS = ("models", "judge", "escalate_to")
+_SETTINGS = ("examples", "system", "json_schema", "min_confidence", "max_tokens", "layout")
+ARGUMENTS = (*_MODELS, *_SETTINGS, *PedalOptions.model_fields)
+_CALL_OPTIONS = tuple(name for name in ReplyOptions.model_fields if name not in ARGUMENTS)
+
+
+def pedal_of(adapt: Adapt, pedal: Pedal | None, config_file: File | None, arguments: Mapping[str, Any]) -> Pedal:
+    """A new `Pedal`, or the given or saved one with `arguments` in place of its own."""
+    arguments = dict(arguments)
+    for name in _MODELS:
+        if (given := arguments.get(name)) is not None:
+            arguments[name] = list(map(adapt, given)) if isinstance(given, list | tuple) else adapt(given)
+    if arguments.get("temperature") == 0:  # which is how every method but "usc" decodes
+        arguments["temperature"] = None
+    if pedal is None and config_file is not None:
+        return Pedal.from_config(config_file, **arguments)
+    if pedal is None and "models" in arguments:
+        return Pedal(**arguments)
+    if pedal is None or config_file is not None:
+        raise InvalidInputError("Pass one of models=[...], config_file=... or pedal=Pedal(...).")
+    if not isinstance(pedal, Pedal):
+        raise InvalidInputError(f"pedal must be a Pedal; got {type(pedal).__name__}. A model goes in models=[...].")
+    return pedal.replace(**arguments) if arguments else pedal
+
+
+def steps_for(
+    pedal: Pedal, turns: Messages, variables: Mapping[str, Any], options: Mapping[str, Any]
+) -> Steps[Decision]:
+    """A conversation's steps. One text prompt has no turns of its own, so the others go around it."""
+    if pedal.settings.layout != "text" or not turns:
+        return (yield from pedal.steps(turns or None, variables, options))
+    asked = [place for place, turn in enumerate(turns) if turn["role"] == "user"]
+    if not asked or turns[-1]["role"] not in ("user", "tool"):
+        raise InvalidInputError("PEDAL answers a question, so the last message must be the user's or a tool's.")
+    before, (question, *after) = turns[: asked[-1]], turns[asked[-1] :]
+    steps, results = pedal.steps(read_messages([question])[0].content, variables, options), None
+
+    def among(prompt: str | Messages) -> Messages:
+        *system, own = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return [*system, *before, own, *after]
+
+    while True:
+        try:
+            calls = steps.send(results)  # type: ignore[arg-type]
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        alone = not (before or after)
+        results = yield [call if alone or call.judge else replace(call, prompt=among(call.prompt)) for call in calls]
+
+
+def content(decision: Decision) -> str:
+    """A value as bare JSON, which is all that an agent parses. A model may have put a fence around it."""
+    if decision.value is None:
+        return decision.text
+    with contextlib.suppress(ValueError):
+        json.loads(decision.text)
+        return decision.text
+    return json.dumps(decision.value, ensure_ascii=False)
+
+
+def details(decision: Decision) -> dict[str, Any]:
+    return {"confidence": decision.confidence, "pedal": decision.metadata()}
+
+
+def overheads(pedal: Pedal, variables: Mapping[str, Any] | None = None) -> list[str]:
+    """What each prompt holds besides the question and the context, for a framework that packs prompts to fit."""
+    if pedal.settings.layout == "text":
+        texts = [pedal.prompts.overhead(one_set, variables) for one_set in pedal.sets]
+    else:
+        own = [pedal.options.prompt or "", *map(str, (variables or {}).values())]
+        shown_rows = [[f"{row.variables} {row.solution}" for row in one_set] for one_set in pedal.sets]
+        texts = ["\n".join([*own, *rows]) for rows in shown_rows]
+    return [(pedal.settings.system or "") + text for text in texts]
+
+
+class PedalFields(AdapterFields, shown([*ARGUMENTS, *_CALL_OPTIONS])):  # type: ignore[misc]
+    """Takes `models`, `config_file` or `pedal`, the arguments of `Pedal`, and options for its models' calls.
+
+    A field that is None leaves the matter to `pedal`.
+    """
+
+    _WRAPPED: ClassVar = {"pedal", *ARGUMENTS}
+    _adapt: ClassVar[Adapt]
+
+    pedal: Pedal = Field(exclude=True)
+
+    def __init__(
+        self, models: Any = None, *, pedal: Pedal | None = None, config_file: File | None = None, **options: Any
+    ) -> None:
+        refuse_unknown(options, {*type(self).model_fields, "config_file"})
+        options = {name: value for name, value in {"models": models, **options}.items() if value is not None}
+        CallOptions.of({name: options[name] for name in _CALL_OPTIONS if name in options})
+        arguments = {name: options[name] for name in ARGUMENTS if name in options}
+        super().__init__(**options | {"pedal": pedal_of(type(self)._adapt, pedal, config_file, arguments)})
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name in _CALL_OPTIONS and value is not None:
+            return getattr(CallOptions.of({name: value}), name)
+        return super()._checked(name, value)
+
+    def _rewrap(self, changes: dict[str, Any]) -> None:
+        forgotten = dict.fromkeys(ARGUMENTS) if "pedal" in changes else {}
+        pedal = pedal_of(type(self)._adapt, changes.pop("pedal", self.pedal), None, changes)
+        self.__dict__.update(forgotten | changes, pedal=pedal)
+
+    @property
+    def _identity(self) -> str:
+        return f"{self.pedal.fingerprint} {self._call_options({})}"
+
+    def _call_options(self, overrides: Mapping[str, Any]) -> CallKeywords:
+        """The adapter's defaults with a call's own options on top, less the prompt's variables."""
+        variables = {"variables", *self._variables(overrides)}
+        given = call_keywords({name: value for name, value in overrides.items() if name not in variables})
+        return call_keywords({name: getattr(self, name) for name in _CALL_OPTIONS}) | given
+
+    def _variables(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Those under "variables", and those that the prompt names. Any other keyword is an option, or a mistake."""
+        named = set(fields_of(self.pedal.options.prompt)) - {"question", "examples"}
+        return {**(keywords.get("variables") or {}), **{name: keywords[name] for name in keywords if name in named}}

@@ -1,0 +1,60 @@
+"""What `ChatPedal` and `PedalChain` take and return."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, convert_to_messages
+
+from ensembles.adapters.pedal import content, details
+from ensembles.errors import InvalidInputError, InvalidToolCallError
+from ensembles.pedal.decision import Decision
+from ensembles.reply import Reply
+from langchain_ensembles.translate import as_text, call_chunks, response_metadata, usage_metadata
+
+
+def read_input(input: Mapping[str, Any], question_key: str = "question") -> tuple[list[BaseMessage], dict[str, Any]]:
+    """The conversation, which ends in the question if there is one, and the prompt's other variables."""
+    variables = dict(input)
+    turns = [turn for key in ("chat_history", "history", "messages") for turn in _turns(variables, key)]
+    if key := next((key for key in (question_key, "question", "input") if key in variables), None):
+        if not isinstance(question := as_text(variables.pop(key)), str) or not question.strip():
+            raise InvalidInputError('The question is empty. Pass a string, or a dict with text under "question".')
+        turns.append(HumanMessage(question))
+    return convert_to_messages(turns), {name: as_text(value) for name, value in variables.items()}
+
+
+def _turns(variables: dict[str, Any], key: str) -> Sequence[Any]:
+    """Takes messages out of `variables`. History that is already text stays, as a variable like any other."""
+    return [] if isinstance(variables.get(key, ""), str) else variables.pop(key) or []
+
+
+def decided(decision: Decision, model_name: str) -> AIMessage:
+    original, calls = decision.answer.original, decision.tool_calls
+    is_reply = isinstance(original, Reply | AIMessage | None)
+    own = original.metadata() if isinstance(original, Reply) else getattr(original, "response_metadata", {})
+    kept = {key: own[key] for key in ("logprobs", "trace") if own.get(key)}
+    finish_reason = "tool_calls" if calls else "length" if decision.finish_reason == "length" else "stop"
+    return AIMessage(
+        content(decision),
+        tool_calls=[{"id": call.id, "name": call.name, "args": call.arguments} for call in calls],
+        additional_kwargs={} if is_reply else {"parsed": original},
+        response_metadata=response_metadata(kept | details(decision), finish_reason, model_name),
+        usage_metadata=usage_metadata(decision.usage),
+    )
+
+
+def refused(error: InvalidToolCallError, model_name: str) -> AIMessage:
+    """No candidate was valid."""
+    reply = error.reply
+    chunk = AIMessageChunk(content="", tool_call_chunks=call_chunks([], error.invalid_calls))
+    return AIMessage(
+        reply.text,
+        invalid_tool_calls=chunk.invalid_tool_calls,
+        response_metadata=response_metadata({"confidence": 0.0}, "tool_calls", model_name),
+        usage_metadata=usage_metadata(reply.usage),
+    )
+
+
+def as_chunk(message: AIMessage) -> AIMessageChunk:
+    """The only one of a stream: no text is known until a candidate has been chosen."""
+    return AIMessageChunk(**{key: value for key, value in message if key != "type"}, chunk_position="last")
