@@ -12,7 +12,6 @@ from tests.support.llama_server import LlamaServer
 from tests.support.models import GRANITE, SMALL
 
 pytestmark = pytest.mark.slow
-CAPITALS = {"France": b" Paris", "Italy": b" Rome", "Japan": b" Tokyo", "Germany": b" Berlin"}
 
 
 @pytest.fixture
@@ -56,13 +55,13 @@ def favourite(member, text, sequence=0):
 
 
 def test_default_slots_that_overfill_their_shared_cache(real_llama_server):
-    prompts = [
-        f"{n}. " + "Rain fell. " * 30 + f"Spain: Madrid. Egypt: Cairo. {land}:" for n, land in enumerate(CAPITALS)
-    ]
+    prompts = [f"{n}. {'Rain fell. ' * 30}Count: {n}, {n + 1}, {n + 2}, " for n in range(4)]
+    roomy = LlamaCppMember(real_llama_server.url, tokenizer=SMALL)
+    alone = [favourite(roomy, prompt) for prompt in prompts]
     with LlamaServer(real_llama_server.path, window=256, slots=None) as server, ThreadPoolExecutor(4) as pool:
         member = LlamaCppMember(server.url, tokenizer=SMALL, retry_for=0)
         assert member.window == 256
-        assert list(pool.map(favourite, [member] * 4, prompts, range(4))) == [*CAPITALS.values()]
+        assert list(pool.map(favourite, [member] * 4, prompts, range(4))) == alone
         assert member._connection.budget == 256
 
 

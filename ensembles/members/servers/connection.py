@@ -83,7 +83,7 @@ class Connection:
                 reraise=True,
             )
             try:
-                return retrying(self._attempt, call, work)
+                return retrying(lambda: self._attempt(call, work))
             except Transient as error:
                 self._run_out(call, error.failure)
                 raise _unavailable(error.failure.reason) from None

@@ -43,10 +43,11 @@ class Line:
         raise httpx.ReadTimeout(f"no whole reply from {path} within {timeout:g} seconds")
 
     def cut(self) -> None:
+        """Closing would not wake a thread that is reading. A TLS socket's own shutdown would first stop encrypting."""
         self.is_cut = True
         if self._socket:
             with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)  # closing would not wake a thread that is reading
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._client.close()
