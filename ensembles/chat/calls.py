@@ -1,5 +1,6 @@
 """How tool calls are written: in a model's own format, or in the one that members of different formats share."""
 
+import itertools
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,7 +11,6 @@ from ensembles.chat.arguments import Tags, literal
 from ensembles.chat.messages import Message
 from ensembles.chat.schemas import Schema
 from ensembles.reply import ToolCall
-from ensembles.runtime.prefixes import common_prefix
 
 COUNT, ID, MAYBE = "\x01", "\x02", "\x03"
 """In a format's text: a call's number, its id, and what encloses a part that a model may leave out."""
@@ -62,7 +62,7 @@ class CallFormat:
         """The name and arguments of each whole call at the start of `text`. One that was cut off is left out."""
         longest_first = sorted(tools, key=len, reverse=True)
         heads = [(name, head) for name in longest_first for head in self.heads(name)]
-        closing = self.end[: common_prefix(list(self.end), list(self.between or self.end))].partition(MAYBE)[0]
+        closing = common_start(self.end, self.between or self.end).partition(MAYBE)[0]
         while found := next(((name, at) for name, head in heads if (at := re.match(_pattern(head), text))), None):
             name, text = found[0], text[found[1].end() :]
             try:
@@ -91,6 +91,11 @@ SHARED = CallFormat(
 def terminal(text: str) -> str:
     """A part of a format, in a grammar."""
     return f"/{_pattern(text)}/" if {COUNT, ID, MAYBE} & set(text) else literal(text)
+
+
+def common_start(first: Sequence[str], second: Sequence[str]) -> str:
+    pairs = zip(first, second, strict=False)
+    return "".join(part for part, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def _pattern(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ensembles.chat.calls import SHARED, CallFormat
@@ -45,14 +45,10 @@ class Conversation:
 
     def render(self, members: list[Member]) -> dict[Member, Rendered]:
         """The prompt of each of the members that will write the reply together."""
-        if self._call.raw:
-            text = self._messages[0].content
-            return {member: Rendered(member.vocabulary.encode_prompt(text, add_start=True)) for member in members}
         check_call(self._call)
-        templates = {member: _template(member) for member in members}
-        given = self._messages, self._toolbox.tools, self._instruction(), self._format(templates.values())
+        format = self._format(members)
         try:
-            return {member: each.render(*given, continuing=self._continuing) for member, each in templates.items()}
+            return {member: replace(self._render(member, format), stops=self._stops(member)) for member in members}
         except RecursionError:
             raise InvalidInputError("The arguments of a tool call are nested too deeply.") from None
 
@@ -67,6 +63,16 @@ class Conversation:
         opening = self._thought_so_far or max((prompt.opening for prompt in prompts.values()), key=len)
         return Turn(self._call, shape, grammar_for(shape), opening.encode())
 
+    def _render(self, member: Member, format: CallFormat) -> Rendered:
+        if self._call.raw:
+            return Rendered(member.vocabulary.encode_prompt(self._messages[0].content, add_start=True))
+        tools, instruction = self._toolbox.tools, self._instruction()
+        return _template(member).render(self._messages, tools, instruction, format, continuing=self._continuing)
+
+    def _stops(self, member: Member) -> frozenset[int]:
+        stop = self._call.stop or ()
+        return frozenset(token for token, text in member.vocabulary.control.items() if text in stop)
+
     def _check_continuable(self) -> None:
         last = self._messages[-1]
         if last.role != "assistant" or last.tool_calls:
@@ -76,11 +82,11 @@ class Conversation:
                 "continue_final_message cannot go with a json_schema or a forced call, which shape a whole reply."
             )
 
-    def _format(self, templates: Iterable[Template]) -> CallFormat:
+    def _format(self, members: list[Member]) -> CallFormat:
         """The members' own way to call tools, if they have the same one and it can express this call."""
         if not self._toolbox.tools and not any(message.tool_calls for message in self._messages):
             return SHARED
-        own, *others = {template.format for template in templates}
+        own, *others = {_template(member).format for member in members}
         could_be_json = not own.tag and self._call.json_schema is not None
         unnamed = own.tags and not all(map(names_every_argument, self._toolbox.tools))
         return SHARED if others or could_be_json or unnamed else own

@@ -29,7 +29,9 @@ _LIMITS = LLParserLimits(
 
 
 class Grammar:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, closer: bytes = b"") -> None:
+        """`closer` ends a string that is not JSON, in which any byte may stand."""
+        self._closer = closer
         self._matcher = _compiled(source).deep_copy()
         self._text = bytearray()
         self._tried = Counter[int]()
@@ -65,6 +67,8 @@ class Grammar:
         if self._text.lstrip().startswith(THINK.encode()) and END_THINK.encode() not in self._text:
             return END_THINK.encode()
         allowed = self._allowed()
+        if self._closer and allowed[0]:
+            return self._closer
         outside_string = allowed[ord("\t")]
         if outside_string and self._text.endswith((b",", b":")):
             return b" "

@@ -9,11 +9,10 @@ from typing import Any
 from jinja2 import TemplateError
 
 from ensembles.chat.arguments import Tags
-from ensembles.chat.calls import COUNT, ID, MAYBE, CallFormat
+from ensembles.chat.calls import COUNT, ID, MAYBE, CallFormat, common_start
 from ensembles.chat.output import END_THINK, THINK
 from ensembles.chat.schemas import Schema
 from ensembles.members.tokens.vocabulary import Vocabulary
-from ensembles.runtime.prefixes import common_prefix
 
 # A template is a program, and can fail in any of these ways on turns that it did not expect.
 REFUSALS = (TemplateError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -141,7 +140,7 @@ class Probes:
         text = self._past_thought(turn)
         if not self.lead():
             text = text.removeprefix(self._past_thought(before))
-        text = text.removesuffix(_common_end(text, after)).strip()
+        text = _without_common_end(text, after).strip()
         last = text.rfind("probe")
         text = text[: min([len(text), *(at for end in self._ends() if (at := text.find(end, last)) >= 0)])].rstrip()
         text = re.sub(r"\b[01]\b", COUNT, text).replace(_ID, ID)
@@ -202,10 +201,9 @@ def _tagged_format(one: str, two: str, empty: str) -> CallFormat | None:
 
 def _common_start(first: str, second: str) -> str:
     """It ends inside neither a tag nor a word."""
-    units = _UNIT.findall(first)
-    return "".join(units[: common_prefix(units, _UNIT.findall(second))])
+    return common_start(_UNIT.findall(first), _UNIT.findall(second))
 
 
-def _common_end(first: str, second: str) -> str:
-    units = _UNIT.findall(first)
-    return "".join(units[len(units) - common_prefix(units[::-1], _UNIT.findall(second)[::-1]) :])
+def _without_common_end(text: str, other: str) -> str:
+    shared = common_start(_UNIT.findall(text)[::-1], _UNIT.findall(other)[::-1])
+    return text[: len(text) - len(shared)]

@@ -45,7 +45,8 @@ def grammar_for(shape: Shape) -> Grammar | None:
         rules += shape.schema.definitions
     if shape.tools:
         rules += _calls(shape)
-    return Grammar("\n".join(dict.fromkeys(rules)))
+    tags = shape.format.tags
+    return Grammar("\n".join(dict.fromkeys(rules)), tags.string[1].encode() if tags and tags.string else b"")
 
 
 _THOUGHT = f'"{THINK}" ANY "{END_THINK}"'

@@ -24,9 +24,10 @@ class Shield:
     def cover(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._pattern.sub(self._word_for, value)
-        if isinstance(value, Message | ToolCall):
-            covered = {key: self.cover(item) for key, item in vars(value).items()}
-            return type(value)(**covered | ({"role": value.role} if isinstance(value, Message) else {}))
+        if isinstance(value, Message):
+            return Message(value.role, *self.cover([value.content, value.tool_calls, value.call_id, value.name]))
+        if isinstance(value, ToolCall):
+            return ToolCall(*self.cover([value.id, value.name, value.arguments]))
         if isinstance(value, Mapping):
             return {self.cover(key): self.cover(item) for key, item in value.items()}
         return [self.cover(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,15 +1,15 @@
 """Turning messages into one member's tokens, through whatever chat template it has."""
 
-import itertools
 import json
 import re
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ensembles.chat import history
 from ensembles.chat.calls import SHARED, CallFormat, describe, spell_calls, spell_out
 from ensembles.chat.messages import Message, as_json
 from ensembles.chat.output import END_THINK, THINK
@@ -44,6 +44,8 @@ class Rendered:
     """The template ended by opening a thought. That is cut from the tokens, to be written into the shared reply."""
     format: CallFormat = SHARED
     dialect: Dialect | None = None
+    stops: frozenset[int] = frozenset()
+    """The control tokens that stop strings name."""
 
 
 class Template:
@@ -82,7 +84,9 @@ class Template:
         continuing: bool = False,
     ) -> Rendered:
         reserved = self._vocabulary.reserved_pattern
-        given = [messages, as_json(list(tools)), instruction, self._options]
+        # An option that is a string is a setting. One that is a list, such as `documents`, may hold anyone's text.
+        data = {name: value for name, value in self._options.items() if not isinstance(value, str)}
+        given = [messages, as_json(list(tools)), instruction, data]
         shield = Shield(self._vocabulary, reserved)
         text = self._text(shield.cover(given), format, continuing)
         # A template that joins or edits texts can make a spelling of its parts. Without its initial, it cannot.
@@ -94,7 +98,7 @@ class Template:
                 shield, text = wider, safe
 
         if self._vocabulary.render is None:
-            plain = continuing or (_is_lone_question(messages) and not tools and not instruction)
+            plain = continuing or (history.is_lone_question(messages) and not tools and not instruction)
             return Rendered(shield.encode(text, add_start=True), b"" if plain else b" ")
         text, opening = (text, "") if continuing else self._cut_open_thought(text)
         lead = b"" if continuing else self._marked_lead or self._space
@@ -112,7 +116,7 @@ class Template:
         elif not calling.writes_calls:
             messages = [spell_calls(message, format) for message in messages]
         elif not calling.format.between:
-            messages = list(_one_call_a_turn(messages))
+            messages = list(history.one_call_a_turn(messages))
         if tools and not (calling and calling.lists_tools):
             instruction, tools = f"{describe(tools, format)}\n\n{instruction}".rstrip(), ()
         if instruction:
@@ -135,8 +139,8 @@ class Template:
             return self._apply(turns, tools, options, prompt=prompt)
 
         if self._vocabulary.render is None:
-            return messages[0].content if _is_lone_question(messages) else _transcript(messages)
-        for turns in (messages, _with_short_ids(messages)):
+            return messages[0].content if history.is_lone_question(messages) else history.transcript(messages)
+        for turns in (messages, history.with_short_ids(messages)):
             try:
                 text = apply(turns)
                 if all(turn.content.strip() in text for turn in turns if turn.role == "system"):
@@ -152,7 +156,7 @@ class Template:
             except REFUSALS:
                 pass
         try:
-            return apply(_alternating(spell_out(messages, format)))
+            return apply(history.alternating(spell_out(messages, format)))
         except REFUSALS as error:
             raise InvalidInputError(f"The chat template of {self._name} refused the messages: {error}") from error
 
@@ -162,7 +166,7 @@ class Template:
             [self._as_dict(message) for message in messages],
             tools=[{"type": "function", "function": tool} for tool in tools] or None,
             add_generation_prompt=prompt,
-            **options,
+            **{**self._options, **options},
         )
 
     def _as_dict(self, message: Message) -> dict[str, Any]:
@@ -208,44 +212,3 @@ class Template:
             return b""
         prompt, whole = (self._vocabulary.spell(self._vocabulary.encode_prompt(t, add_start=False)) for t in texts)
         return b" " if whole.startswith(prompt + b" Hello") else b""
-
-
-def _one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
-    """Each call followed by its own result."""
-    waiting: list[Message] = []
-    for message in messages:
-        if message.role != "tool":
-            yield from waiting
-            waiting = [Message("assistant", "", (call,)) for call in message.tool_calls[1:]]
-        yield replace(message, tool_calls=message.tool_calls[:1])
-        if message.role == "tool" and waiting:
-            yield waiting.pop(0)
-    yield from waiting
-
-
-def _with_short_ids(messages: Sequence[Message]) -> list[Message]:
-    """Some templates take only ids of nine letters and digits."""
-    numbers, turns, ids = itertools.count(), [], list[str]()
-    for message in messages:
-        if message.role == "tool":
-            turns.append(replace(message, call_id=ids.pop(0) if ids else f"call{next(numbers):05}"))
-        else:
-            calls = tuple(replace(call, id=f"call{next(numbers):05}") for call in message.tool_calls)
-            ids = [call.id for call in calls]
-            turns.append(replace(message, tool_calls=calls))
-    return turns
-
-
-def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """What the strictest templates accept: user, assistant, user, and no system turn."""
-    runs = itertools.groupby(messages, key=lambda message: "assistant" if message.role == "assistant" else "user")
-    turns = [Message(role, "\n\n".join(message.content for message in run)) for role, run in runs]
-    return turns if turns[0].role == "user" else [Message("user", ""), *turns]
-
-
-def _is_lone_question(messages: Sequence[Message]) -> bool:
-    return len(messages) == 1 and messages[0].role == "user"
-
-
-def _transcript(messages: Sequence[Message]) -> str:
-    return "".join(f"{message.role.capitalize()}: {message.content}\n\n" for message in messages) + "Assistant:"

@@ -32,6 +32,7 @@ class Voter:
         self.carried: Ballot = {}
         self._translator = seat.prompt.dialect and Translator(self.context, seat.prompt.dialect)
         self._lead = b"" if self._translator else seat.prompt.lead
+        self._stops = seat.prompt.stops
         self._asked_at: list[int] = []
         self._prediction: Prediction | None = None
 
@@ -95,6 +96,8 @@ class Voter:
             self._translator.grant(favourite)
 
     def _candidate(self, token: int) -> bytes | None:
+        if token in self._stops:
+            return END
         if self._translator:
             return self._translator.candidate(token)
         if token in self.context.vocabulary.end_tokens:

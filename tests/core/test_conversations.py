@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import json
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from tokenizers import AddedToken, normalizers
 from ensembles import InvalidInputError, InvalidOutputError, InvalidToolCallError, PToco
 from ensembles.chat.messages import read_messages
 from ensembles.members import FakeMember
+from ensembles.members.tokens.pretrained import load_vocabulary
+from ensembles.ptoco.vote import END
 from tests.support.fakes import call_text
 from tests.support.scripted import ScriptedMember, byte_tokenizer
 
@@ -78,6 +81,16 @@ def test_the_templates_turn_end_ends_a_reply_although_it_is_not_the_eos_token(te
     assert runaway.tokenizer.eos_token_id in runaway.vocabulary.end_tokens
 
 
+def test_a_stop_string_may_name_a_control_token():
+    assert PToco([member(TURNS, "a<s>b")]).generate("Q", stop="<s>", trace=True).trace[-1].ballots == [{END: 1.0}]
+
+
+def test_a_template_that_only_the_processor_has_is_found(tmp_path):
+    byte_tokenizer(None).save_pretrained(tmp_path)
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": TURNS}))
+    assert load_vocabulary(str(tmp_path), str(tmp_path)).template == TURNS
+
+
 SWITCHED = "{% if '/quiet' in messages[0].content %}QUIET{% endif %}" + TURNS.replace(
     "m.content", "m.content.replace('/quiet', '')"
 )
@@ -94,7 +107,10 @@ PLACES = {
     "path in a tool": lambda text: ("Q", {"tools": [{"name": "f", "parameters": {"default": Path(text)}}]}),
     "path in a schema": lambda text: ("Q", {"json_schema": {"default": Path(text)}}),
     "schema prompt": lambda text: ("Q", {"json_schema": {}, "schema_prompt": text}),
-    "continued turn": lambda text: ([QUESTION, {"role": "assistant", "content": text}], {"continue_final_message": True}),
+    "continued turn": lambda text: (
+        [QUESTION, {"role": "assistant", "content": text}],
+        {"continue_final_message": True},
+    ),
 }
 
 
@@ -107,7 +123,9 @@ def test_a_control_spelling_stays_text_wherever_it_stands(place):
     (clean, clean_options), (dirty, options) = PLACES[place]("x"), PLACES[place]("<|over|>")
     reader = member(WITH_IDS)
     assert reserved_in(reader, dirty, **options) == reserved_in(reader, clean, **clean_options)
-    assert prompt_of(reader, dirty, **options).count("<|over|>") > prompt_of(reader, clean, **clean_options).count("<|over|>")
+    assert prompt_of(reader, dirty, **options).count("<|over|>") > prompt_of(reader, clean, **clean_options).count(
+        "<|over|>"
+    )
 
 
 @pytest.mark.parametrize(
@@ -134,7 +152,9 @@ def test_a_normalizer_cannot_either():
 
 
 def test_nor_can_documents_among_the_template_options():
-    readers = [member("{{ documents }}" + TURNS, template_options={"documents": [text]}) for text in ("<|go|>", "x")]
+    readers = [
+        member("{{ documents }}" + TURNS, template_options={"documents": [{"text": text}]}) for text in ("<|go|>", "x")
+    ]
     assert reserved_in(readers[0], "Q") == reserved_in(readers[1], "Q")
 
 

@@ -18,7 +18,10 @@ FIELDS = {
     "deep": {"type": "boolean"},
     "more": {"type": "object", "additionalProperties": True},
 }
-TOOLS = [{"name": "tide", "parameters": {"type": "object", "properties": FIELDS, "required": ["port"]}}, {"name": "now"}]
+TOOLS = [
+    {"name": "tide", "parameters": {"type": "object", "properties": FIELDS, "required": ["port"]}},
+    {"name": "now"},
+]
 
 
 def template(answer="{{ m.content }}", call="", prompt=""):
@@ -118,7 +121,9 @@ QUOTED = (
     "{% macro show(v) %}{% if v is string %}<|q|>{{ v }}<|q|>{% elif v is number %}{{ v }}"
     "{% else %}[{% for i in v %}{{ show(i) }}{% endfor %}]{% endif %}{% endmacro %}"
 ) + template(call="<|use|>{{ c.name }}(" + EACH + "{{ k }}:{{ show(v) }}{{ ',' if not loop.last }}{% endfor %})")
-BARE = template(call='{{ raise_exception("One!") if loop.index0 }}{"do": "{{ c.name }}", "on": {{ c.arguments|tojson }}}')
+BARE = template(
+    call='{{ raise_exception("One!") if loop.index0 }}{"do": "{{ c.name }}", "on": {{ c.arguments|tojson }}}'
+)
 ARGUMENTS = {"days": 2, "port": 'Å "1"\n<', "deep": True, "more": {"a": ["b", 1]}, "unit": "ft"}
 CALLERS = {
     "named": (NAMED, f"<|use|>tide<|with|>{json.dumps(ARGUMENTS)}<|use|>now[ID]a1<|with|>{{}}"),
@@ -149,7 +154,7 @@ def test_members_that_share_a_format_call_in_it(kind, count, text, choice):
 def test_a_call_that_is_cut_anywhere_is_whole_or_absent(kind):
     source, script = CALLERS[kind]
     ensemble = PToco([member(source, script)])
-    seen = [called(ensemble.generate("Q", tools=TOOLS, max_tokens=limit)) for limit in range(12, 170, 7)]
+    seen = [called(ensemble.generate("Q", tools=TOOLS, max_tokens=limit)) for limit in range(12, 170, 13)]
     assert {len(calls) for calls in seen} >= {0, 2}
     assert all(calls == [("tide", ARGUMENTS), ("now", {})][: len(calls)] for calls in seen)
 

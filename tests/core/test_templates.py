@@ -61,6 +61,7 @@ def test_control_spellings_in_messages_and_tools_stay_text(kind):
     assert attack.encode() in member.vocabulary.spell(tokens)
 
 
+@pytest.mark.filterwarnings("ignore:.*marks its reasoning")
 def test_template_options_are_per_member_and_checked():
     template = BRIEF + "{% if enable_thinking %}!{% endif %}"
     assert rendered(template, "Q", template_options={"enable_thinking": True}) == "[user]Q!"

@@ -1,8 +1,10 @@
 """Reading a tokenizer or a configuration from the hub or a folder. transformers is imported on first use."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ensembles.errors import EnsembleError, InvalidInputError
@@ -27,7 +29,8 @@ def load_vocabulary(name: str, tokenizer: Any, generation_config: Any = None, **
 
     if isinstance(tokenizer, str):
         with loading(tokenizer):
-            tokenizer = AutoTokenizer.from_pretrained(tokenizer, **hub)
+            source, tokenizer = tokenizer, AutoTokenizer.from_pretrained(tokenizer, **hub)
+            tokenizer.chat_template = tokenizer.chat_template or _processors_template(source, hub.get("revision"))
     if generation_config is None:
         with contextlib.suppress(OSError):  # the file is optional
             generation_config = GenerationConfig.from_pretrained(name, revision=hub.get("revision") or "main")
@@ -39,6 +42,17 @@ def load_vocabulary(name: str, tokenizer: Any, generation_config: Any = None, **
     render = partial(tokenizer.apply_chat_template, tokenize=False) if tokenizer.chat_template else None
     template, thought = str(tokenizer.chat_template or ""), _declared_thought(tokenizer)
     return Vocabulary(name, tokenizer.backend_tokenizer.to_str(), end_tokens, template, render, thought)
+
+
+def _processors_template(source: str, revision: str | None) -> Any:
+    """Some models that also read images keep their template in a file that only their processor opens."""
+    from transformers.utils.hub import cached_file
+
+    try:
+        path = cached_file(source, "chat_template.json", revision=revision)
+    except OSError:  # the file is optional
+        return None
+    return path and json.loads(Path(path).read_bytes()).get("chat_template")
 
 
 def _declared_thought(tokenizer: Any) -> tuple[str, str] | None:

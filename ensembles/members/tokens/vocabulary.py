@@ -53,7 +53,7 @@ class Vocabulary:
         self.thought = thought
         """What opens and closes reasoning, if the tokenizer says."""
         spec = json.loads(tokenizer_json)
-        added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        self._added = added = {token["content"]: token["id"] for token in spec["added_tokens"]}
         ends = [*(_turn_end(render, added) if render else ()), *end_tokens]
         self.end_tokens = frozenset(ends)
         self.end_token = next(iter(ends), None)
@@ -129,7 +129,7 @@ class Vocabulary:
         """Text that continues a prompt. It may end inside a character, and only marks yield control tokens."""
         if MARK in data:
             before, spelling, after = data.split(MARK, 2)
-            return [*self.encode_text(before), self._native.token_to_id(spelling.decode()), *self.encode_text(after)]
+            return [*self.encode_text(before), self._added[spelling.decode()], *self.encode_text(after)]
         text, used = codecs.utf_8_decode(data, "ignore", False)
         unfinished = data[used:]
         if unfinished and self._byte_level and text.endswith(" "):
