@@ -7,7 +7,7 @@ from typing import Any
 
 from ensembles.chat import schemas
 from ensembles.errors import InvalidOutputError
-from ensembles.pedal.calls import Completion
+from ensembles.pedal.calls import Call, Completion
 from ensembles.reply import Usage
 from ensembles.scoring import values
 
@@ -36,9 +36,13 @@ def violation(schema: Schema, value: Any) -> str | None:
     return None if schema is None else schemas.Schema.of(schema, "The schema").violation(value)
 
 
-def checked(completion: Completion, options: Mapping[str, Any]) -> Completion | Exception:
+def checked(completion: Completion, call: Call) -> Completion | Exception:
     """The completion with its value, if a schema asks for one, or else why it may not win."""
-    if (schema := options.get("json_schema")) is None or completion.tool_calls:
+    text = whole = completion.text.strip()
+    for stop in () if is_structured(completion) else call.stop:  # not every model honours stop strings
+        text = text.partition(stop)[0].strip()
+    completion = replace(completion, text=text, finish_reason=completion.finish_reason if text == whole else "stop")
+    if (schema := call.options.get("json_schema")) is None or completion.tool_calls:
         return completion
     value = values.as_value(completion.text) if completion.value is None else completion.value
     if problem := violation(schema, value):

@@ -9,7 +9,14 @@ from typing import Any, TypeVar
 
 import tenacity
 
-from ensembles.errors import EnsembleError, InvalidInputError, MemberUnavailableError, QueueFullError
+from ensembles.errors import (
+    EnsembleError,
+    IncompleteOutputError,
+    InvalidInputError,
+    InvalidOutputError,
+    MemberUnavailableError,
+    QueueFullError,
+)
 from ensembles.options import CallKeywords
 from ensembles.reply import ToolCall, Usage
 
@@ -183,6 +190,11 @@ def is_transient(result: Completion | Exception) -> bool:
 def is_overflow(result: Completion | Exception) -> bool:
     pattern = "ContextOverflow|context.(length|window|size)|too long|too many tokens"
     return isinstance(result, Exception) and bool(re.search(pattern, f"{type(result).__name__} {result}", re.I))
+
+
+def is_lasting(error: Exception) -> bool:
+    """Whether it is a model's own failure on this question, which would be the same another day."""
+    return isinstance(error, IncompleteOutputError | InvalidOutputError) or is_overflow(error)
 
 
 def set_up_for(model: M, call: Call) -> M:

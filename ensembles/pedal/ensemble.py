@@ -11,19 +11,20 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import Field
 
 from ensembles.chat.messages import Prompt
-from ensembles.errors import InvalidInputError, LowConfidenceError
+from ensembles.errors import InvalidInputError
 from ensembles.options import Options, refuse_unknown
-from ensembles.pedal import answers, calls, config
-from ensembles.pedal.calls import Call, Messages, Steps
+from ensembles.pedal import calls, config
+from ensembles.pedal.calls import Call, Steps
 from ensembles.pedal.decision import Decision
-from ensembles.pedal.exemplars import Drawn
+from ensembles.pedal.escalation import ask_model, unless_doubtful
 from ensembles.pedal.fitting.embedding import MINILM, Embedder, EmbedderLike
 from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.method import Method, PedalOptions, Vote
+from ensembles.pedal.layouts import Text, Turns
+from ensembles.pedal.method import PedalOptions, Vote
 from ensembles.pedal.respondents import Function, Model, Respondent, adispatch, dispatch, respondents_of
-from ensembles.pedal.wording import Question, Wording
-from ensembles.rows.files import Row, rows_of
+from ensembles.pedal.wording import Question
+from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike
 
@@ -86,19 +87,8 @@ class Pedal:
         self.escalate_to = escalate_to if escalate_to is None or isinstance(escalate_to, Pedal) else own_stronger
         self.fitted: Fitted | None = None
         self.dispatch = dispatch
-        self.sets: Sequence[Sequence[Any]]
-        if layout == "text":
-            self._method, self._wording = Method(self.options), Wording(system, None, _set(asks))
-            self.examples = examples
-            self.sets = examples.sets if isinstance(examples, Drawn) else self._method.exemplar_sets(examples)
-        else:
-            if {"example_prompt", "example_separator"} & _set(options).keys():
-                raise InvalidInputError('example_prompt and example_separator belong to layout="text".')
-            self._method = Method(self.options.model_copy(update={"prompt": None, "stop": self.options.stop or []}))
-            self._wording = Wording(system, prompt, _set(asks))
-            self.examples = rows_of(examples, self._wording.fields) if examples else []
-            self.sets = self._arrange(self.examples)
-        self.prompts = self._method.prompts
+        self._layout = (Text if layout == "text" else Turns)(self.options, system, _set(asks), examples)
+        self.examples, self.sets, self.prompts = self._layout.examples, self._layout.sets, self._layout.method.prompts
 
     def ask(
         self,
@@ -150,8 +140,8 @@ class Pedal:
             raise InvalidInputError('fit shows exemplars as turns, so it does not take layout="text".')
         how = {"holdout": holdout, "nearest": nearest, "max_tried": max_tried, "journal": journal}
         how |= {"embedder": None if embedder is None else Embedder(embedder), "progress": progress or (lambda *_: None)}
-        fitted = copy.copy(self)
-        fitted.fitted = fit(self.models, self._wording, self.options, self.examples, rows, scorer, FitOptions.of(how))
+        fitted, wording = copy.copy(self), self._layout.wording
+        fitted.fitted = fit(self.models, wording, self.options, self.examples, rows, scorer, FitOptions.of(how))
         return fitted
 
     @property
@@ -171,31 +161,16 @@ class Pedal:
         options: Mapping[str, Any] | None = None,
     ) -> Steps[Decision]:
         """One question as a generator of calls, for `run` or `arun`. `options` go to the models."""
-        variables, options = variables or {}, _set(options or {})
-        asked = self.question(question, variables, options)
-        decision = yield from self._decide(asked)
-        if decision.confidence >= (needed := self.settings.min_confidence or 0):
-            return decision
-        if self.escalate_to is None:
-            raise LowConfidenceError.of(decision, needed)
-        if isinstance(self.escalate_to, Pedal):
-            final = yield from self.escalate_to.steps(question, variables, asked.options)
-        else:
-            prompt, stop = (
-                self._prompt(asked, self.fitted.exemplars if self.fitted else self.sets[0]),
-                self.prompts.stop,
-            )
-            (result,) = yield [Call(prompt, stop, options=asked.options, to=self.escalate_to)]
-            answer = calls.completed(answers.checked(self.prompts.trimmed(calls.completed(result)), asked.options))
-            final = replace(decision, answer=answer, calibrated=False, errors=[], usage=answer.usage)
-        return replace(
-            final,
-            candidates=[*decision.candidates, answers.spell(final.answer)],
-            selected=len(decision.candidates),
-            decided_by="escalation",
-            errors=decision.errors + final.errors,
-            usage=decision.usage + final.usage,
-        )
+        asked, stronger = self.question(question, variables or {}, _set(options or {})), self.escalate_to
+
+        def escalate(doubtful: Decision) -> Steps[Decision]:
+            if isinstance(stronger, Pedal):
+                return stronger.steps(question, variables, asked.options)
+            prompt = self._layout.prompt(asked, self.fitted.exemplars if self.fitted else self.sets[0])
+            return ask_model(Call(prompt, self.prompts.stop, options=asked.options, to=stronger), doubtful)
+
+        needed = self.settings.min_confidence or 0
+        return (yield from unless_doubtful(self._decide(asked, needed), needed, escalate if stronger else None))
 
     def run(self, steps: Steps[T], context: Any = None) -> T:
         return calls.run(steps, partial(self.dispatch, context=context), self.options.max_attempts)
@@ -205,7 +180,7 @@ class Pedal:
 
     def calls_for(self, question: Question) -> list[Call]:
         """What is asked before any fit: every model under every exemplar set."""
-        made = self._method.calls([self._prompt(question, one_set) for one_set in self.sets])
+        made = self._layout.method.calls([self._layout.prompt(question, one_set) for one_set in self.sets])
         return [replace(call, options=question.options, to=model) for call in made for model in self.models]
 
     def _many(self, questions: Iterable[Asked], shared: dict[str, Any], return_exceptions: bool) -> Steps[list[Any]]:
@@ -219,35 +194,15 @@ class Pedal:
         return calls.together(many, return_exceptions=return_exceptions)
 
     def question(self, question: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]) -> Question:
-        if self.settings.layout == "turns":
-            asked = self._wording.question(question, variables, options)
-            if self.options.selection_prompt:
-                self.prompts.check(asked.variables)
-            return asked
-        variables = {**variables, **({} if question is None else {"question": question})}
-        self.prompts.check(variables)
-        return Question(variables, variables["question"], {**self._wording.options, **options})
+        return self._layout.question(question, variables, options)
 
-    def _prompt(self, question: Question, exemplars: Sequence[Any]) -> str | Messages:
-        if self.settings.layout == "turns":
-            return self._wording.messages(question, exemplars)
-        text = self.prompts.candidate(exemplars, question.variables)
-        return self._wording.messages(replace(question, text=text), []) if self.settings.system else text
-
-    def _decide(self, question: Question) -> Steps[Decision]:
+    def _decide(self, question: Question, needed: float) -> Steps[Decision]:
         if self.fitted and self.fitted.covers(question):
             return self.fitted.decide(question)
         judge, turns = self.judge or self.models[0], self.settings.layout == "turns"
         variables = {**question.variables, "question": question.text}
-        needed = self.settings.min_confidence or 0
-        vote = Vote(self._method, variables, judge, count_texts=turns, min_confidence=needed)
+        vote = Vote(self._layout.method, variables, judge, count_texts=turns, min_confidence=needed)
         return vote.decide(self.calls_for(question))
-
-    def _arrange(self, rows: Sequence[Row]) -> list[list[Row]]:
-        if not rows:
-            return [[]] * (self.options.n_prompts if self.options.method == "usc" else 1)
-        distinct = {(row.key, row.solution): row for row in rows}
-        return [[distinct[key] for key in one_set] for one_set in self._method.arrange(list(distinct))]
 
     @property
     def name(self) -> str:
@@ -261,13 +216,9 @@ class Pedal:
     @property
     def fingerprint(self) -> str:
         """Equal only for Pedals that decide alike, so it can key a cache."""
-        stronger = self.escalate_to.fingerprint if isinstance(self.escalate_to, Pedal) else self.escalate_to
-        models: list[Any] = [
-            one.identity if isinstance(one, Respondent) else one for one in (*self.models, self.judge, stronger)
-        ]
-        models += [id(one.function) for one in (*self.models, self.judge, stronger) if isinstance(one, Function)]
+        models = [_identity(model) for model in (*self.models, self.judge, self.escalate_to) if model]
         shown = config.entries({"sets": self.sets})
-        described = repr([models, self.settings, self.options, shown, self.fitted and self.fitted.entry()])
+        described = repr([models, self.settings, self.options, shown, self.fitted and self.fitted.digest])
         return hashlib.sha256(described.encode()).hexdigest()
 
     def replace(self, **arguments: Any) -> Self:
@@ -301,7 +252,7 @@ class Pedal:
         embedder = Embedder(source) if (source := arguments.pop("embedder", None)) else None
         pedal = cls(**arguments)
         with config.damaged(path):
-            pedal.fitted = Fitted.of(entry, pedal.models, pedal._wording, pedal.options, embedder)
+            pedal.fitted = Fitted.of(entry, pedal.models, pedal._layout.wording, pedal.options, embedder)
         return pedal
 
     def close(self) -> None:
@@ -317,6 +268,13 @@ class Pedal:
 
     def __repr__(self) -> str:
         return f"Pedal({self.name!r})"
+
+
+def _identity(model: Respondent | Pedal) -> str:
+    """Two functions of one name may well differ."""
+    if isinstance(model, Pedal):
+        return model.fingerprint
+    return f"{model.name} {id(model.function)}" if isinstance(model, Function) else model.identity
 
 
 def _refuse_changes(names: Iterable[str]) -> None:

@@ -137,7 +137,7 @@ class Vote:
     def _add(self, call: Call, result: Completion | Exception) -> None:
         self._asked += 1
         for completion in self._completed([result]):
-            if isinstance(checked := answers.checked(self._prompts.trimmed(completion), call.options), Exception):
+            if isinstance(checked := answers.checked(completion, call), Exception):
                 self._errors.append(checked)
                 return
             self._completions.append(checked)

@@ -2,12 +2,9 @@
 
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ensembles.errors import InvalidInputError
-from ensembles.pedal.answers import is_structured
-from ensembles.pedal.calls import Completion
 
 EXAMPLE_PROMPT = "Question: {question}\nAnswer: {answer}"
 INTRODUCTION = "Answer the last question in the same way as the earlier ones."
@@ -90,13 +87,6 @@ class Prompts:
             "count": len(candidates),
         }
         return self._selection.format_map({**variables, **own})
-
-    def trimmed(self, completion: Completion) -> Completion:
-        """Not every model honours stop strings."""
-        text = whole = completion.text.strip()
-        for stop in () if is_structured(completion) else self.stop:
-            text = text.partition(stop)[0].strip()
-        return replace(completion, text=text, finish_reason=completion.finish_reason if text == whole else "stop")
 
 
 def fields_in(name: str, template: str, *required: str) -> set[str]:

@@ -1,7 +1,6 @@
 """Chat prompts: the system prompt, then exemplars as turns, then the conversation."""
 
 import json
-import re
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -102,9 +101,11 @@ class Wording:
         """The variables of a turn that is already worded as the template has it, as a chain's own prompt leaves it."""
         if self.prompt is None:
             return None
-        pattern, seen = "", set()
-        for literal, name, _, _ in string.Formatter().parse(self.prompt):
-            pattern += re.escape(literal) + ("" if not name else f"(?P={name})" if name in seen else f"(?P<{name}>.*)")
-            seen.add(name)
-        match = re.fullmatch(pattern, text, re.S)
-        return match.groupdict() if match else None
+        parts = list(string.Formatter().parse(self.prompt))
+        rest, variables = text.removeprefix(parts[0][0]), {}
+        for place, (literal, name, _, _) in reversed(list(enumerate(parts))):
+            if name is None:
+                rest = rest.removesuffix(literal)
+            else:
+                rest, _, variables[name] = rest.rpartition(literal) if place and literal else ("", "", rest)
+        return variables if self.prompt.format_map(variables) == text else None

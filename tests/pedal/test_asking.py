@@ -81,6 +81,14 @@ async def test_only_doubtful_questions_are_escalated():
     assert (nested.text, nested.confidence) == ("c", 1)
 
 
+def test_a_question_that_no_voter_can_answer_is_escalated_and_an_outage_is_not():
+    arguments = {"json_schema": SCHEMA, "min_confidence": 0.5, "escalate_to": says({"a": 1})}
+    decision = Pedal(says("no idea"), **arguments).ask("?")
+    assert (decision.value, decision.confidence, len(decision.failures)) == ({"a": 1}, 0, 1)
+    with pytest.raises(ZeroDivisionError):
+        Pedal(lambda _: 1 / 0, **arguments).ask("?")
+
+
 def test_one_bad_question_need_not_spoil_a_batch():
     good, bad = Pedal(says("a")).ask_many(["?", " "], return_exceptions=True)
     assert (good.text, type(bad)) == ("a", InvalidInputError)

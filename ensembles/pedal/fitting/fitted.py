@@ -1,14 +1,16 @@
 """What a fitted `Pedal` runs, and its place in the file."""
 
+import hashlib
+import json
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from ensembles.pedal import answers, config
-from ensembles.pedal.calls import Respondent, Steps
+from ensembles.pedal.calls import Respondent, Steps, is_lasting
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.fitting.embedding import Embedder
-from ensembles.pedal.fitting.journal import is_lasting
 from ensembles.pedal.fitting.labelled import Labelled
 from ensembles.pedal.fitting.policy import Policy
 from ensembles.pedal.fitting.voters import Case, Panel, Voter
@@ -33,6 +35,11 @@ class Fitted:
     def exemplars(self) -> list[Row]:
         """The best single model's, which a stronger model is shown too."""
         return self.panel.labelled.fixed if self.baseline.exemplars == "fixed" else []
+
+    @cached_property
+    def digest(self) -> str:
+        embedder = self.panel.labelled.embedder
+        return hashlib.sha256(json.dumps([self.entry(), embedder and embedder.name]).encode()).hexdigest()
 
     def covers(self, question: Question) -> bool:
         """Whether it asks for the kind of answer that was fitted. An agent's later turns do not."""

@@ -9,10 +9,10 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from ensembles.errors import IncompleteOutputError, InvalidOutputError
-from ensembles.pedal.calls import Call, Completion, Respondent, Results, is_overflow
+from ensembles.errors import IncompleteOutputError
+from ensembles.pedal.calls import Call, Completion, Respondent, Results, is_lasting
 from ensembles.pedal.fitting.embedding import Embedder
-from ensembles.pedal.respondents import dispatch
+from ensembles.pedal.respondents import Local, dispatch
 from ensembles.reply import ToolCall, Usage
 from ensembles.rows.journal import Line, open_journal
 
@@ -49,7 +49,7 @@ class Journal:
         """Respondents that describe themselves alike, as lambdas do, are told apart by their order."""
         if respondent not in self._identities:
             identity = respondent.identity
-            while identity in self._identities.values():
+            while not isinstance(respondent, Local) and identity in self._identities.values():
                 identity += "'"
             self._identities[respondent] = identity
         return self._identities[respondent]
@@ -72,11 +72,6 @@ def journal_at(path: Path | None) -> Iterator[Journal]:
         path, {"command": "fit"}, lambda call, seconds, **rest: {"call": call, "seconds": seconds, **rest}
     ) as (lines, save):
         yield Journal(lines, save)
-
-
-def is_lasting(error: Exception) -> bool:
-    """Whether it is the voter's own failure on this question, which would be the same another day."""
-    return isinstance(error, IncompleteOutputError | InvalidOutputError) or is_overflow(error)
 
 
 def _keys(call: Call, identity: str) -> dict[str | None, str]:

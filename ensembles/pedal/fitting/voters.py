@@ -145,7 +145,7 @@ class Panel:
         call = self.call(case, voter)
         results = yield [call if s is None else replace(call, temperature=USC_TEMPERATURE, seed=s) for s in seeds]
         for completion in self._note(case, results):
-            checked = answers.checked(replace(completion, text=completion.text.strip()), call.options)
+            checked = answers.checked(completion, call)
             if isinstance(checked, Exception):
                 case.errors.append(checked)
             else:
