@@ -1,5 +1,6 @@
 """Turning messages into one member's tokens, through whatever chat template it has."""
 
+import contextlib
 import json
 import re
 import uuid
@@ -20,6 +21,8 @@ from ensembles.members.base import Member
 from ensembles.members.tokens.vocabulary import MARK
 
 Tools = Sequence[Mapping[str, Any]]
+_DROPPABLE = ("system", "tool")
+"""The roles that a template may pass over in silence."""
 
 
 @dataclass(frozen=True)
@@ -141,20 +144,14 @@ class Template:
         if self._vocabulary.render is None:
             return messages[0].content if history.is_lone_question(messages) else history.transcript(messages)
         for turns in (messages, history.with_short_ids(messages)):
-            try:
+            with contextlib.suppress(*REFUSALS):
                 text = apply(turns)
-                if all(turn.content.strip() in text for turn in turns if turn.role == "system"):
+                if _shows(text, turns):
                     return text
-                # It may have taken a switch such as /no_think out of a system turn that it does show.
-                marked = [
-                    replace(turn, content=f"SYSTEM{n}.") if turn.role == "system" else turn
-                    for n, turn in enumerate(turns)
-                ]
-                shown = apply(marked)
-                if all(turn.content in shown for turn in marked if turn.role == "system"):
+                # It may show a turn and yet change it, as by taking a switch such as /no_think out of it.
+                marked = [replace(t, content=f"TURN{n}.") if t.role in _DROPPABLE else t for n, t in enumerate(turns)]
+                if _shows(apply(marked), marked):
                     return text
-            except REFUSALS:
-                pass
         try:
             return apply(history.alternating(spell_out(messages, format)))
         except REFUSALS as error:
@@ -212,3 +209,7 @@ class Template:
             return b""
         prompt, whole = (self._vocabulary.spell(self._vocabulary.encode_prompt(t, add_start=False)) for t in texts)
         return b" " if whole.startswith(prompt + b" Hello") else b""
+
+
+def _shows(text: str, turns: Sequence[Message]) -> bool:
+    return all(turn.content.strip() in text for turn in turns if turn.role in _DROPPABLE)

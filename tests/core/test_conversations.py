@@ -101,6 +101,11 @@ def test_a_switch_that_the_template_takes_from_the_system_turn_works():
     assert text == "QUIET<|go|>system:Be brief.<|over|><|go|>user:Q<|over|><|go|>assistant:"
 
 
+def test_a_result_that_the_template_would_drop_is_spelt_out():
+    picky = WITH_IDS.replace("in messages", "in messages if m.role != 'tool' or m.tool_call_id == 'callprobe'")
+    assert "<tool_response>\n06:40" in prompt_of(member(picky), [QUESTION, result("06:40")], tools=[{"name": "f"}])
+
+
 PLACES = {
     "call id": lambda text: ([QUESTION, calls(text), result("A", text)], {}),
     "stray result": lambda text: ([QUESTION, calls(), result("A", text, name=text)], {"tools": [{"name": "f"}]}),
