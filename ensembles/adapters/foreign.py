@@ -135,7 +135,7 @@ class Answering:
         if value is None:
             return completion
         value = value.get("value", value) if self._boxed and isinstance(value, dict) else value
-        return replace(completion, text=json.dumps(value, ensure_ascii=False), value=value, tool_calls=())
+        return Completion(json.dumps(value, ensure_ascii=False), completion.usage, "stop", value=value)
 
 
 def finished(completion: Completion, options: Mapping[str, Any], answering: Answering | None) -> Completion:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ from ensembles.pedal.calls import Messages, Steps
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.pedal.method import PedalOptions
-from ensembles.rows.files import fields_of
+from ensembles.rows.files import Row, fields_of
 
 Adapt = Callable[[Any], Any]
 """Makes a respondent of a framework's model, and leaves any other model as it is."""
@@ -27,6 +27,7 @@ File = str | os.PathLike[str]
 _MODELS = ("models", "judge", "escalate_to")
 _SETTINGS = ("examples", "system", "json_schema", "min_confidence", "max_tokens", "layout")
 ARGUMENTS = (*_MODELS, *_SETTINGS, *PedalOptions.model_fields)
+_FOR_A_FILE = ("embedder", "trust_remote_code")
 _CALL_OPTIONS = tuple(name for name in ReplyOptions.model_fields if name not in ARGUMENTS)
 
 
@@ -36,8 +37,8 @@ def pedal_of(adapt: Adapt, pedal: Pedal | None, config_file: File | None, argume
     for name in _MODELS:
         if (given := arguments.get(name)) is not None:
             arguments[name] = list(map(adapt, given)) if isinstance(given, list | tuple) else adapt(given)
-    if arguments.get("temperature") == 0:  # which is how every method but "usc" decodes
-        arguments["temperature"] = None
+    if arguments.get("temperature") == 0 and arguments.get("method") != "usc":  # as the other methods decode anyway
+        del arguments["temperature"]
     if pedal is None and config_file is not None:
         return Pedal.from_config(config_file, **arguments)
     if pedal is None and "models" in arguments:
@@ -94,9 +95,21 @@ def overheads(pedal: Pedal, variables: Mapping[str, Any] | None = None) -> list[
         texts = [pedal.prompts.overhead(one_set, variables) for one_set in pedal.sets]
     else:
         own = [pedal.options.prompt or "", *map(str, (variables or {}).values())]
-        shown_rows = [[f"{row.variables} {row.solution}" for row in one_set] for one_set in pedal.sets]
-        texts = ["\n".join([*own, *rows]) for rows in shown_rows]
+        texts = ["\n".join([*own, *map(_written, one_set)]) for one_set in _longest_sets(pedal)]
     return [(pedal.settings.system or "") + text for text in texts]
+
+
+def _longest_sets(pedal: Pedal) -> Sequence[Sequence[Row]]:
+    if not pedal.fitted:
+        return pedal.sets
+    labelled = pedal.fitted.panel.labelled
+    longest = sorted(labelled.rows, key=lambda row: -len(_written(row)))[: labelled.shots]
+    sets = {"no": [], "fixed": labelled.fixed, "nearest": longest}
+    return [sets[voter.exemplars] for voter in pedal.fitted.policy.voters]
+
+
+def _written(row: Row) -> str:
+    return f"{row.variables} {row.solution}"
 
 
 class PedalFields(AdapterFields, shown([*ARGUMENTS, *_CALL_OPTIONS])):  # type: ignore[misc]
@@ -113,11 +126,14 @@ class PedalFields(AdapterFields, shown([*ARGUMENTS, *_CALL_OPTIONS])):  # type: 
     def __init__(
         self, models: Any = None, *, pedal: Pedal | None = None, config_file: File | None = None, **options: Any
     ) -> None:
-        refuse_unknown(options, {*type(self).model_fields, "config_file"})
+        refuse_unknown(options, {*type(self).model_fields, "config_file", *_FOR_A_FILE})
         options = {name: value for name, value in {"models": models, **options}.items() if value is not None}
         CallOptions.of({name: options[name] for name in _CALL_OPTIONS if name in options})
         arguments = {name: options[name] for name in ARGUMENTS if name in options}
-        super().__init__(**options | {"pedal": pedal_of(type(self)._adapt, pedal, config_file, arguments)})
+        arguments |= {name: options.pop(name) for name in _FOR_A_FILE if name in options}
+        pedal = pedal_of(type(self)._adapt, pedal, config_file, arguments)
+        # LangChain configures by passing every field anew, and a fitted Pedal would refuse these two.
+        super().__init__(**options | {"pedal": pedal, "models": None, "extract_answer": None})
 
     def _checked(self, name: str, value: Any) -> Any:
         if name in _CALL_OPTIONS and value is not None:

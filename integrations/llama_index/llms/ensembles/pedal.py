@@ -43,7 +43,7 @@ class PedalLLM(PedalFields, EnsembleLLM):
         if "models" in options:
             raise InvalidInputError("Pass llm=... for one text prompt or models=[...] for turns, and not both.")
         judge = options.get("judge") or llm
-        text = {} if "config_file" in options or "pedal" in options else text_arguments(llm, judge)
+        text = {} if options.get("config_file") or options.get("pedal") else text_arguments(llm, judge)
         # Its objects are asked for in the prompt and read from the text, whatever the model.
         mode = {"pydantic_program_mode": PydanticProgramMode.LLM} if text else {}
         super().__init__(**{"models": llm, "examples": examples, **mode, **options, **text})
