@@ -17,7 +17,11 @@ from ensembles.pedal.respondents import Local
 from ensembles.ptoco.fields import PTocoFields
 
 M = TypeVar("M")
-_MAX_TOKENS = ("max_tokens", "num_predict", "max_output_tokens", "max_new_tokens")
+_FIELDS = {
+    "max_tokens": ["max_tokens", "num_predict", "max_output_tokens", "max_new_tokens"],
+    "repetition_penalty": ["repetition_penalty", "repeat_penalty"],
+    **{name: [name] for name in ("temperature", "seed", "top_p", "min_p", "presence_penalty", "frequency_penalty")},
+}
 
 
 @dataclass(frozen=True)
@@ -92,12 +96,13 @@ def _traced(calls: list[Call], context: Any) -> bool:
     return context is not None and not any(call.continuations for call in calls)
 
 
-def with_limit(model: M, options: dict[str, Any]) -> M:
-    """A copy with `max_tokens`, which it takes out of `options`, if the model has a field for that."""
-    name = next((name for name in _MAX_TOKENS if name in getattr(type(model), "model_fields", ())), None)
-    if name is None or "max_tokens" not in options:
-        return model
-    return model.model_copy(update={name: options.pop("max_tokens")})  # type: ignore[attr-defined,no-any-return]
+def with_fields(model: M, options: dict[str, Any]) -> M:
+    """A copy with those of `options` that it has fields for, which are taken out. Not all take them as keywords."""
+    fields, update = getattr(type(model), "model_fields", ()), {}
+    for option, names in _FIELDS.items():
+        if option in options and (name := next((name for name in names if name in fields), None)):
+            update[name] = options.pop(option)
+    return model.model_copy(update=update) if update else model  # type: ignore[attr-defined]
 
 
 class Answering:

@@ -120,7 +120,7 @@ def _set_up(model: Model, call: Call, bound: Mapping[str, Any]) -> Any:
         return model.bind(**options)
     if isinstance(model, BaseLLM):  # chat models end their turn by themselves, and some refuse stop strings
         options["stop"] = [*(options.get("stop") or ()), *call.stop] or None
-    return _bind(foreign.with_limit(model, options), call, options)
+    return _bind(foreign.with_fields(model, options), call, options)
 
 
 def _bind(model: Any, call: Call, options: dict[str, Any]) -> Any:

@@ -45,6 +45,7 @@ class Hosted(BaseChatModel):
     reply: Any
     model: str = "hosted"
     num_predict: int | None = None
+    top_p: float | None = None
     seen: list = []  # noqa: RUF012
 
     @property
@@ -55,7 +56,7 @@ class Hosted(BaseChatModel):
         return self.bind(functions=[convert_to_openai_tool(tool)["function"] for tool in tools], **kwargs)
 
     def _generate(self, messages, stop=None, run_manager=None, functions=()):
-        self.seen.append((messages, self.num_predict))
+        self.seen.append((messages, (self.num_predict, self.top_p)))
         reply = self.reply(messages, [one["name"] for one in functions]) if callable(self.reply) else self.reply
         calls = [] if isinstance(reply, str) else [{"id": "1", "name": reply[0], "args": reply[1]}]
         usage = {"input_tokens": 2, "output_tokens": 1, "total_tokens": 3}
@@ -81,10 +82,10 @@ async def test_every_way_to_call_over_every_kind_of_model():
 def test_exemplars_are_turns_and_the_callers_messages_arrive_as_they_were():
     hosted, earlier = Hosted(reply="ok"), AIMessage("Hi.", additional_kwargs={"signature": "s"})
     model = ChatPedal([hosted], examples=EXAMPLES[:1], system="Add.", n_prompts=1, n_shots=1, max_tokens=7)
-    model.invoke([("system", "Be brief."), ("user", "Hello."), earlier, ("user", "Q")])
+    model.invoke([("system", "Be brief."), ("user", "Hello."), earlier, ("user", "Q")], top_p=0.5)
     ((messages, limit),) = hosted.seen
     assert [one.content for one in messages] == ["Add.\n\nBe brief.", *EXAMPLES[0].values(), "Hello.", "Hi.", "Q"]
-    assert ([one.type for one in messages[:3]], messages[4], limit) == (["system", "human", "ai"], earlier, 7)
+    assert ([one.type for one in messages[:3]], messages[4], limit) == (["system", "human", "ai"], earlier, (7, 0.5))
 
 
 def test_variables_of_the_prompt():

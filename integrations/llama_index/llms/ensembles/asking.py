@@ -98,7 +98,7 @@ class _Request:
         if isinstance(self.model, PTocoFields):  # others have no common keyword for it; their run-on is cut afterwards
             self.options |= call.for_ptoco(self.options.get("stop") or self.model.stop)
         elif not isinstance(self.model, AdapterFields):
-            self.model = foreign.with_limit(self.model, self.options)
+            self.model = foreign.with_fields(self.model, self.options)
             tools = self._take_tools()
             prompt = self._answering.request(prompt) if self._answering and not tools else prompt
         if isinstance(prompt, str) and not (tools or model.system_prompt or model.metadata.is_chat_model):
