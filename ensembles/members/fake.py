@@ -7,7 +7,8 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from ensembles.members.base import Answer, Member, Prediction, Query
-from ensembles.members.tokens.vocabulary import Vocabulary, show_bytes
+from ensembles.members.tokens.json_vocabulary import JsonVocabulary, show_bytes
+from ensembles.members.tokens.vocabulary import Vocabulary
 
 OFF_SCRIPT = 1e-6  # how it scores a token that leaves its replies
 Script = str | Mapping[str, float]
@@ -51,7 +52,7 @@ class FakeMember(Member):
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         tokenizer.decoder = decoders.ByteLevel()
         tokenizer.add_special_tokens(["<|end|>", "<|turn|>"])
-        return Vocabulary(self.name, tokenizer.to_str(), [len(pieces)], render=_render)
+        return JsonVocabulary(self.name, tokenizer.to_str(), [len(pieces)], render=_render)
 
     def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
         answers: list[Answer] = []

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ensembles.errors import EnsembleError, InvalidInputError
+from ensembles.members.tokens.json_vocabulary import JsonVocabulary
 from ensembles.members.tokens.vocabulary import Vocabulary
 
 
@@ -41,7 +42,7 @@ def load_vocabulary(name: str, tokenizer: Any, generation_config: Any = None, **
     end_tokens = [t for t in (tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])) if t is not None]
     render = partial(tokenizer.apply_chat_template, tokenize=False) if tokenizer.chat_template else None
     template, thought = str(tokenizer.chat_template or ""), _declared_thought(tokenizer)
-    return Vocabulary(name, tokenizer.backend_tokenizer.to_str(), end_tokens, template, render, thought)
+    return JsonVocabulary(name, tokenizer.backend_tokenizer.to_str(), end_tokens, template, render, thought)
 
 
 def _processors_template(source: str, revision: str | None) -> Any:
