@@ -39,11 +39,12 @@ class Slot(Generic[Memory]):
 class Cache(Generic[Memory]):
     """Finished sequences are evicted, least recently used first, to stay within `capacity` tokens."""
 
-    def __init__(self, capacity: int, store: Store[Memory]) -> None:
+    def __init__(self, capacity: int, store: Store[Memory], max_finished: int = MAX_FINISHED) -> None:
         self.running: dict[int, Slot[Memory]] = {}
         self.finished: list[Slot[Memory]] = []
         self._capacity = capacity
         self._store = store
+        self._max_finished = max_finished
 
     def source(self, sequence: int, tokens: list[int]) -> tuple[Slot[Memory] | None, int]:
         """The slot that a sequence would go on from, and how many of `tokens` it has."""
@@ -107,7 +108,7 @@ class Cache(Generic[Memory]):
     def _make_room(self, size: int) -> bool:
         """Evict, then take back what running sequences hold in excess. False if `size` more still does not fit."""
         excess = sum(slot.held for slot in (*self.running.values(), *self.finished)) + size - self._capacity
-        while self.finished and (excess > 0 or len(self.finished) > MAX_FINISHED):
+        while self.finished and (excess > 0 or len(self.finished) > self._max_finished):
             excess -= self.finished[0].held
             self._store.free(self.finished.pop(0).memory)
         for slot in self.running.values():

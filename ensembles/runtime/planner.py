@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic
 
-from ensembles.runtime.cache import Cache, Memory, Slot, Store
+from ensembles.runtime.cache import MAX_FINISHED, Cache, Memory, Slot, Store
 from ensembles.runtime.forks import Lock, renew_after_fork
 from ensembles.runtime.prefixes import common_prefix
 from ensembles.runtime.queries import Query
@@ -52,10 +52,10 @@ class Planner:
 class CachingPlanner(Planner, Generic[Memory]):
     """For a runtime that computes many sequences in one pass, and keeps their keys and values in `store`."""
 
-    def __init__(self, capacity: int, chunk: int, store: Store[Memory]) -> None:
+    def __init__(self, capacity: int, chunk: int, store: Store[Memory], max_finished: int = MAX_FINISHED) -> None:
         self.chunk = chunk
         """Prompt tokens for one pass: few enough that running streams keep moving."""
-        self._new_cache = partial(Cache, capacity, store)
+        self._new_cache = partial(Cache, capacity, store, max_finished)
         self._lock = Lock()
         super().__init__(capacity)
 
