@@ -64,9 +64,11 @@ class Models:
         """What --config holds, if it is a Pedal's file."""
         if bool(self.models) == bool(self.config):
             raise InvalidInputError("Name the members with -m MODEL, once for each, or with --config FILE; not both.")
-        content = _read_json(self.config)
-        is_pedal = isinstance(content, dict) and content.get("kind") == pedal_config.KIND
-        return Pedal.from_config(self.config) if self.config and is_pedal else None
+        try:  # a pipe can be read only once, and what is wrong with a file is for its own reader to say
+            kind = self.config and self.config.is_file() and json.loads(self.config.read_bytes())["kind"]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return None
+        return Pedal.from_config(self.config) if self.config and kind == pedal_config.KIND else None
 
     def ensemble(self, weights: list[float] | None = None) -> PToco:
         if pedal := self.pedal():

@@ -14,20 +14,19 @@ class Faults:
     def __init__(self, task: Task, records: Mapping[str, Sequence[Record]], raw: bool) -> None:
         self._task, self._records, self._raw = task, records, raw
         rows = (*task.rows, *task.exemplars)
-        labels = {task.scorer.read(row.answer) for row in rows} if task.scorer.name == "exact" else set()
+        labels = {task.scorer.read(row.answer) for row in rows} - {None} if task.scorer.name == "exact" else set()
         self._labels = labels if len(labels) * ROWS_A_LABEL <= len(rows) else set()
         self.counts = {method: Counter(filter(None, map(self.of, some))) for method, some in records.items()}
 
     def of(self, record: Record) -> str | None:
-        if record.correct:
+        answer = self._task.scorer.read(record.output)
+        if record.correct or answer in self._labels:
             return None
         if record.finish_reason in ("length", "incomplete"):
             return "cut_off"
         if not (record.tool_calls or record.text.strip()):
             return "empty"
-        answer = self._task.scorer.read(record.output)
-        is_stray = bool(self._labels) and answer not in self._labels
-        return "unreadable" if answer is None or is_stray or record.finish_reason == "invalid" else None
+        return "unreadable" if answer is None or self._labels or record.finish_reason == "invalid" else None
 
     @property
     def warnings(self) -> list[str]:

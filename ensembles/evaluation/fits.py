@@ -47,6 +47,9 @@ def remarks(report: Report) -> list[str]:
         f"The more confident half of the answers is {_percent(report['confident_half'])}% right. "
         f"Confidence is {_percent(report['calibration_error'])} points from the accuracy, on average.{ranking}"
     ]
+    for who, key in (("the fitted Pedal", "text"), ("the baseline", "baseline_text")):
+        if empty := sum(not line[key].strip() for line in report["reported"]):
+            found.append(f"On {empty} rows {who} gave no usable reply. Check the prompt, or raise --max-tokens.")
     if cheaper := report["cheaper"]:
         found.append(
             f"A cheaper choice, with --no-nearest: {'; '.join(cheaper['voters'])}. It takes {cheaper['seconds']:.2f} "

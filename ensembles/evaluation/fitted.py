@@ -68,7 +68,7 @@ def fair_to(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
 def _held_rows(pedal: Pedal) -> list[Row]:
     if pedal.settings.layout == "text":
         raise InvalidInputError('A Pedal with layout="text" does not keep its rows, so it might be scored on them.')
-    return [*pedal.examples, *(pedal.fitted.panel.labelled.rows if pedal.fitted else ())]
+    return [*pedal.examples, *pedal.labelled]
 
 
 def _asked(pedal: Pedal, row: Row) -> str:

@@ -34,6 +34,9 @@ class Record:
     stamp: str = ""
     """What else the method depends on than the run's description, such as a fitted file's content."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "score", self.score or float(self.correct))
+
     @property
     def output(self) -> Any:
         return self.tool_calls or self.text

@@ -67,6 +67,7 @@ def load_task(
         raise InvalidInputError(f"rows must be at least 1; got {rows}.")
     if name and (question_column, answer_column) != ("question", "answer"):
         raise InvalidInputError("A built-in task has its own columns. For a file of your own, leave out --task.")
+    scorer_for(scorer, [])  # a misspelt name should fail before a model loads
     fields, rng = fields_of(prompt), random.Random(seed)
     if name and set(fields) - {"question"}:
         raise InvalidInputError(f"A built-in task has only {{question}} for a prompt to use; got {fields}.")

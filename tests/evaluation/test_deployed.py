@@ -80,6 +80,12 @@ def test_unusable_replies_are_reported_everywhere(task_of, tmp_path, reply, answ
     assert advice in tune(ensemble, task).warnings[0]
 
 
+def test_another_label_is_merely_wrong(task_of):
+    task = task_of(more=[{"question": f"other {n}", "answer": "no"} for n in range(16)])
+    results = evaluate(PToco([FakeMember("no")]), task, max_tokens=2)
+    assert (0 < results.summaries[0].accuracy.value < 100, results.warnings) == (True, [])
+
+
 def test_saved_rows_are_scored_afresh(task_of, tmp_path):
     member, task = FakeMember("yes indeed"), task_of()
     assert evaluate(PToco([member]), task, out=tmp_path / "run").summaries[0].accuracy.value == 0
