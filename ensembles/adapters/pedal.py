@@ -99,7 +99,7 @@ def overheads(pedal: Pedal, variables: Mapping[str, Any] | None = None) -> list[
     return [(pedal.settings.system or "") + text for text in texts]
 
 
-def _longest_sets(pedal: Pedal) -> Sequence[Sequence[Row]]:
+def _longest_sets(pedal: Pedal) -> Sequence[Sequence[Any]]:
     if not pedal.fitted:
         return pedal.sets
     labelled = pedal.fitted.panel.labelled

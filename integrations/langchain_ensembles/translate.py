@@ -48,7 +48,9 @@ def core_messages(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
 
 
 def _core_message(message: BaseMessage) -> dict[str, Any]:
-    turn = {"role": _role(message), "content": _content(message), "tool_calls": _tool_calls(message)}
+    turn = {"role": _role(message), "content": _content(message)}
+    if calls := _tool_calls(message):
+        turn["tool_calls"] = calls
     if turn["role"] == "tool":
         turn |= {key: value for key in ("tool_call_id", "name") if (value := getattr(message, key, None))}
     return turn

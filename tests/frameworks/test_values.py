@@ -23,7 +23,7 @@ from ensembles import IncompleteOutputError, InvalidInputError
 from ensembles.errors import InvalidToolCallError
 from ensembles.members import FakeMember
 from langchain_ensembles import ChatPedal, ChatPToco
-from llama_index.llms.ensembles import PTocoLLM
+from llama_index.llms.ensembles import PedalLLM, PTocoLLM
 from tests.support.fakes import call_text
 
 PROMPT = PromptTemplate("Q")
@@ -239,3 +239,11 @@ def test_the_schema_prompt_and_a_continued_turn():
     ChatPToco([member]).invoke([("user", "Q"), ("ai", "Well,")], continue_final_message=True)
     PTocoLLM([member]).chat([ChatMessage("Q"), ChatMessage("Well,", role="assistant")], continue_final_message=True)
     assert member.prompts[2:] == ["user:\nQ\nassistant:\nWell,"] * 2
+
+
+def test_a_function_is_given_plain_messages():
+    seen, turns = [], [("system", "S"), ("user", "A"), ("assistant", "B"), ("user", "Q")]
+    models = [lambda messages: seen.append(messages) or "ok"]
+    ChatPedal(models).invoke(turns)
+    PedalLLM(models).chat([ChatMessage(text, role=role) for role, text in turns])
+    assert seen == [[{"role": role, "content": text} for role, text in turns]] * 2

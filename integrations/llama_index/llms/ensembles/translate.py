@@ -39,8 +39,12 @@ def _core_message(message: ChatMessage) -> dict[str, Any]:
         for block in message.blocks
         if not isinstance(block, ToolCallBlock | ThinkingBlock | CachePoint)
     ]
-    turn = {"role": _ROLES.get(message.role.value, message.role.value), "content": content, "tool_calls": calls}
-    if turn["role"] == "tool":
+    role = _ROLES.get(message.role.value, message.role.value)
+    is_one_text = len(content) == 1 and isinstance(content[0], str)
+    turn: dict[str, Any] = {"role": role, "content": content[0] if is_one_text else content}
+    if calls:
+        turn["tool_calls"] = calls
+    if role == "tool":
         turn |= {key: value for key in ("tool_call_id", "name") if (value := message.additional_kwargs.get(key))}
     return turn
 
