@@ -91,6 +91,8 @@ CONDITIONAL = {**record(a=TEXT), "if": {"required": ["a"]}, "then": {"properties
         (record(a=False, b=TEXT), ['{"b": ""}'], ['{"a": ""}']),
         ({"allOf": [PAIR, record(["c"], c=TEXT, b={"maximum": 3})]}, ['{"c": "", "b": 3}'], ['{"c": "", "b": 4}']),
         (EITHER, ['{"a": ""}', '{"b": ""}'], ["{}"]),
+        ({**record(a=PAIR), "if": {}, "then": record(a=record(c=TEXT))}, ['{"a": {"c": "", "b": 1}}'], ['{"c": ""}']),
+        ({"anyOf": [record(a=TEXT), record(b=TEXT)]}, ['{"b": ""}'], ['{"a": "", "b": ""}']),
         (CONDITIONAL, ['{"b": "", "a": ""}'], ['{"c": ""}']),
         (TEXT, ['"\\ud83d\\uDE00\\/"'], ['"\\ud83d"', '"\\ude00"', '"\\x41"', '"\n"']),
         ({**TEXT, "maxLength": 1}, ['"\\ud83d\\ude00"'], ['"\\n\\n"']),

@@ -8,7 +8,7 @@ import pytest
 from pydantic import AwareDatetime, NaiveDatetime, create_model
 
 from ensembles import InvalidInputError
-from ensembles.chat.schemas import Schema, checking, patterns, schema_of
+from ensembles.chat.schemas import Schema, checking, schema_of
 from tests.core.test_schema_grammar import PAIR, TEXT, WHOLE, admits, finish, record
 
 DRAFT4, DRAFT7 = (f"http://json-schema.org/draft-0{number}/schema#" for number in (4, 7))
@@ -86,7 +86,7 @@ def test_a_class_says_whether_a_time_has_a_zone(kind, local, zoned):
         (functools.reduce(lambda inner, _: record(a=inner), range(400), {}), "nested more than 128"),
         (chain(1000, dict), "chains more than 64"),
         ({"anyOf": [{}] * 20_000}, "more than 20,000 subschemas"),
-        ({"description": "a" * 2_000_000}, "longer than 2,000,000"),
+        ({"description": "a" * 4_000_000}, "longer than 4,000,000"),
     ],
 )
 def test_refused_with_the_reason(schema, reason):
@@ -113,7 +113,6 @@ def test_products_of_choices_are_left_to_the_check():
 
 def test_a_check_that_would_not_end_is_a_violation(monkeypatch):
     monkeypatch.setattr(checking, "_SECONDS", 0.05)
-    monkeypatch.setattr(patterns, "_SECONDS", 0.05)
     assert "too intricate" in violation(chain(28, lambda inner: {"allOf": [inner, inner]}), 1)
     assert "too intricate" in violation({"pattern": "^(a|aa)+$"}, "a" * 200 + "!")
 

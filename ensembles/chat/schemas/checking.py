@@ -1,27 +1,25 @@
 """Whether a finished value fits, by jsonschema, at a bounded cost."""
 
-import time
 from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
 from fractions import Fraction
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
 
+from ensembles.chat.schemas.effort import limited_to, seconds_left
 from ensembles.chat.schemas.patterns import FORMATS, matches
 from ensembles.chat.schemas.reading import NOTHING, Node
 
 _SECONDS = 2.0
-_deadline: ContextVar[float] = ContextVar("deadline")
 
 Errors = Iterator[ValidationError]
 
 
 def violation(node: Node, value: Any) -> str | None:
-    _deadline.set(time.thread_time() + _SECONDS)
     try:
-        error = best_match(_Validator(node).iter_errors(value))
+        with limited_to(_SECONDS):
+            error = best_match(_Validator(node).iter_errors(value))
     except (TimeoutError, RecursionError):
         return "it is too intricate to check against the schema"
     except _ExternalError as reference:
@@ -32,6 +30,14 @@ def violation(node: Node, value: Any) -> str | None:
     if len(message) > 300:
         message = f"{message[:150]} ... {message[-150:]}"
     return f"{message} (at {error.json_path!a:.200})" if error.absolute_path else message
+
+
+def fitting(node: Node, values: list[Any]) -> list[Any]:
+    """All of them if there is no telling."""
+    try:
+        return list(filter(_Validator(node).is_valid, values))
+    except _ExternalError:
+        return values
 
 
 def governing(node: Node, name: str) -> list[Node]:
@@ -51,8 +57,7 @@ def _external(validator: Any, reference: str, value: Any, node: Node) -> Errors:
 
 
 def _keywords(node: Node) -> Iterable[tuple[str, Any]]:
-    if time.thread_time() > _deadline.get():
-        raise TimeoutError
+    seconds_left()
     return node.items()
 
 

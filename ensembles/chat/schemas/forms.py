@@ -2,14 +2,14 @@
 
 import json
 import math
-import time
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from ensembles.chat.grammar import can_start
 from ensembles.chat.schemas import numbers, strings
-from ensembles.chat.schemas.choices import Choice, Expander, Parts, spelling_out
+from ensembles.chat.schemas.choices import Choice, Expander, spelling_out
+from ensembles.chat.schemas.effort import seconds_left
 from ensembles.chat.schemas.patterns import FORMATS
 from ensembles.chat.schemas.reading import Node
 
@@ -19,7 +19,6 @@ MAX_FORMS = 30_000
 _MAX_COUNT = 100_000
 _MAX_PATTERNED_LENGTH = 256
 _MAX_PREFIX = 64
-_SECONDS = 5.0
 
 
 @dataclass(eq=False)
@@ -67,14 +66,13 @@ class Forms:
 
     def __init__(self, root: Node, *, arguments: bool) -> None:
         self._expander = Expander()
-        self._values: dict[frozenset[Node], Value] = {}
-        self._waiting: list[tuple[Parts, Value]] = []
+        self._values: dict[Choice, Value] = {}
+        self._waiting: list[tuple[Choice, Value]] = []
         self._size = containers = 0
-        self._deadline = time.thread_time() + _SECONDS
-        self.anything = self._value(())
-        self.root = self._value((root, Node(type=["object"])) if arguments else (root,))
-        for parts, value in self._waiting:
-            choices = self._expander.choices(parts)
+        self.anything = self._value(Choice())
+        self.root = self._value(Choice((root, Node(type=["object"])) if arguments else (root,)))
+        for whole, value in self._waiting:
+            choices = self._expander.choices(whole)
             nests = any(choice.types & {"array", "object"} and not choice.each("enum") for choice in choices)
             if self._size > MAX_FORMS or (nests and containers >= MAX_CONTAINERS):
                 vars(value).update(vars(self.anything))
@@ -86,15 +84,13 @@ class Forms:
             containers += bool(value.arrays or value.objects)
         self.values = [value for _, value in self._waiting]
 
-    def _value(self, parts: Parts) -> Value:
+    def _value(self, whole: Choice) -> Value:
         self._size += 1
-        if time.thread_time() > self._deadline:
-            raise TimeoutError
-        parts = tuple(dict.fromkeys(each for part in parts if (each := _target(part))))
-        if frozenset(parts) not in self._values:
-            self._values[frozenset(parts)] = Value()
-            self._waiting.append((parts, self._values[frozenset(parts)]))
-        return self._values[frozenset(parts)]
+        seconds_left()
+        if whole not in self._values:
+            self._values[whole] = Value()
+            self._waiting.append((whole, self._values[whole]))
+        return self._values[whole]
 
     def _add(self, value: Value, choice: Choice, *, arguments: bool) -> None:
         types, listed = choice.types, choice.values()
@@ -135,12 +131,12 @@ class Forms:
             return []
         length = max(map(len, choice.each("prefixItems")), default=0)
         prefix = [self._value(choice.of_item(index)) for index in range(min(length, _MAX_PREFIX))]
-        rest = self._value(choice.of_item(length) if length <= _MAX_PREFIX else ())
+        rest = self._value(choice.of_item(length) if length <= _MAX_PREFIX else Choice())
         return [Array(prefix, rest, min(least, _MAX_COUNT), None if most is None or most > _MAX_COUNT else most)]
 
     def _object(self, choice: Choice, *, arguments: bool) -> Object:
         names, others = choice.names(), []
-        allowed = self._expander.choices([_STRING, *choice.each("propertyNames")])
+        allowed = self._expander.choices(Choice((_STRING, *choice.each("propertyNames"))))
         is_open = choice.is_open(arguments=arguments)
         lists = [each.values() for each in allowed]
         if None not in lists:
@@ -156,10 +152,10 @@ class Forms:
             unmatched = free
             for pattern, part in (item for each in choice.each("patternProperties") for item in each.items()):
                 matching = _tried(strings.matching(pattern))
-                others.append((f"{free} & {matching}" if matching else free, self._value((part,))))
+                others.append((f"{free} & {matching}" if matching else free, self._value(Choice((part,)))))
                 unmatched += f" & ~{matching}" if matching else ""
             if is_open:
-                others.append((unmatched, self._value(tuple(choice.each("additionalProperties")))))
+                others.append((unmatched, self._value(choice.of_other_properties())))
             others = [(key, value) for key, value in others if spellings and _has_words(key) is not False]
         named = {name: self._value(choice.of_property(name)) for name in names}
         return Object(named, len(choice.required), others, *choice.span("Properties"))
@@ -175,13 +171,6 @@ _TYPE_NAMES = {
     list: "array",
     dict: "object",
 }
-
-
-def _target(node: Node) -> Node:
-    """All bare references to one subschema share its rules."""
-    while node.keys() == {"allOf"} and len(node["allOf"]) == 1:
-        node = node["allOf"][0]
-    return node
 
 
 def _string(choice: Choice) -> list[str]:
@@ -218,6 +207,7 @@ def _tried(terminal: str | None) -> str | None:
 
 def _has_words(terminal: str) -> bool | None:
     """Whether anything matches. None if llguidance cannot tell within its limits."""
+    seconds_left()
     return _can_start(f"start: WORD\nWORD: {terminal}\n{strings.CHARACTER}")
 
 

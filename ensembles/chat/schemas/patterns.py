@@ -4,8 +4,9 @@ from functools import lru_cache
 
 import regex
 
+from ensembles.chat.schemas.effort import seconds_left
+
 MAX_PATTERN = 20_000
-_SECONDS = 1.0
 
 _DAY = r"(0[1-9]|1\d|2[0-8])"
 _FOURTH = r"(0[48]|[2468][048]|[13579][26])"
@@ -63,7 +64,7 @@ def tokens(pattern: str) -> list[tuple[str, str]]:
 
 def matches(pattern: str, text: str) -> bool:
     """Raises TimeoutError if the pattern backtracks without end."""
-    return compiled(pattern).search(text, timeout=_SECONDS, concurrent=True) is not None
+    return compiled(pattern).search(text, timeout=seconds_left(), concurrent=True) is not None
 
 
 @lru_cache(maxsize=1024)

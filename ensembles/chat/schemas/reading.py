@@ -13,7 +13,7 @@ from referencing.jsonschema import DRAFT3, DRAFT4, DRAFT6, DRAFT7, DRAFT202012, 
 
 from ensembles.chat.schemas.patterns import FORMATS, compiled
 
-MAX_CHARACTERS = 2_000_000
+MAX_CHARACTERS = 4_000_000
 MAX_NESTING = 128
 MAX_SUBSCHEMAS = 20_000
 MAX_CHAIN = 64

@@ -7,10 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 from ensembles.chat.schemas.checking import violation
+from ensembles.chat.schemas.effort import limited_to
 from ensembles.chat.schemas.forms import Forms
 from ensembles.chat.schemas.reading import Node, as_text, read
 from ensembles.chat.schemas.rules import Rules, possible
 from ensembles.errors import InvalidInputError
+
+_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Schema:
     def __init__(self, text: str, arguments: bool) -> None:
         root = read(json.loads(text))
         self._root = Node(type=["object"], allOf=[root]) if arguments else root
-        forms = Forms(root, arguments=arguments)
+        with limited_to(_SECONDS):
+            forms = Forms(root, arguments=arguments)
         rules = Rules(forms.values, f"{arguments}{text}")
         if forms.root not in rules.names:
             raise ValueError("fits no value: it contradicts itself, or requires itself without end")

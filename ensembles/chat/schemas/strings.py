@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 
 import regex
 
+from ensembles.chat.schemas.effort import seconds_left
 from ensembles.chat.schemas.patterns import tokens
 
 Ranges = list[tuple[int, int]]
@@ -67,6 +68,7 @@ def _atom(atom: str) -> str:
     """The engine that checks the finished value is asked which characters this is, so the two agree."""
     if len(atom) == 1 and atom != ".":
         return _character(atom)
+    seconds_left()
     flags = 0 if regex.search(r"\\[wWsSpP]", atom) else regex.ASCII
     ranges = [(run.start(), run.end() - 1) for run in regex.finditer(f"(?:{atom})+", _all_characters(), flags)]
     if len(ranges) > _MAX_RANGES:
