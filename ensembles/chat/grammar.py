@@ -1,6 +1,8 @@
 """One grammar over the bytes that all members share, for JSON replies and tool calls."""
 
+import re
 import string
+import time
 from collections import Counter
 from functools import cache, lru_cache
 
@@ -16,7 +18,9 @@ _PLAIN = bytes(dict.fromkeys(_LIKELY + bytes(range(0x21, 0x100)))).replace(b"\\"
 _NEEDED = 256
 NEEDED = f"<[{_NEEDED}]>"
 _LONGEST_KEY = 200
+_MANTISSA = re.compile(rb"(?<![^\s:,\[>])-?[1-9](\.\d+)?\Z")
 # These bound the work of one step, which all callers wait for.
+_STEP_SECONDS = 0.5
 _LIMITS = LLParserLimits(
     max_items_in_row=20_000,
     step_max_items=200_000,
@@ -51,7 +55,13 @@ class Grammar:
 
         Cutting keeps the intent of a token that differs only in layout, such as a quote followed by a newline.
         """
-        legal = [(start, p) for text, p in ranking if (start := self._legal_start(text))]
+        legal, deadline = [], time.thread_time() + _STEP_SECONDS
+        for text, p in ranking:
+            if time.thread_time() > deadline:
+                raise EnsembleError("The schema is too ambiguous to follow: many of its alternatives overlap.")
+            if start := self._legal_start(text):
+                legal.append((start, p))
+        legal = [(start, p) for start, p in legal if not self._needs_exponent(start)] or legal
         if legal == ranking:
             return ranking
         scale = sum(p for _, p in ranking) / sum(p for _, p in legal) if legal else 0.0
@@ -113,6 +123,16 @@ class Grammar:
             return start
         # Neither half an escape nor more padding keeps anything of what the token meant.
         return b"" if start.isspace() and self._text[-1:].isspace() else start.rstrip(b"\\")
+
+    def _needs_exponent(self, start: bytes) -> bool:
+        """Where 1 is the most, 8.5 is a legal start, of 8.5e-7. A model that writes it hardly means that."""
+        if not start[-1:].isdigit() or not _MANTISSA.search(self._text[-32:] + start):
+            return False
+
+        def goes_on(*tokens: int) -> bool:
+            return self._matcher.validate_tokens([*start, *tokens]) == len(start) + len(tokens)
+
+        return goes_on(*b"e-") and not any(map(goes_on, [*b" \n<", _byte_tokenizer().eos_token]))
 
     def _check(self) -> None:
         if self._matcher.is_error():

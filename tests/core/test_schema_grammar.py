@@ -7,9 +7,12 @@ import random
 import jsonschema
 import pytest
 
+from ensembles import EnsembleError, PToco
 from ensembles.chat.grammar import Grammar
 from ensembles.chat.schemas import Property, Schema
+from ensembles.members import FakeMember
 from tests.support import instances
+from tests.support.fakes import call_text
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 
@@ -51,6 +54,18 @@ def test_any_spelling_of_a_value_that_fits_is_admitted(seed):
         assert json.loads(text) == value
         assert admits(schema, text), (schema, text)
         assert Schema.of(schema, "The schema").violation(value) is None
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_member_gets_back_the_value_that_it_writes(seed):
+    rng = random.Random(seed)
+    schema, value = instances.record(rng, definitions := {})
+    schema["$defs"] = definitions
+    text = instances.spell(rng, value, instances.SPACINGS[seed % len(instances.SPACINGS)])
+    as_json, as_call = (PToco([FakeMember(reply, window=10**6)]) for reply in (text, call_text("f", text)))
+    assert json.loads(as_json.generate("Q", json_schema=schema, max_tokens=9999).text) == value
+    reply = as_call.generate("Q", tools=[{"name": "f", "parameters": schema}], max_tokens=9999)
+    assert [call.arguments for call in reply.tool_calls] == [value]
 
 
 @pytest.mark.parametrize("keyword", ["minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"])
@@ -119,6 +134,25 @@ CONDITIONAL = {**record(a=TEXT), "if": {"required": ["a"]}, "then": {"properties
 )
 def test_keywords(schema, admitted, refused):
     assert [text for text in admitted + refused if admits(schema, text)] == admitted
+
+
+def test_a_number_out_of_range_is_not_rescued_by_an_exponent():
+    share = {"type": "number", "minimum": 0, "maximum": 1}
+    assert grammar(share).restrict([(b"8", 0.5), (b"1", 0.25), (b"0", 0.25)]) == [(b"1", 0.5), (b"0", 0.5)]
+    assert grammar({"items": share}).restrict([(b"[1.6", 0.5), (b"[1.0", 0.5)]) == [(b"[1.0", 1.0)]
+    assert grammar(share).restrict([(b"8", 1.0)]) == [(b"8", 1.0)]
+
+
+def test_half_an_escape_and_more_padding_get_no_vote():
+    rules = grammar(record(a={"enum": ["x"]}))
+    rules.read(b'{"a": ')
+    assert rules.restrict([(b" null", 0.5), (b'"\\n', 0.25), (b'"x', 0.25)]) == [(b'"', 0.5), (b'"x', 0.5)]
+
+
+def test_a_step_that_takes_too_long_fails_its_request(monkeypatch):
+    monkeypatch.setattr("ensembles.chat.grammar._STEP_SECONDS", -1)
+    with pytest.raises(EnsembleError, match="too ambiguous"):
+        admits(TEXT, '""')
 
 
 def test_an_object_of_any_size_takes_any_order():

@@ -45,6 +45,7 @@ def chain(length, link):
         ({"$id": "urn:a", "items": {"$ref": "urn:b"}, "$defs": {"b": {"$id": "urn:b", **WHOLE}}}, [1], [""], "integer"),
         ({"$schema": DRAFT4, "id": "a.json", **record(id=WHOLE, a={"$ref": "a.json"})}, {"a": {}}, {"a": 1}, "object"),
         ({"$ref": "#/components/schemas/a", "components": {"schemas": {"a": WHOLE}}}, 1, "", "integer"),
+        ({"items": {"$ref": "#a"}, "definitions": {"a": {"$id": "#a", **WHOLE}}}, [1], [""], "integer"),
         ({"$ref": DRAFT7}, {"type": "string"}, {"type": 3}, "at '$.type'"),
         (record(a={"$ref": "other.json"}), {}, {"a": 1}, "'other.json', which is never fetched"),
         ({**TEXT, "description": None, "enum": None, "examples": 3, "x-mine": {"type": "?"}}, "", 1, "string"),
@@ -105,9 +106,23 @@ def test_a_long_chain_of_objects_is_enforced_near_its_start():
     assert [admits(schema, text) for text in ('{"a": {"a": {}}}', '{"a": {"a": 1}}')] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({**WHOLE, "minimum": 10**4000}, 10**4000),
+        ({**WHOLE, "multipleOf": 999_999_937, "minimum": 1}, 999_999_937),
+        ({"enum": [[n, {"a": n}] for n in range(5000)]}, [7, {"a": 7}]),
+    ],
+    ids=["bound", "step", "enum"],
+)
+def test_what_would_overwhelm_the_grammar_is_left_to_the_check(schema, value):
+    assert admits(schema, json.dumps(value))
+    assert violation(schema, 1)
+
+
 def test_products_of_choices_are_left_to_the_check():
-    schema = {"type": "object", "allOf": [{"anyOf": [record([f"a{n}"]), record([f"b{n}"])]} for n in range(40)]}
-    assert admits(schema, json.dumps({f"b{n}": 1 for n in range(40)}))
+    schema = {"type": "object", "allOf": [{"anyOf": [record([f"a{n}"]), record([f"b{n}"])]} for n in range(9)]}
+    assert admits(schema, json.dumps({f"b{n}": 1 for n in range(9)}))
     assert "not valid under any" in violation(schema, json.loads(finish(schema)))
 
 

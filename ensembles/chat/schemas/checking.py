@@ -74,7 +74,7 @@ def _format(validator: Any, name: str, value: Any, node: Node) -> Errors:
 
 def _other_properties(validator: Any, given: Any, value: Any, node: Node) -> Errors:
     """Both patternProperties and additionalProperties."""
-    own = list(given.values()) if given is node.get("patternProperties") else [given]
+    own = [given] if isinstance(given, Node) else list(given.values())
     for name in value if isinstance(value, dict) else ():
         for part in governing(node, name):
             if part in own:

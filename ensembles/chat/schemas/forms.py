@@ -15,9 +15,12 @@ from ensembles.chat.schemas.reading import Node
 
 # llguidance compiles rules by recursion, and some thousands in a row overflow its stack.
 MAX_CONTAINERS = 400
-MAX_FORMS = 30_000
+# It also counts a grammar's symbols in 16 bits.
+MAX_FORMS = 15_000
 _MAX_COUNT = 100_000
 _MAX_PATTERNED_LENGTH = 256
+_MAX_DIGITS = 40
+_MAX_KEY_PATTERNS = 8
 _MAX_PREFIX = 64
 
 
@@ -74,11 +77,13 @@ class Forms:
         for whole, value in self._waiting:
             choices = self._expander.choices(whole)
             nests = any(choice.types & {"array", "object"} and not choice.each("enum") for choice in choices)
-            if self._size > MAX_FORMS or (nests and containers >= MAX_CONTAINERS):
+            too_many = nests and containers >= MAX_CONTAINERS
+            for choice in choices:
+                if not too_many and self._size <= MAX_FORMS:
+                    self._add(value, choice, arguments=arguments and value is self.root)
+            if too_many or self._size > MAX_FORMS:
                 vars(value).update(vars(self.anything))
                 continue
-            for choice in choices:
-                self._add(value, choice, arguments=arguments and value is self.root)
             if choices and all(choice.each("external") for choice in choices):
                 value.external = choices[0].each("external")[0]
             containers += bool(value.arrays or value.objects)
@@ -150,13 +155,15 @@ class Forms:
             ]
             free = f"({' | '.join(spellings)})" + (f" & ~({strings.one_of(names)})" if names else "")
             unmatched = free
-            for pattern, part in (item for each in choice.each("patternProperties") for item in each.items()):
-                matching = _tried(strings.matching(pattern))
+            patterns = [item for each in choice.each("patternProperties") for item in each.items()]
+            for pattern, part in patterns:
+                matching = _tried(strings.matching(pattern)) if len(patterns) <= _MAX_KEY_PATTERNS else None
                 others.append((f"{free} & {matching}" if matching else free, self._value(Choice((part,)))))
                 unmatched += f" & ~{matching}" if matching else ""
             if is_open:
                 others.append((unmatched, self._value(choice.of_other_properties())))
-            others = [(key, value) for key, value in others if spellings and _has_words(key) is not False]
+            tried = [(key, value, _has_words(key)) for key, value in others if spellings]
+            others = [(key if known else free, value) for key, value, known in tried if known is not False]
         named = {name: self._value(choice.of_property(name)) for name in names}
         return Object(named, len(choice.required), others, *choice.span("Properties"))
 
@@ -189,8 +196,9 @@ def _string(choice: Choice) -> list[str]:
 
 def _add_number(value: Value, choice: Choice) -> None:
     bounds = [(keyword, bound) for keyword in numbers.BOUNDS for bound in choice.each(keyword)]
+    bounds = [(keyword, bound) for keyword, bound in bounds if len(str(bound)) <= _MAX_DIGITS]
     integer = "number" not in choice.types
-    if steps := choice.each("multipleOf"):
+    if steps := [step for step in choice.each("multipleOf") if _is_round(step)]:
         schema = {"type": "integer" if integer else "number", "multipleOf": steps[0], **dict(bounds)}
         rule = "%json " + json.dumps({**schema, "x-guidance": {"whitespace_flexible": False}})
         if _can_start(f"start: {rule}"):
@@ -199,6 +207,11 @@ def _add_number(value: Value, choice: Choice) -> None:
     terminal = numbers.within(bounds, integer=integer)
     if (has_words := _has_words(terminal)) is not False:
         value.terminals.append(terminal if has_words else numbers.within([], integer=integer))
+
+
+def _is_round(step: float) -> bool:
+    """llguidance keeps a state for each remainder, and searches through them without a limit."""
+    return 0.0001 <= step <= 10_000 and len(str(step).replace(".", "").strip("0")) <= 4
 
 
 def _tried(terminal: str | None) -> str | None:

@@ -9,7 +9,7 @@ _WHOLE = "(0|[1-9][0-9]*)"
 _PLAIN = rf"{_WHOLE}(\.[0-9]+)?"
 _MANTISSA = r"[1-9](\.[0-9]+)?"
 _FINITE = "[eE](-[0-9]{1,3}|\\+?([0-2]?[0-9]?[0-9]|30[0-8]))"
-# Serializers write no exponent this small, and with one a model could turn an illegal 2.5 into a legal 2.5e1.
+# Serializers write no exponent this small, and with one an illegal 2.5 could become a legal 2.5e1.
 _NEEDLESS = "/.*[eE][+-]?0*[0-2]/"
 
 

@@ -80,7 +80,10 @@ def read(document: dict[str, Any]) -> Node:
 
 class _Reader:
     def __init__(self, document: dict[str, Any]) -> None:
-        self._draft: Specification[Any] = specification_with(str(document.get("$schema")), default=DRAFT202012)
+        dialect, likeliest = str(document.get("$schema")), DRAFT7 if "definitions" in document else DRAFT202012
+        self._draft: Specification[Any] = specification_with(dialect, default=likeliest)
+        # Up to draft 7, whatever stands beside a reference is ignored.
+        self._bare_references = specification_with(dialect, default=DRAFT202012) in (DRAFT3, DRAFT4, DRAFT6, DRAFT7)
         self._nodes: dict[int, Node] = {}
         self._waiting: list[tuple[dict[str, Any], Any]] = []
         base = self._id(document) or ""
@@ -110,8 +113,7 @@ class _Reader:
 
     def _fill(self, node: Node, schema: dict[str, Any], resolver: Any) -> None:
         references = [schema[key] for key in ("$ref", "$dynamicRef", "$recursiveRef") if key in schema]
-        # Up to draft 7, whatever stands beside a reference is ignored.
-        if not (references and self._draft in (DRAFT3, DRAFT4, DRAFT6, DRAFT7)):
+        if not (references and self._bare_references):
             for key, value in _keywords(schema).items():
                 if key in _ONE or key in _CONDITIONS:
                     value = self._node(value, resolver)
@@ -150,7 +152,7 @@ def _keywords(schema: dict[str, Any]) -> dict[str, Any]:
     for key, value in list(kept.items()):
         if not isinstance(value, _KINDS[key]) or not _is_sound(key, value):
             raise ValueError(f"is not a JSON Schema: {key} is {schema.get(key, value)!r:.60}")
-        if key in _NUMBERS and abs(value) == math.inf:
+        if key in _NUMBERS and value in (math.inf, -math.inf):
             del kept[key]
     for pattern in [kept.get("pattern", ""), *kept.get("patternProperties", ())]:
         compiled(pattern)
@@ -185,7 +187,7 @@ def _is_sound(key: str, value: Any) -> bool:
     if key in ("type", "required"):
         return all(isinstance(name, str) and (key == "required" or name in TYPES) for name in value)
     if key in _NUMBERS:
-        return value > 0 if key == "multipleOf" else value >= (0 if key in _COUNTS else -math.inf)
+        return bool(value > 0 if key == "multipleOf" else value >= (0 if key in _COUNTS else -math.inf))
     return True
 
 
