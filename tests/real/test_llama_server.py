@@ -50,11 +50,12 @@ def test_the_window_and_the_tokenizer_are_the_servers(mixed, real_llama_server):
 
 
 def favourite(member, text, sequence=0):
-    query = Query(member.vocabulary.encode_prompt(text, add_start=True), 5, sequence=sequence)
+    query = Query(member.vocabulary.encode_prompt(text, add_start=True), 5, sequence=sequence, room=4)
     return member.vocabulary.piece(member.predict([query])[0].tops[0][0][0])
 
 
 def test_default_slots_that_overfill_their_shared_cache(real_llama_server):
+    """They collide only if each holds its slot for several steps."""
     prompts = [f"{n}. {'Rain fell. ' * 30}Count: {n}, {n + 1}, {n + 2}, " for n in range(4)]
     roomy = LlamaCppMember(real_llama_server.url, tokenizer=SMALL)
     alone = [favourite(roomy, prompt) for prompt in prompts]
