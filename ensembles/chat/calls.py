@@ -106,7 +106,7 @@ def _pattern(text: str) -> str:
 
 
 def _plain(text: str, number: int) -> str:
-    return "".join(text.split(MAYBE)[::2]).replace(COUNT, str(number))
+    return "".join(part for part in text.split(MAYBE) if ID not in part).replace(COUNT, str(number))
 
 
 def _parse_json(text: str) -> tuple[dict[str, Any], str]:

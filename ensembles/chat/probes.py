@@ -130,6 +130,10 @@ class Probes:
             return None
         if format.start == "to=functions." and format.middle.startswith("<|channel|>"):
             format = replace(format, variant=_HARMONY)
+        last = "".join(_UNIT.findall(format.end)[-1:])
+        if last in self._vocabulary.control.values() and last not in (format.between or ""):
+            # It may be the end of the turn, for which a model can as well write another token.
+            format = replace(format, end=format.end.removesuffix(last) + MAYBE + last + MAYBE)
         tools = {"probe": Schema.of(_PARAMETERS, "The probe", arguments=True)}
         sample = one.replace(COUNT, "0").replace(ID, _ID).replace(MAYBE, "")
         return format if list(format.parse(sample, tools)) == [("probe", _ARGUMENTS)] else None

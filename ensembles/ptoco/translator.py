@@ -114,6 +114,8 @@ class Translator:
                     return b"", True
             elif self._lead.startswith(text):
                 return b"", True
+            elif text.isspace() and not self._granted:
+                return text, True  # a call may follow, which takes no lead
         at, found = _find(text, [marker.own for marker in markers])
         if found and text.startswith((marker := markers[found[0]]).own, at):
             return _unmarked(text[:at] + marker.shared + text[at + len(marker.own) :]), False

@@ -181,6 +181,19 @@ def test_what_the_grammar_leaves_open_is_validated():
         reply_of(member(TAGGED, "<run tide><set port>Cork</set></run>"), tools=[tool])
 
 
+def test_a_turn_of_calls_may_end_with_any_end_token():
+    source = template(call="<|use|>{{ c.name }}{{ c.arguments|tojson }};{{ '<|done|>' if loop.last }}")
+    for ending in ("", "<|done|>"):
+        assert called(reply_of(member(source, "<|use|>now{};" + ending), tools=TOOLS)) == [("now", {})]
+
+
+def test_a_call_takes_no_answer_lane():
+    call = " for {{ c.name }}<|with|>{{ c.arguments|tojson }}"
+    caller = member(thinking("<|muse|>", "<|done|>", "<|text|>", call=call), " for now<|with|>{}")
+    assert called(reply_of(caller, tools=TOOLS)) == [("now", {})]
+    assert caller.written == " for now<|with|>{}"
+
+
 def test_a_format_without_a_tag_needs_a_tools_name_to_be_a_call():
     assert called(reply_of(member(BARE, '{"do": "now", "on": {}}'), tools=TOOLS)) == [("now", {})]
     assert reply_of(member(BARE, '{"do": "nothing"}'), tools=TOOLS).text == '{"do": "nothing"}'
