@@ -74,7 +74,8 @@ class Rules:
         return ([self._terminal(" | ".join(value.terminals))] if value.terminals else []) + value.rules
 
     def _array(self, form: Array) -> list[str]:
-        items, most = [], form.most
+        items: list[str] = []
+        most = form.most
         for item in [*form.prefix, form.rest][:most]:
             if item not in self.names:
                 most = len(items)
