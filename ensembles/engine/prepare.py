@@ -1,7 +1,7 @@
 """Checking a prompt and turning it into a job. This takes time, so it is kept off the scheduler's thread."""
 
 from collections.abc import Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from functools import partial
 
 from ensembles.chat.conversation import Conversation
@@ -14,6 +14,7 @@ from ensembles.errors import ContextOverflowError, InvalidInputError, MemberUnav
 from ensembles.members.base import Member
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.voter import Seat
+from ensembles.runtime.forks import renew_after_fork
 
 UNKNOWN_WINDOW = 2**20  # stands in for that of a member that is down or has no say
 
@@ -24,6 +25,11 @@ class Preparer:
         self._weighted = list(zip(members, options.weights or [1.0] * len(members), strict=True))
         self.voting = list(dict.fromkeys(member for member, weight in self._weighted if weight))
         """Of the others, only the tokenizer is used, to count."""
+        self.renew()
+        renew_after_fork(self)
+
+    def renew(self) -> None:
+        self._overdue: dict[Member, Future[int]] = {}  # one request has waited for these in vain, so no other does
 
     def decode(self, prompt: Prompt, call: CallOptions) -> Decode:
         conversation = Conversation(prompt, call)
@@ -75,15 +81,18 @@ class Preparer:
         carry_on = self._options.on_member_error == "continue" and len(self.voting) > 1
         for member in self.voting:
             _ = member.vocabulary  # loading does not count
-        looks = {member: in_background(partial(getattr, member, "window")) for member in self.voting if member.remote}
-        patience = timeout and (timeout / 2 if carry_on else timeout)
-        if wait(looks.values(), patience).not_done and not carry_on:
-            raise RequestTimeoutError.of(timeout)
+        overdue = {member: look for member, look in self._overdue.items() if not look.done()}
+        servers = [member for member in self.voting if member.remote and member not in overdue]
+        looks = {member: in_background(partial(getattr, member, "window")) for member in servers}
+        if wait(looks.values(), timeout and (timeout / 2 if carry_on else timeout)).not_done:
+            if not carry_on:
+                raise RequestTimeoutError.of(timeout)
+            self._overdue = overdue = overdue | {member: look for member, look in looks.items() if not look.done()}
         windows, down = {}, dict[Member, Exception]()
         for member in self.voting:
             try:
-                if member in looks and not looks[member].done():
-                    raise MemberUnavailableError(f"the server did not answer within {patience:g} seconds")
+                if member in overdue:
+                    raise MemberUnavailableError("the server has not answered in time")
                 windows[member] = looks[member].result() if member in looks else member.window
             except MemberUnavailableError as error:
                 down[member] = error

@@ -210,3 +210,20 @@ async def test_a_batch_that_is_being_prepared_leaves_the_loops_own_threads_free(
     member.gate.set()
     one, many = await work
     assert many == [one] * 8
+
+
+def test_only_one_request_waits_for_a_server_that_does_not_connect():
+    class Slow(FakeMember):
+        connections, looks, gate = 1, 0, threading.Event()
+
+        @property
+        def window(self):
+            self.looks += 1
+            return self.gate.wait(30) and 99
+
+    server = Slow("ok")
+    ensemble = PToco([FakeMember("ok"), server], on_member_error="continue")
+    replies = [ensemble.generate("Q", timeout=2), *ensemble.generate_many(["Q"] * 3)]
+    assert ([len(reply.dropped) for reply in replies], server.looks) == ([1] * 4, 1)
+    server.gate.set()
+    eventually(lambda: not ensemble.generate("Q").dropped)
