@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
 ROOT = Path(__file__).parents[2]
 PRINTS = {
     "demo": ["PToco, streamed", "chosen: candidate"],
+    "fit_tickets": ["Late parcel: delivery", "Cannot sign in: account", "Poetry: for a person"],
     "langchain_agent": ["count_stock", r"ai: .*4,?172"],
     "langchain_chain": ["Paris", "Tokyo", "Rome"],
     "langchain_rag": ["Lindqvist", "trout"],
