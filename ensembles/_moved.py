@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
-    "adapter": "ptoco.fields",
+    "adapter": "adapters.ptoco",
     "config": "ptoco.config",
     "ensemble": "ptoco.ensemble",
     "evaluation.files": "rows.files",

@@ -12,9 +12,9 @@ from pydantic import BaseModel
 
 from ensembles.adapters.fields import AdapterFields
 from ensembles.adapters.keywords import as_tool, rooted
+from ensembles.adapters.ptoco import PTocoFields
 from ensembles.pedal.calls import Call, Completion, Messages, Respondent, Results
 from ensembles.pedal.respondents import Local
-from ensembles.ptoco.fields import PTocoFields
 
 M = TypeVar("M")
 _FIELDS = {

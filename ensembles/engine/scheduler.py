@@ -25,7 +25,7 @@ DRAFTED_PASS = 8
 
 
 @dataclass(eq=False)
-class Asked:
+class Pending:
     ticket: Ticket
     query: Query
     answer: Answer = None
@@ -91,64 +91,66 @@ class Scheduler:
 
     def _dispatch(self, tickets: Sequence[Ticket]) -> None:
         held_back = _linked(self._passing, {ticket.in_process for ticket in tickets})
-        passes: dict[Planner, list[Asked]] = {}
+        passes: dict[Planner, list[Pending]] = {}
         for ticket in tickets:
-            ready, ticket.unasked = [Asked(ticket, query) for query in ticket.unasked], []
-            for asked in ready:
-                planner = ticket.planners[asked.query.sequence]
-                if asked.member.remote:
-                    self._ask(planner, [asked], 1.0)
+            ready, ticket.unasked = [Pending(ticket, query) for query in ticket.unasked], []
+            for pending in ready:
+                planner = ticket.planners[pending.query.sequence]
+                if pending.member.remote:
+                    self._ask(planner, [pending], 1.0)
                 elif planner in held_back:
-                    ticket.unasked.append(asked.query)
+                    ticket.unasked.append(pending.query)
                 else:
-                    passes.setdefault(planner, []).append(asked)
+                    passes.setdefault(planner, []).append(pending)
         self._passing |= {planner: batch[0].member for planner, batch in passes.items()}
         on_cpu = sum(member.device == "cpu" for member in self._passing.values())
         for planner, batch in passes.items():
             self._ask(planner, batch, 1 / max(1, on_cpu))
 
-    def _ask(self, planner: Planner, batch: list[Asked], core_share: float) -> None:
+    def _ask(self, planner: Planner, batch: list[Pending], core_share: float) -> None:
         def run() -> None:
-            rest = [asked for asked in batch if not asked.ticket.handle.over]
+            rest = [pending for pending in batch if not pending.ticket.handle.over]
             while rest:  # more than once only if a wrapper stands before some
                 member = rest[0].member
-                own = [asked for asked in rest if asked.member is member or member.shares_passes_with(asked.member)]
+                own = [
+                    pending for pending in rest if pending.member is member or member.shares_passes_with(pending.member)
+                ]
                 _pass(member, own, core_share)
-                rest = [asked for asked in rest if asked not in own]
+                rest = [pending for pending in rest if pending not in own]
             self._post(partial(self._hear, planner, batch))
 
-        for asked in batch:
-            asked.ticket.in_flight.add(asked.query.sequence)
+        for pending in batch:
+            pending.ticket.in_flight.add(pending.query.sequence)
         if planner not in self._lanes:
             self._lanes[planner] = Lane(batch[0].member.name, batch[0].member.connections or 1)
         self._lanes[planner].run(run)
 
-    def _hear(self, planner: Planner, batch: list[Asked]) -> None:
+    def _hear(self, planner: Planner, batch: list[Pending]) -> None:
         self._passing.pop(planner, None)
-        for asked in batch:
-            ticket, sequence = asked.ticket, asked.query.sequence
+        for pending in batch:
+            ticket, sequence = pending.ticket, pending.query.sequence
             ticket.in_flight.remove(sequence)
             try:
-                if asked.answer is None:
-                    ticket.unasked.append(asked.query)
-                elif isinstance(asked.answer, Prediction):
-                    ticket.job.hear(sequence, asked.answer)
+                if pending.answer is None:
+                    ticket.unasked.append(pending.query)
+                elif isinstance(pending.answer, Prediction):
+                    ticket.job.hear(sequence, pending.answer)
                 else:
-                    ticket.job.lose(sequence, asked.answer)
+                    ticket.job.lose(sequence, pending.answer)
             except Exception as error:
                 ticket.handle.end(error)
 
 
-def _pass(member: Member, batch: list[Asked], core_share: float) -> None:
+def _pass(member: Member, batch: list[Pending], core_share: float) -> None:
     """Fills in answers. A query that the plan left out, or of which it read only a part, has none yet."""
     try:
-        plan = member.next_pass([asked.query for asked in batch])
+        plan = member.next_pass([pending.query for pending in batch])
         for (index, query), answer in zip(plan.items(), member.predict([*plan.values()], core_share), strict=True):
             if query is batch[index].query or isinstance(answer, Exception):
                 batch[index].answer = answer
     except BaseException as error:  # even SystemExit: a lane that died silently would hang its callers
-        for asked in batch:
-            asked.answer = error if isinstance(error, Exception) else MemberError(repr(error))
+        for pending in batch:
+            pending.answer = error if isinstance(error, Exception) else MemberError(repr(error))
 
 
 def _linked(start: Iterable[Planner], teams: set[frozenset[Planner]]) -> set[Planner]:

@@ -13,7 +13,7 @@ from ensembles.options import refuse_unknown
 from ensembles.scoring import text, values
 
 NEARLY = 0.8  # the partial score that counts as right
-Score = Callable[[Any, Any], float]
+Marking = Callable[[Any, Any], float]
 """From an output and the expected answer to a score from 0 to 1."""
 
 
@@ -23,14 +23,14 @@ class Scorer:
     """Always a built-in's. For a user's function, it is the one that reads."""
     read: Callable[[Any], Hashable | None]
     """The answer in an output, equal for outputs that say the same. None if there is none to read."""
-    score: Score
+    score: Marking
     pass_mark: float = 1.0
 
     def is_right(self, score: float) -> bool:
         return score >= self.pass_mark - 1e-9
 
 
-def _of_text(name: str, read: Callable[[str], Any], score: Score | None = None, pass_mark: float = 1.0) -> Scorer:
+def _of_text(name: str, read: Callable[[str], Any], score: Marking | None = None, pass_mark: float = 1.0) -> Scorer:
     """A list of expected answers holds alternatives."""
 
     def same(reply: str, expected: str) -> bool:
@@ -81,7 +81,7 @@ SCORERS = {
     )
 }
 _KINDS: dict[object, str] = {text.read_number: "number", text.read_choice: "choice", text.read_math: "math"}
-ScorerLike = Scorer | str | Score | None
+ScorerLike = Scorer | str | Marking | None
 
 
 def scorer_for(scorer: ScorerLike, answers: Iterable[Any]) -> Scorer:
@@ -103,7 +103,7 @@ def _kind(answer: Any) -> str:
     return _KINDS.get(text.reader_for(str(answer)), "exact")
 
 
-def _checked(function: Score) -> Score:
+def _checked(function: Marking) -> Marking:
     """The function sees text where text is expected, and otherwise the parsed value."""
 
     def score(output: Any, expected: Any) -> float:

@@ -8,7 +8,7 @@ from fractions import Fraction
 from ensembles.scoring import algebra, latex
 from ensembles.scoring.latex import STATED
 
-Answer = Fraction | str | None
+Reading = Fraction | str | None
 
 # A minus is a sign unless it follows a digit or a word, as in 5-3. A power, as in cm^2, is no number of its own.
 _NUMBER = re.compile(
@@ -46,7 +46,7 @@ def _marked_number(marked: str) -> Fraction | None:
     return as_number(re.sub(r"(?<![\w\\])(?!pi\b)[A-Za-z]{2,}\b(?:\^\d)?:?", "", formula.rpartition("=")[2]))
 
 
-def read_number(text: str) -> Answer:
+def read_number(text: str) -> Reading:
     """The number in the last box, or the first one after "the answer is", or else the last one."""
     if (marked := latex.marked(text)) and (re.search(r"\d", marked) or latex.boxed(text)):
         return _marked_number(marked)
@@ -67,7 +67,7 @@ def _stated(text: str) -> tuple[str, bool]:
     return last, bool(before)
 
 
-def read_choice(text: str) -> Answer:
+def read_choice(text: str) -> Reading:
     """None if the reply offers two."""
     last, is_stated = _stated(text)
     last = re.sub(r"(?:\\\(|\$) ?\(?([A-Z])\)? ?(?:\\\)|\$)", r"(\1)", last)
@@ -80,7 +80,7 @@ def read_choice(text: str) -> Answer:
     return named[-1][1] if named and not hedged else None
 
 
-def read_words(text: str) -> Answer:
+def read_words(text: str) -> Reading:
     """Case, spacing, commas between words, quotes and a final stop aside, every character counts."""
     stated, _ = _stated(text)
     return " ".join(stated.replace(", ", " ").casefold().split()).rstrip(".!").strip("\"'*`").rstrip(".!") or None
@@ -92,7 +92,7 @@ def _formula(text: str) -> str:
     return latex.formula(latex.marked(text) or unmarked)
 
 
-def read_math(text: str) -> Answer:
+def read_math(text: str) -> Reading:
     """A number, or else a formula without its spaces."""
     formula = _formula(text)
     number = _marked_number(formula)
@@ -111,7 +111,7 @@ def _same_math(text: str, expected: str) -> bool:
     return bool(answer) and ("".join(answer.split()) == "".join(wanted.split()) or algebra.equal(answer, wanted))
 
 
-def reader_for(expected: str) -> Callable[[str], Answer]:
+def reader_for(expected: str) -> Callable[[str], Reading]:
     if as_number(expected) is not None:
         return read_number
     bare = latex.formula(expected)

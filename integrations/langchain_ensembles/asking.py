@@ -14,13 +14,13 @@ from langchain_core.runnables.config import merge_configs
 from ensembles.adapters import foreign
 from ensembles.adapters.fields import AdapterFields
 from ensembles.adapters.foreign import Answering
+from ensembles.adapters.ptoco import PTocoFields
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.calls import Call, Messages, Results, set_up_for
-from ensembles.ptoco.fields import PTocoFields
 from langchain_ensembles.meter import Meter
 from langchain_ensembles.translate import core_messages
 
-Model = Runnable[Any, Any]
+AnyRunnable = Runnable[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Asker(foreign.Foreign):
 
     def _prepare(
         self, calls: list[Call], context: Any
-    ) -> tuple[Model, list[Any], list[RunnableConfig], Sequence[Meter]]:
+    ) -> tuple[AnyRunnable, list[Any], list[RunnableConfig], Sequence[Meter]]:
         context = context if isinstance(context, Context) else Context()
         prompts, meters = zip(*map(self._word, calls), strict=True)
         inputs: list[Any] = [one if isinstance(one, str) else context.restore(one, _message) for one in prompts]
@@ -93,7 +93,7 @@ def _message(turn: dict[str, Any]) -> BaseMessage:
     return convert_to_messages([{key: value for key, value in turn.items() if value or key == "content"}])[0]
 
 
-def _unbound(model: Model) -> Model:
+def _unbound(model: AnyRunnable) -> AnyRunnable:
     if isinstance(model, RunnableWithFallbacks):
         return _unbound(model.runnable)
     return _unbound(model.bound) if isinstance(model, RunnableBindingBase) else model
@@ -103,7 +103,7 @@ def _has_tools(model: Any) -> bool:
     return isinstance(model, BaseChatModel) and type(model).bind_tools is not BaseChatModel.bind_tools
 
 
-def _set_up(model: Model, call: Call, bound: Mapping[str, Any]) -> Any:
+def _set_up(model: AnyRunnable, call: Call, bound: Mapping[str, Any]) -> Any:
     """A copy of `model` that makes `call`, through any wrappers. `bound` holds the keywords that they bind."""
     if isinstance(model, RunnableWithFallbacks):
         first, *fallbacks = (_set_up(one, call, bound) for one in model.runnables)

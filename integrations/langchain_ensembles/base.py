@@ -9,9 +9,9 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
 
 from ensembles.adapters.fields import AdapterFields
+from ensembles.adapters.ptoco import PTocoFields
 from ensembles.chat.messages import Prompt
 from ensembles.options import CallKeywords
-from ensembles.ptoco.fields import PTocoFields
 from ensembles.reply import Chunk
 from langchain_ensembles.errors import langchain_errors
 

@@ -14,7 +14,7 @@ from ensembles.adapters.pedal import File, pedal_of, steps_for
 from ensembles.errors import InvalidInputError, InvalidToolCallError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.pedal.exemplars import Drawn
-from langchain_ensembles.asking import Asker, Context, Model, adapt
+from langchain_ensembles.asking import AnyRunnable, Asker, Context, adapt
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
 from langchain_ensembles.errors import langchain_errors
 from langchain_ensembles.few_shot import FewShot, read_few_shot, template_text
@@ -34,10 +34,10 @@ class PedalChain(Runnable[Input, AIMessage]):
     @langchain_errors()
     def __init__(
         self,
-        llm: Model | None = None,
+        llm: AnyRunnable | None = None,
         examples: Any = None,
         *,
-        judge: Model | None = None,
+        judge: AnyRunnable | None = None,
         pedal: Pedal | None = None,
         config_file: File | None = None,
         **options: Any,

@@ -19,9 +19,9 @@ from llama_index.core.tools import BaseTool, FunctionTool
 from ensembles.adapters import foreign
 from ensembles.adapters.fields import AdapterFields
 from ensembles.adapters.foreign import Answering
+from ensembles.adapters.ptoco import PTocoFields
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.calls import Call, Completion, Results, set_up_for
-from ensembles.ptoco.fields import PTocoFields
 from ensembles.reply import ToolCall, Usage
 from llama_index.llms.ensembles.tools import SchemaMetadata, mended
 from llama_index.llms.ensembles.translate import chat_message

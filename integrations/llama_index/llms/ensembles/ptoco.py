@@ -7,10 +7,10 @@ from llama_index.core.base.llms.generic_utils import messages_to_prompt
 from llama_index.core.base.llms.types import LLMMetadata
 from llama_index.core.llms.llm import default_completion_to_prompt
 
+from ensembles.adapters.ptoco import PTocoFields
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords
-from ensembles.ptoco.fields import PTocoFields
 from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses
 from llama_index.llms.ensembles.tools import EnsembleLLM
 from llama_index.llms.ensembles.translate import Transcript, core_messages
