@@ -126,6 +126,6 @@ def _shape(call: CallOptions, toolbox: Toolbox) -> Shape:
 
 
 def _template(member: Member) -> Template:
-    if member not in _templates:
+    if member not in _templates or _templates[member].vocabulary is not member.vocabulary:  # its files may change
         _templates[member] = Template(member)
     return _templates[member]

@@ -54,7 +54,7 @@ class Rendered:
 class Template:
     def __init__(self, member: Member) -> None:
         self._name, self._options = member.name, member.template_options
-        self._vocabulary = vocabulary = member.vocabulary
+        self.vocabulary = vocabulary = member.vocabulary
         for option in member.template_options:
             if not re.search(rf"\b{re.escape(option)}\b", vocabulary.template):
                 raise InvalidInputError(f"The chat template of {member.name} has no option {option!r}. Remove it.")
@@ -86,21 +86,21 @@ class Template:
         *,
         continuing: bool = False,
     ) -> Rendered:
-        reserved = self._vocabulary.reserved_pattern
+        reserved = self.vocabulary.reserved_pattern
         # An option that is a string is a setting. One that is a list, such as `documents`, may hold anyone's text.
         data = {name: value for name, value in self._options.items() if not isinstance(value, str)}
         given = [messages, as_json(list(tools)), instruction, data]
-        shield = Shield(self._vocabulary, reserved)
+        shield = Shield(self.vocabulary, reserved)
         text = self._text(shield.cover(given), format, continuing)
         # A template that joins or edits texts can make a spelling of its parts. Without its initial, it cannot.
-        wider = Shield(self._vocabulary, re.compile(f"{reserved.pattern}|{self._initials.pattern}"))
+        wider = Shield(self.vocabulary, re.compile(f"{reserved.pattern}|{self._initials.pattern}"))
         covered = wider.cover(given)
         if wider.covered != shield.covered:
             safe = self._text(covered, format, continuing)
             if len(reserved.findall(safe)) < len(reserved.findall(text)):
                 shield, text = wider, safe
 
-        if self._vocabulary.render is None:
+        if self.vocabulary.render is None:
             plain = continuing or (history.is_lone_question(messages) and not tools and not instruction)
             return Rendered(shield.encode(text, add_start=True), b"" if plain else b" ")
         text, opening = (text, "") if continuing else self._cut_open_thought(text)
@@ -141,7 +141,7 @@ class Template:
         def apply(turns: Sequence[Message]) -> str:
             return self._apply(turns, tools, options, prompt=prompt)
 
-        if self._vocabulary.render is None:
+        if self.vocabulary.render is None:
             return messages[0].content if history.is_lone_question(messages) else history.transcript(messages)
         for turns in (messages, history.with_short_ids(messages)):
             with contextlib.suppress(*REFUSALS):
@@ -158,8 +158,8 @@ class Template:
             raise InvalidInputError(f"The chat template of {self._name} refused the messages: {error}") from error
 
     def _apply(self, messages: Sequence[Message], tools: Tools, options: Mapping[str, Any], *, prompt: bool) -> str:
-        assert self._vocabulary.render
-        return self._vocabulary.render(
+        assert self.vocabulary.render
+        return self.vocabulary.render(
             [self._as_dict(message) for message in messages],
             tools=[{"type": "function", "function": tool} for tool in tools] or None,
             add_generation_prompt=prompt,
@@ -187,7 +187,7 @@ class Template:
 
     def _dialect(self, lead: bytes, format: CallFormat, names: Sequence[str], continuing: bool) -> Dialect | None:
         thought = self._probes.thought
-        controls = self._vocabulary.mark(format.text).split(MARK)[1::2] if names else []
+        controls = self.vocabulary.mark(format.text).split(MARK)[1::2] if names else []
         if thought in (None, (THINK, END_THINK)) and not controls and not self._marked_lead:
             return None
         triggers = format.triggers(names) if format != SHARED else []
@@ -207,7 +207,7 @@ class Template:
             texts = [self._apply(turns, (), self._options, prompt=True) for turns in ([question], [question, answer])]
         except REFUSALS:
             return b""
-        prompt, whole = (self._vocabulary.spell(self._vocabulary.encode_prompt(t, add_start=False)) for t in texts)
+        prompt, whole = (self.vocabulary.spell(self.vocabulary.encode_prompt(t, add_start=False)) for t in texts)
         return b" " if whole.startswith(prompt + b" Hello") else b""
 
 
