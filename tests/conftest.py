@@ -3,6 +3,7 @@ import pytest
 from ensembles import PToco
 from ensembles.members import HuggingFaceMember
 from tests.support import llama_server
+from tests.support.gguf_files import convert
 from tests.support.models import GRANITE, SMALL, SMOL
 from tests.support.stand_in import StandIn
 from tests.support.tiny import save_tiny
@@ -36,7 +37,7 @@ def real_llama_server(tmp_path_factory):
     if not llama_server.BINARY:
         pytest.skip("llama-server is not on PATH, and LLAMA_SERVER does not name it")
     path = tmp_path_factory.mktemp("gguf") / "model.gguf"
-    llama_server.write_gguf(SMALL, path)
+    convert(SMALL, path)  # in float32, so that the server's probabilities can be compared with transformers'
     server = llama_server.LlamaServer(path)
     yield server
     server.stop()

@@ -8,12 +8,14 @@ from typing import Any
 
 from ensembles import atomic
 from ensembles.errors import InvalidInputError
-from ensembles.members import HuggingFaceMember, LlamaCppMember, VLLMMember
+from ensembles.members import GGUFMember, HuggingFaceMember, LlamaCppMember, VLLMMember
 from ensembles.members.base import Member, config_of
+from ensembles.members.gguf.member import names_gguf
 from ensembles.options import EnsembleOptions, refuse_unknown
 
 VERSION = 1
 _KINDS: dict[str, Callable[..., Member]] = {
+    "gguf": GGUFMember,
     "huggingface": HuggingFaceMember,
     "llamacpp": LlamaCppMember,
     "vllm": VLLMMember,
@@ -44,7 +46,7 @@ def read(path: str | os.PathLike[str], *, trust_remote_code: bool) -> tuple[list
 
 def _member(entry: Any, trust_remote_code: bool) -> Member:
     arguments = dict(entry) if isinstance(entry, dict) else {"model": entry}
-    kind = str(arguments.pop("kind", "huggingface"))
+    kind = str(arguments.pop("kind", "gguf" if names_gguf(arguments.get("model")) else "huggingface"))
     refuse_unknown([kind], _KINDS, "kind of member")
     if arguments.get("trust_remote_code") and not trust_remote_code:
         raise InvalidInputError(

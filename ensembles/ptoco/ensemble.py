@@ -11,6 +11,7 @@ from ensembles.chat.messages import Prompt
 from ensembles.engine.client import Client
 from ensembles.errors import InvalidInputError, MemberUnavailableError
 from ensembles.members.base import Member
+from ensembles.members.gguf.member import GGUFMember, names_gguf
 from ensembles.members.huggingface.member import HuggingFaceMember
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco import config
@@ -188,14 +189,13 @@ def _rebuild(members: Sequence[Member], options: dict[str, Any]) -> PToco:
 
 def _members(models: Sequence[Model]) -> tuple[Member, ...]:
     if isinstance(models, str) or not isinstance(models, Sequence):
-        raise InvalidInputError(f"models is a list of hub ids, folders or members; got {models!r:.80}.")
+        raise InvalidInputError(f"models is a list of hub ids, folders, GGUF files or members; got {models!r:.80}.")
     if not models:
         raise InvalidInputError("An ensemble needs at least one model: pass models=[...].")
     # A model listed twice is one member with two seats, so that its queries share a pass.
     members: list[Member] = []
     for index, model in enumerate(models):
         first = models.index(model)
-        members.append(
-            members[first] if first < index else model if isinstance(model, Member) else HuggingFaceMember(model)
-        )
+        kind = GGUFMember if names_gguf(model) else HuggingFaceMember
+        members.append(members[first] if first < index else model if isinstance(model, Member) else kind(model))
     return tuple(members)

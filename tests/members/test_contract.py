@@ -9,25 +9,36 @@ import os
 import pytest
 
 from ensembles import ContextOverflowError, PToco
-from ensembles.members import FakeMember, HuggingFaceMember, LlamaCppMember, VLLMMember
+from ensembles.members import FakeMember, GGUFMember, HuggingFaceMember, LlamaCppMember, VLLMMember
 from ensembles.members.base import Query
+from tests.support.gguf_files import NEEDS_BINDING, tiny_gguf
 from tests.support.models import SMALL
 from tests.support.stand_in import StandIn
 
 REAL = ["huggingface", "llama-server", "vllm stand-in", "vllm"]
+GGUF = {"gguf": ("llama", "byte_level"), "recurrent gguf": ("granitemoehybrid", "legacy_sentencepiece")}
 
 
 @pytest.fixture(
     scope="module",
-    params=["fake", "tiny", "tiny llama.cpp", "tiny vllm", *(pytest.param(k, marks=pytest.mark.slow) for k in REAL)],
+    params=[
+        "fake",
+        "tiny",
+        "tiny llama.cpp",
+        "tiny vllm",
+        *(pytest.param(k, marks=pytest.mark.slow) for k in REAL),
+        *(pytest.param(k, marks=NEEDS_BINDING) for k in GGUF),
+    ],
 )
-def member(request, folders):
+def member(request, folders, tmp_path_factory):
     kind = request.param
     model = folders[0] if kind.startswith("tiny") else SMALL
     if kind == "fake":
         yield FakeMember("A reply that is long enough.")
     elif kind in ("tiny", "huggingface"):
         yield HuggingFaceMember(model)
+    elif kind in GGUF:
+        yield GGUFMember(tiny_gguf(tmp_path_factory.mktemp("gguf") / "tiny.gguf", *GGUF[kind])[0], threads=1)
     elif kind == "llama-server":
         yield LlamaCppMember(request.getfixturevalue("real_llama_server").url, tokenizer=model)
     elif kind == "vllm":
