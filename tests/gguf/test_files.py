@@ -13,9 +13,10 @@ import huggingface_hub
 import pytest
 from typer.testing import CliRunner
 
-from ensembles import InvalidInputError, PToco
+from ensembles import InvalidInputError, MemberUnavailableError, PToco
 from ensembles.cli import app
 from ensembles.members import GGUFMember
+from ensembles.runtime.llama import binding
 from ensembles.runtime.llama.binding import llama
 from tests.support.gguf_files import NEEDS_BINDING, tiny_gguf
 
@@ -107,6 +108,14 @@ def test_a_file_that_writes_no_text_is_refused(tmp_path, edit):
         says(tiny_gguf(tmp_path / "a.gguf", edit=edit)[0])
 
 
+def test_running_out_of_memory_is_no_fault_of_the_file(tiny, monkeypatch):
+    member = GGUFMember(tiny()[0], cache_tokens=1000)
+    failure = b"llama_model_load: error loading model: unable to allocate CUDA0 buffer\n"
+    monkeypatch.setattr(llama(), "llama_model_load_from_file", lambda *_: binding._log(4, failure, None))
+    with pytest.raises(MemberUnavailableError, match=r"Out of memory while loading.*CUDA0"):
+        member.load()
+
+
 def test_gpu_layers_reach_llama_cpp_or_are_refused(tiny, monkeypatch):
     asked, load = [], llama().llama_model_load_from_file
     monkeypatch.setattr(llama(), "llama_supports_gpu_offload", lambda: False)
@@ -117,7 +126,7 @@ def test_gpu_layers_reach_llama_cpp_or_are_refused(tiny, monkeypatch):
     members = [GGUFMember(tiny()[0], gpu_layers=layers, cache_tokens=900) for layers in (None, 1, 0)]
     for member in members:
         member.load()
-    assert (asked, [member.device for member in members]) == ([-1, 1, 0], ["gpu", "gpu", "cpu"])
+    assert (asked, [member.device for member in members]) == ([-1, 1, 0], ["gpu", "cpu", "cpu"])
 
 
 @pytest.fixture

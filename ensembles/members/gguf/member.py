@@ -96,7 +96,9 @@ class GGUFMember(Member):
         """A model that Ollama has pulled, such as "llama3.2:1b", read in place."""
         return cls(f"{ollama.SCHEME}{name}", **options)
 
-    def _local_path(self) -> Path:
+    def _path(self) -> Path:
+        if self._on_hub:
+            return hub.download(self.name, self._options.quantization, self._options.revision)
         if self.name.startswith(ollama.SCHEME):
             return ollama.locate(self.name.removeprefix(ollama.SCHEME))
         return Path(self.name).expanduser().absolute()  # not resolved: the parts of a split file are found by name
@@ -107,10 +109,7 @@ class GGUFMember(Member):
             return self._header
         with self._lock:
             llama()  # before a download that could not be used
-            options = self._options
-            path = (
-                hub.download(self.name, options.quantization, options.revision) if self._on_hub else self._local_path()
-            )
+            path = self._path()
             with _loading:
                 key = path, _stamp(path)
                 self._header = _headers[key] = _headers.get(key) or _header_of(self.name, *key)
@@ -134,7 +133,7 @@ class GGUFMember(Member):
         with self._lock:
             if self._runner is None:
                 self._runner = _shared_runner(self.name, self._read_header(), self._options)
-                self.device, self.capacity = "gpu" if self._runner.on_gpu else "cpu", self._runner.planner.capacity
+                self.device, self.capacity = self._runner.device, self._runner.planner.capacity
             return self._runner
 
     def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
@@ -172,7 +171,7 @@ class GGUFMember(Member):
         stamp = ""
         if not self._on_hub:  # only the network knows a repository's commit
             with contextlib.suppress(InvalidInputError):  # loading will say what is wrong
-                stamp = self._header.stamp if self._header and self._runner else _stamp(self._local_path())
+                stamp = self._header.stamp if self._header and self._runner else _stamp(self._path())
         return f"{described} @ {stamp}" if stamp else described
 
 
@@ -216,5 +215,5 @@ def _shared_runner(name: str, header: Header, options: GGUFOptions) -> LlamaRunn
         runner = _runners.get(key)
         if runner is None:
             model = Model(name, header.path, layers)
-            runner = _runners[key] = LlamaRunner(model, options.cache_tokens, threads, on_gpu=layers != 0)
+            runner = _runners[key] = LlamaRunner(model, options.cache_tokens, threads, layers)
         return runner

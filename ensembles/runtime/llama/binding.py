@@ -12,7 +12,6 @@ from ensembles.errors import InvalidInputError
 
 logger = logging.getLogger(__name__)
 
-INSTALL = 'pip install "llm-ensembles[gguf]"'
 _ERROR = 4  # ggml_log_level
 _this_thread = threading.local()
 _callbacks: list[Any] = []  # llama.cpp keeps only the address
@@ -23,7 +22,9 @@ def llama() -> Any:
     try:
         binding = importlib.import_module("llama_cpp")
     except (ImportError, OSError, RuntimeError) as error:
-        raise InvalidInputError(f"A GGUF model needs llama-cpp-python: {INSTALL} ({error})") from error
+        raise InvalidInputError(
+            f'A GGUF model needs llama-cpp-python: pip install "llm-ensembles[gguf]" ({error})'
+        ) from error
     _callbacks.append(binding.llama_log_callback(_log))
     binding.llama_log_set(_callbacks[-1], None)
     binding.llama_backend_init()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ensembles.errors import InvalidInputError
+from ensembles.errors import InvalidInputError, MemberUnavailableError
 from ensembles.runtime.llama.binding import llama, logged_errors
 
 Overrides = dict[str, bool | str]
@@ -47,7 +47,9 @@ def check_file(name: str, path: Path) -> None:
     trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=quiet, check=False)
     if trial.returncode not in (0, 1):  # 1 is Python's own failure, which says nothing of the file
         last_words = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InvalidInputError(f"Cannot load {name!r}: it is damaged, and would crash llama.cpp. {last_words:.300}")
+        raise InvalidInputError(
+            f"Cannot load {name!r}: it would crash llama.cpp, and may be damaged. {last_words:.300}"
+        )
 
 
 class Model:
@@ -62,6 +64,11 @@ class Model:
         parameters.kv_overrides = _as_array(overrides or {})
         with logged_errors() as errors:
             self.handle = llama().llama_model_load_from_file(os.fsencode(path), parameters)
+        if not self.handle and any("allocate" in error for error in errors):
+            raise MemberUnavailableError(
+                f"Out of memory while loading {name!r}. Close other models, lower gpu_layers, or choose a smaller "
+                f"quantization. ({errors[0]:.300})"
+            )
         if not self.handle:
             raise InvalidInputError(
                 f"Cannot load {name!r}. It may be cut short, or of a kind that llama-cpp-python "

@@ -18,8 +18,7 @@ from ensembles.runtime.planner import CachingPlanner
 from ensembles.runtime.queries import Logits, Prediction, Query, TopK
 from ensembles.runtime.spans import Span
 
-CHUNK = 192
-CHUNK_ON_GPU = 2048
+CHUNK = {"cpu": 192, "gpu": 2048}
 
 
 class Ids(NamedTuple):
@@ -45,16 +44,18 @@ class IdPlanner(CachingPlanner[Cells]):
 
 
 class LlamaRunner:
-    def __init__(self, model: Model, cache_tokens: int, threads: int, *, on_gpu: bool) -> None:
-        self.on_gpu, self._model, self._threads = on_gpu, model, threads
+    def __init__(self, model: Model, cache_tokens: int, threads: int, gpu_layers: int) -> None:
+        """`gpu_layers` is -1 for all. The output counts as a layer."""
+        self._on_gpu, self._model, self._threads = gpu_layers != 0, model, threads
+        self.device = "cpu" if 0 <= gpu_layers <= llama().llama_model_n_layer(model.handle) else "gpu"
         recurrent = llama().llama_model_is_recurrent(model.handle) or llama().llama_model_is_hybrid(model.handle)
         ids, kind = (RECURRENT_IDS, SnapshotStore) if recurrent else (IDS, CellStore)
         self._ids, self._process, self._gate = sum(ids), os.getpid(), Gate()
         self._store = kind(self._new_context(cache_tokens), self._ids, llama().llama_model_n_swa(model.handle))
-        self.planner = IdPlanner(cache_tokens, CHUNK_ON_GPU if on_gpu else CHUNK, self._store, ids)
+        self.planner = IdPlanner(cache_tokens, CHUNK[self.device], self._store, ids)
 
     def check_process(self) -> None:
-        if self.on_gpu and os.getpid() != self._process:
+        if self._on_gpu and os.getpid() != self._process:
             raise MemberError(
                 "its weights were put on a GPU before this process forked, and only CPU weights survive that. "
                 'Use the ensemble only after the fork, or start workers with "spawn".'
@@ -112,7 +113,7 @@ class LlamaRunner:
             yield
 
     def _new_context(self, size: int) -> Context:
-        return Context(self._model, size, self._ids, on_gpu=self.on_gpu)
+        return Context(self._model, size, self._ids, on_gpu=self._on_gpu)
 
 
 def _within(queries: dict[int, Query], spare_ids: int) -> tuple[dict[int, Query], dict[int, Query]]:
