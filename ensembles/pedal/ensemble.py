@@ -22,8 +22,9 @@ from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.layouts import Text, Turns
 from ensembles.pedal.method import PedalOptions, Vote
-from ensembles.pedal.respondents import Function, Model, Respondent, adispatch, dispatch, respondents_of
+from ensembles.pedal.respondents import Function, Local, Model, Respondent, adispatch, dispatch, respondents_of
 from ensembles.pedal.wording import Question
+from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike
@@ -254,6 +255,25 @@ class Pedal:
         with config.damaged(path):
             pedal.fitted = Fitted.of(entry, pedal.models, pedal._layout.wording, pedal.options, embedder)
         return pedal
+
+    @property
+    def ensembles(self) -> list[PToco]:
+        """Its models, judge and `escalate_to`, less functions and frameworks' models."""
+        own = [model.ensemble for model in (*self.models, self.judge, self.escalate_to) if isinstance(model, Local)]
+        return own + (self.escalate_to.ensembles if isinstance(self.escalate_to, Pedal) else [])
+
+    def load(self, progress: Progress | None = None) -> Self:
+        """Load the models and embed the labelled rows now, rather than on the first question."""
+        for ensemble in self.ensembles:
+            ensemble.load(progress)
+        if self.fitted and self.fitted.panel.labelled.embedder:
+            report = partial(progress or (lambda *_: None), "Embedding the labelled rows")
+            report(0, 1)
+            self.run(self.fitted.panel.labelled.embed())
+            report(1, 1)
+        if isinstance(self.escalate_to, Pedal):
+            self.escalate_to.load()
+        return self
 
     def close(self) -> None:
         """Free the models' threads, sockets and weights. A later question loads them again."""

@@ -9,13 +9,15 @@ from typing import Any, Literal, Self, overload
 from ensembles.chat.conversation import Conversation
 from ensembles.chat.messages import Prompt
 from ensembles.engine.client import Client
-from ensembles.errors import InvalidInputError, MemberUnavailableError
+from ensembles.engine.job import blame
+from ensembles.errors import InvalidInputError, MemberError, MemberUnavailableError
 from ensembles.members.base import Member
 from ensembles.members.gguf.member import GGUFMember, names_gguf
 from ensembles.members.huggingface.member import HuggingFaceMember
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco import config
 from ensembles.reply import Chunk, Reply, Score
+from ensembles.rows.journal import Progress
 
 Model = str | os.PathLike[str] | Member
 _FOR_SPEED = ("drafts", "max_running", "max_queue")
@@ -27,8 +29,8 @@ class PToco:
         with PToco(["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]) as ensemble:
             print(ensemble.generate("Name three rivers.").text)
 
-    Weights load on first use. Any thread or task may call, and concurrent requests share forward passes.
-    docs/reference.md describes the options.
+    Weights load on first use, or with `load`. Any thread or task may call, and concurrent requests share forward
+    passes. docs/reference.md describes the options.
     """
 
     def __init__(
@@ -165,6 +167,23 @@ class PToco:
 
     def save_config(self, path: str | os.PathLike[str]) -> None:
         config.write(path, self.members, self.options.stored())
+
+    def load(self, progress: Progress | None = None) -> Self:
+        """Load weights and reach servers now, so that a fault shows at start-up rather than on the first request."""
+        voting, down, report = self.client.preparer.voting, 0, progress or (lambda *_: None)
+        for member in voting:
+            report(f"Loading {member.name}", 0, 1)
+            try:
+                _ = member.window
+                member.load()
+            except MemberError as error:
+                down += 1
+                may_return = member.remote and isinstance(error, MemberUnavailableError)
+                if not (may_return and self.options.on_member_error == "continue" and down < len(voting)):
+                    raise blame(member, error) from error
+            report(f"Loading {member.name}", 1, 1)
+        self.tokenize("Hello")  # reads every tokenizer and chat template
+        return self
 
     def close(self) -> None:
         """Fail its requests under way, and free what no other ensemble uses. A later call loads that again."""
