@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ensembles.reply import Reply
+from ensembles.reply import Reply, Usage
 
 
 class EnsembleError(Exception):
@@ -35,6 +35,8 @@ class MemberUnavailableError(MemberError):
 
 class IncompleteOutputError(EnsembleError):
     """Generation ended before a required JSON value or tool call was whole."""
+
+    usage = Usage()
 
 
 class LowConfidenceError(EnsembleError):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ensembles.chat.turn import Turn
 from ensembles.engine.job import Claim, Emit, Job, blame
-from ensembles.errors import InvalidToolCallError, MemberUnavailableError
+from ensembles.errors import IncompleteOutputError, InvalidToolCallError, MemberUnavailableError
 from ensembles.members.base import Prediction, Query
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.decoding import Decoding
@@ -50,14 +50,19 @@ class Decode(Job[Reply]):
     def result(self, emit: Emit) -> Reply:
         decoding, last = self._decoding, self._turn.feed(self._unsent, final=True)
         cut = decoding.finish_reason == "length" and not self._turn.stopped
-        content, logprobs = self._turn.content(cut=cut), None
+        members = [MemberUsage(v.member.name, v.context.prompt_length, v.context.written) for v in decoding.voters]
+        usage = Usage(members[0].input_tokens, members[0].output_tokens)
+        try:
+            content, logprobs = self._turn.content(cut=cut), None
+        except IncompleteOutputError as error:
+            error.usage = usage
+            raise
         if decoding.odds is not None:
             logprobs = openai_logprobs(decoding.odds, content.start, len(content.text), self._call.top_logprobs)
-        members = [MemberUsage(v.member.name, v.context.prompt_length, v.context.written) for v in decoding.voters]
         reply = Reply(
             text=content.text,
             finish_reason="length" if cut else "tool_calls" if content.tool_calls else "stop",
-            usage=Usage(members[0].input_tokens, members[0].output_tokens),
+            usage=usage,
             reasoning=content.reasoning,
             tool_calls=content.tool_calls,
             agreement=decoding.agreement,

@@ -31,6 +31,11 @@ class Planner:
     def renew(self) -> None:
         self.admitted: dict[int, int] = {}
 
+    @property
+    def cached(self) -> int:
+        """Tokens in the cache now. Never blocks."""
+        return 0
+
     def has_room(self, lengths: Sequence[int]) -> bool:
         """For sequences that may reach these lengths. Those too large for the whole budget run alone."""
         if self.capacity is None or not self.admitted:
@@ -63,6 +68,10 @@ class CachingPlanner(Planner, Generic[Memory]):
         super().renew()
         self.cache = self._new_cache()
         self._released: deque[int] = deque()
+
+    @property
+    def cached(self) -> int:
+        return sum(len(slot.tokens) for slot in (*self.cache.running.values(), *self.cache.finished))
 
     def release(self, sequence: int) -> None:
         self._released.append(sequence)  # a pass may be using the cache

@@ -52,6 +52,7 @@ def test_a_shared_prefix_is_computed_once_and_outlives_its_request():
     for sequence in (0, 1):
         planner.release(sequence)
     assert run_pass(planner, queries[2:]) == {0: 1}
+    assert planner.cached == 102
     planner.release(2)
     planner.clear()
     assert run_pass(planner, queries[2:]) == {0: 51}
