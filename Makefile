@@ -39,7 +39,7 @@ bench: .venv/installed-gguf
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable ".[dev,ray]"
+	$(INSTALL) --editable ".[dev,ray,server]"
 	touch $@
 
 # pip compiles llama.cpp, which takes minutes, and then keeps the wheel in its cache.
