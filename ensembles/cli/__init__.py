@@ -6,6 +6,7 @@ from ensembles.cli.ask import ask
 from ensembles.cli.evaluate import evaluate
 from ensembles.cli.fit import fit
 from ensembles.cli.flags import command
+from ensembles.cli.serve import serve
 from ensembles.cli.tune import tune
 from ensembles.ptoco.ensemble import PToco
 
@@ -16,6 +17,7 @@ app.command("ask")(command(ask))
 app.command("eval")(command(evaluate))
 app.command("tune")(command(tune))
 app.command("fit")(command(fit))
+app.command("serve")(command(serve))
 
 
 @app.callback()

@@ -27,7 +27,7 @@ def test_no_import_cycle_even_inside_functions():
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
-        ("ensembles.cli", ["torch", "transformers", "langchain_core", "llama_index"]),
+        ("ensembles.cli", ["torch", "transformers", "langchain_core", "llama_index", "fastapi", "uvicorn"]),
         ("langchain_ensembles", ["llama_index"]),
         ("llama_index.llms.ensembles", ["langchain_core", "torch"]),
     ],

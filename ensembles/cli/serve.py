@@ -1,0 +1,55 @@
+"""`ensembles serve`."""
+
+import re
+from typing import Annotated
+
+from typer import Option
+
+from ensembles.cli import terminal
+from ensembles.cli.flags import Models, Weights
+from ensembles.errors import InvalidInputError
+from ensembles.pedal.ensemble import Pedal
+from ensembles.ptoco.ensemble import PToco
+
+
+def serve(
+    models: Models,
+    weights: Weights = None,
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    api_key: Annotated[str | None, Option(envvar="ENSEMBLES_API_KEY", help="Guards all but /health.")] = None,
+    name: Annotated[str | None, Option(help="The model that requests must name. Without it, any will do.")] = None,
+    max_tokens: Annotated[int, Option(help="The most that a request may ask for.")] = 8192,
+    max_running: Annotated[int | None, Option(help="Requests under way at once. Default: 64.")] = None,
+    max_queue: Annotated[int | None, Option(help="Requests that may wait. Default: 1024.")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for a reply, queueing included.")] = None,
+    grace: Annotated[float, Option(help="Seconds for running requests to finish after SIGTERM.")] = 25.0,
+) -> None:
+    """Serve the ensemble, or a fitted file, to any OpenAI client."""
+    try:
+        from ensembles.server.app import Settings
+        from ensembles.server.process import Server
+    except ModuleNotFoundError as error:
+        raise InvalidInputError(f"Serving needs {error.name}. Install the extra: llm-ensembles[server].") from None
+    if api_key is not None and not re.fullmatch("[!-~]+", api_key := api_key.strip()):
+        raise InvalidInputError("The API key is empty, or has a space or a character that a header cannot hold.")
+    given = {"name": name, "api_key": api_key, "max_tokens": max_tokens, "timeout": timeout, "grace": grace}
+    limits = {key: n for key, n in (("max_running", max_running), ("max_queue", max_queue)) if n is not None}
+    server = Server(_ensemble(models, weights, limits), Settings.of(given), host, port)
+    if not (api_key or server.is_loopback):
+        terminal.warn([f"Anyone who can reach {server.url} can use it. Set --api-key or ENSEMBLES_API_KEY."])
+    server.load_and_run(_show, lambda: terminal.say(f"Ready at {server.url}/v1", "green", stderr=True))
+
+
+def _ensemble(models: Models, weights: list[float] | None, limits: dict[str, int]) -> PToco | Pedal:
+    if pedal := models.pedal():
+        if weights or limits:
+            raise InvalidInputError("A Pedal is served as its file says, so it takes no weights or queue limits.")
+        return pedal
+    ensemble = models.ensemble(weights)
+    return ensemble.with_members(ensemble.members, **limits) if limits else ensemble
+
+
+def _show(stage: str, done: int, total: int) -> None:
+    if not done:
+        terminal.say(f"{stage}...", "dim", stderr=True)

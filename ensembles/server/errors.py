@@ -1,0 +1,74 @@
+"""Errors as a client sees them: OpenAI's shape and status, and nothing about the host."""
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ensembles.adapters.pedal import content
+from ensembles.errors import (
+    ContextOverflowError,
+    EnsembleError,
+    InvalidInputError,
+    InvalidOutputError,
+    LowConfidenceError,
+    MemberUnavailableError,
+    QueueFullError,
+    RequestTimeoutError,
+)
+from ensembles.members.base import Member
+
+logger = logging.getLogger(__name__)
+
+_RETRY = {"Retry-After": "1"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+
+
+class ApiError(Exception):
+    """Its message is fit for a client to read."""
+
+    def __init__(self, status: int, code: str, message: str, param: str | None = None, **extras: Any) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, _HEADERS.get(status, {})
+        kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code, **extras}}
+
+
+def unsupported(param: str, why: str) -> ApiError:
+    return ApiError(400, "unsupported_parameter", f"{param} is not supported: {why}", param)
+
+
+def api_error(error: Exception, members: Sequence[Member]) -> ApiError:
+    """A client is told what it can mend. Any other cause goes only to the log."""
+    match error:
+        case ApiError():
+            return error
+        case ContextOverflowError():
+            return ApiError(400, "context_length_exceeded", _anonymous(str(error), members))
+        case InvalidInputError():
+            return ApiError(400, "invalid_request", _anonymous(str(error), members))
+        case InvalidOutputError():
+            return ApiError(422, "invalid_output", str(error))
+        case LowConfidenceError(decision=decision):
+            message = f"The answer has a confidence of {decision.confidence:.2f}, below this server's minimum."
+            return ApiError(422, "low_confidence", message, confidence=decision.confidence, answer=content(decision))
+        case QueueFullError():
+            return ApiError(429, "queue_full", "Too many requests are waiting. Retry shortly.")
+        case RequestTimeoutError():
+            return ApiError(504, "timeout", "No full reply came within this server's time limit.")
+    logger.error("A request failed: %s", error, exc_info=None if isinstance(error, EnsembleError) else error)
+    if isinstance(error, MemberUnavailableError):
+        return ApiError(503, "member_unavailable", "A member of the ensemble is unavailable. Retry shortly.")
+    return ApiError(500, "internal_error", "The request failed. The server's log has the cause.")
+
+
+def _anonymous(text: str, members: Sequence[Member]) -> str:
+    """Members by number, since their names hold paths and URLs."""
+    numbers = {}
+    for number, member in enumerate(members, 1):
+        config = member.config() or {}
+        for name in (member.name, config.get("url"), config.get("tokenizer"), config.get("model")):
+            if name:
+                numbers[str(name)] = number
+    names = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True)))
+    return re.sub(rf"(?<!\w)(?:{names})(?!\w)", lambda name: f"member {numbers[name[0]]}", text) if names else text

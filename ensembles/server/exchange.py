@@ -1,0 +1,119 @@
+"""One request's choices, written together for as long as its client listens."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from fastapi import Response
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from ensembles.chat.messages import Prompt
+from ensembles.errors import IncompleteOutputError
+from ensembles.options import CallKeywords
+from ensembles.reply import Chunk, Usage
+from ensembles.server.bodies import Body, CompletionBody
+from ensembles.server.errors import ApiError
+from ensembles.server.metrics import Metrics
+from ensembles.server.served import Ending, Served
+from ensembles.server.shapes import Json, Shape, event
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # or nginx would hold the events back
+]
+
+
+class Exchange(Response):
+    """A stream begins only with its first text, so that an error before then still has its status."""
+
+    def __init__(
+        self,
+        served: Served,
+        body: Body,
+        prompts: Sequence[Prompt],
+        options: CallKeywords,
+        shape: Shape,
+        metrics: Metrics,
+        closing: asyncio.Event,
+    ) -> None:
+        super().__init__()
+        self._served, self._asked, self._options, self._shape = served, body, options, shape
+        self._prompts = [prompt for prompt in prompts for _ in range(body.n)]
+        self._metrics, self._closing = metrics, closing
+        self._arrived = time.monotonic()
+        self._begun = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        work = asyncio.create_task(self._respond(scope, receive, send))
+        closing = asyncio.create_task(self._closing.wait())
+        tasks = [work, closing, asyncio.create_task(_hang_up(receive))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        if work in done:
+            return work.result()
+        if closing in done:
+            raise ApiError(503, "shutting_down", "The server is shutting down. Retry.")
+        raise ClientDisconnect
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._choose(index, send)) for index in range(len(self._prompts))]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        choices = [task.result() for task in tasks]
+        usages = [ending.usage for _, ending in choices]
+        read = sum(usage.input_tokens for usage in usages[:: self._asked.n])  # each prompt once
+        usage = Usage(read, sum(usage.output_tokens for usage in usages))
+        self._metrics.answered(time.monotonic() - self._arrived, usage)
+        if self._asked.stream:
+            last = event(self._shape.envelope([], usage.openai_style(), streamed=True))
+            last = last if self._asked.stream_options.include_usage else b""
+            await send({"type": "http.response.body", "body": last + b"data: [DONE]\n\n"})
+        else:
+            whole = [self._shape.whole(index, *choice) for index, choice in enumerate(choices)]
+            await JSONResponse(self._shape.envelope(whole, usage.openai_style(), streamed=False))(scope, receive, send)
+
+    async def _choose(self, index: int, send: Send) -> tuple[Chunk, Ending]:
+        prompt, options, said = self._prompts[index], self._options, list[Chunk]()
+        if "seed" in options:  # or all n would be the same
+            options = options | {"seed": options["seed"] + index % self._asked.n}
+        echo = str(prompt) if isinstance(self._asked, CompletionBody) and self._asked.echo else ""
+
+        async def emit(chunk: Chunk) -> None:
+            first = not said
+            if first:
+                self._metrics.first_text.observe(time.monotonic() - self._arrived)
+            said.append(chunk := Chunk(echo * first + chunk.text, chunk.reasoning))
+            if self._asked.stream and (chunk.text or chunk.reasoning):
+                await self._stream(send, [self._shape.piece(index, chunk)])
+
+        try:
+            ending = await self._served.answer(prompt, options, emit)
+        except IncompleteOutputError as error:  # OpenAI hands over what there is
+            await emit(Chunk())
+            ending = Ending("length", error.usage)
+        self._metrics.chosen(ending)
+        if self._asked.stream:
+            await self._stream(send, self._shape.closing(index, ending))
+        return Chunk("".join(chunk.text for chunk in said), "".join(chunk.reasoning for chunk in said)), ending
+
+    async def _stream(self, send: Send, choices: list[Json]) -> None:
+        if not self._begun:
+            self._begun = True
+            await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+            choices = [*map(self._shape.opening, range(len(self._prompts))), *choices]  # clients list them as they come
+        body = b"".join(event(self._shape.envelope([choice], streamed=True)) for choice in choices)
+        await send({"type": "http.response.body", "body": body, "more_body": True})
+
+
+async def _hang_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,110 @@
+"""A `PToco` or a `Pedal`, as one thing that answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from ensembles.adapters.pedal import content, steps_for
+from ensembles.chat.messages import Prompt
+from ensembles.errors import MemberError
+from ensembles.options import CallKeywords, CallOptions
+from ensembles.pedal.ensemble import Pedal
+from ensembles.ptoco.ensemble import PToco
+from ensembles.reply import Chunk, Reply, ToolCall, Usage
+from ensembles.server.bodies import Body, CompletionBody
+from ensembles.server.errors import unsupported
+
+Emit = Callable[[Chunk], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """All of a choice but its text."""
+
+    finish_reason: str
+    usage: Usage
+    tool_calls: Sequence[ToolCall] = ()
+    logprobs: list[dict[str, Any]] | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+    """What OpenAI has no field for."""
+
+
+class Served(ABC):
+    def __init__(self, ensembles: Sequence[PToco]) -> None:
+        self.members = list(dict.fromkeys(member for ensemble in ensembles for member in ensemble.members))
+        """Clients know them only by their place here, from 1."""
+
+    @abstractmethod
+    def options(self, body: Body, most_tokens: int) -> CallKeywords:
+        """For `answer`. Refuses what this kind of ensemble cannot honour."""
+
+    @abstractmethod
+    async def answer(self, prompt: Prompt, options: CallKeywords, emit: Emit) -> Ending: ...
+
+    def _numbers(self, failures: Sequence[str]) -> list[int]:
+        """The members that these messages blame."""
+        blames = [f"{member.name} failed" for member in self.members]
+        return [n for n, blame in enumerate(blames, 1) if any(failure.startswith(blame) for failure in failures)]
+
+
+class ServedPToco(Served):
+    def __init__(self, ensemble: PToco) -> None:
+        super().__init__([ensemble])
+        self._ensemble = ensemble
+
+    def options(self, body: Body, most_tokens: int) -> CallKeywords:
+        if body.variables:
+            raise unsupported("variables", "they fill a Pedal's prompt, and this server has none.")
+        usual = {"max_tokens": min(body.USUAL_MAX_TOKENS, most_tokens), "raw": isinstance(body, CompletionBody)}
+        return usual | body.options()
+
+    async def answer(self, prompt: Prompt, options: CallKeywords, emit: Emit) -> Ending:
+        async with aclosing(self._ensemble.astream(prompt, **options)) as chunks:
+            async for chunk in chunks:
+                await emit(chunk)
+        reply = chunk.reply
+        assert reply
+        extras = {"agreement": reply.agreement, "dropped": self._numbers([left.error for left in reply.dropped])}
+        return Ending(reply.finish_reason, reply.usage, reply.tool_calls, reply.logprobs, extras)
+
+
+class ServedPedal(Served):
+    """It decides as it was measured: its voters keep their own temperatures and seeds."""
+
+    _FIXED = (
+        "temperature",
+        "presence_penalty",
+        "frequency_penalty",
+        "repetition_penalty",
+        "logprobs",
+        "continue_final_message",
+    )
+    _ONLY_FOR_SAMPLING = ("top_p", "min_p", "seed")
+
+    def __init__(self, pedal: Pedal) -> None:
+        super().__init__(pedal.ensembles)
+        self._pedal = pedal
+
+    def options(self, body: Body, most_tokens: int) -> CallKeywords:
+        options = body.options()
+        changed = CallOptions.of(options).changed() | ({"n"} if body.n > 1 else set())
+        for name in (*self._FIXED, "n"):
+            if name in changed:
+                hint = "Send 0." if name == "temperature" else "Leave it out."
+                raise unsupported(name, f"a Pedal gives one answer, decided as its file says. {hint}")
+        own = (*self._FIXED, *self._ONLY_FOR_SAMPLING)
+        return {name: value for name, value in options.items() if name not in own} | {"variables": body.variables}
+
+    async def answer(self, prompt: Prompt, options: CallKeywords, emit: Emit) -> Ending:
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(map(dict, prompt))
+        options = dict(options)
+        decision = await self._pedal.arun(steps_for(self._pedal, turns, options.pop("variables"), options))
+        failures, reasoning = [str(error) for error in decision.errors if isinstance(error, MemberError)], ""
+        if isinstance(reply := decision.answer.original, Reply):
+            failures, reasoning = failures + [left.error for left in reply.dropped], reply.reasoning
+        await emit(Chunk(content(decision), reasoning))
+        finish = "tool_calls" if decision.tool_calls else "length" if decision.finish_reason == "length" else "stop"
+        extras = {name: getattr(decision, name) for name in ("confidence", "calibrated", "decided_by")}
+        return Ending(finish, decision.usage, decision.tool_calls, None, extras | {"dropped": self._numbers(failures)})

@@ -1,0 +1,60 @@
+import json
+
+import openai
+import pytest
+
+from ensembles import Pedal
+from ensembles.errors import MemberUnavailableError
+from ensembles.members import FakeMember
+from tests.pedal.tasks import bag_of_words, tickets
+from tests.support.fakes import EXAMPLES, call_text
+from tests.support.serving import WEATHER, asking, serving
+
+
+def voters(*replies):
+    return [FakeMember(reply, name=f"/srv/models/{number}") for number, reply in enumerate(replies)]
+
+
+def test_a_fitted_pedal_decides_as_it_does_in_process():
+    fitted = Pedal(lambda messages: "card").fit(tickets(45), embedder=bag_of_words)
+    own = fitted.ask("my loan interest")
+    with serving(fitted) as api:
+        (choice,) = api.chat.create(**asking("my loan interest", temperature=0, seed=7, top_p=0.9)).choices
+        assert (choice.message.content, choice.confidence, choice.calibrated) == ("loan", own.confidence, True)
+        *_, text, last = api.chat.create(**asking("my loan interest", stream=True))
+        assert (text.choices[0].delta.content, last.choices[0].confidence) == ("loan", own.confidence)
+        assert api.client.completions.create(model="m", prompt="my loan interest").choices[0].text == "loan"
+        assert api.metric("confidence_sum") == pytest.approx(3 * own.confidence)
+        for name, value in {"temperature": 0.7, "n": 2, "logprobs": True, "presence_penalty": 1}.items():
+            with pytest.raises(openai.BadRequestError) as caught:
+                api.chat.create(**asking(**{name: value}))
+            assert caught.value.param == name
+
+
+def test_a_doubtful_answer_is_an_error_that_holds_it():
+    with serving(Pedal(voters("yes", "yes", "no"), min_confidence=0.9)) as api:
+        for stream in (False, True):
+            with pytest.raises(openai.UnprocessableEntityError) as caught:
+                api.chat.create(**asking(stream=stream))
+            body = caught.value.body
+            assert (body["code"], body["answer"], body["confidence"]) == ("low_confidence", "yes", 2 / 3)
+        assert api.metric("confidence_count") == 2
+
+
+def test_calls_and_variables_and_a_voter_that_is_down():
+    def down(prompt):
+        raise MemberUnavailableError("http://inside.invalid is down")
+
+    members = voters(call_text("weather", '{"city": "Oslo"}'), down)
+    with serving(Pedal(members, prompt="{context}: {question}", max_attempts=1)) as api:
+        reply = api.chat.create(**asking("Rain?", tools=[WEATHER]), extra_body={"variables": {"context": "Norway"}})
+        (choice,) = reply.choices
+        assert json.loads(choice.message.tool_calls[0].function.arguments) == {"city": "Oslo"}
+        assert (choice.finish_reason, choice.dropped, choice.confidence) == ("tool_calls", [2], 0.5)
+        assert "Norway: Rain?" in members[0].prompts[0]
+        assert "/srv" not in reply.to_json()
+
+
+def test_the_papers_layout_takes_a_conversation():
+    with serving(Pedal(voters("It is 2."), EXAMPLES, layout="text")) as api:
+        assert api.chat.create(**asking("What is 1 + 1?")).choices[0].message.content == "It is 2."
