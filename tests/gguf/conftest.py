@@ -22,6 +22,14 @@ def tiny(tmp_path_factory):
     return make
 
 
+@pytest.fixture(autouse=True)
+def uncalibrated(monkeypatch):
+    """So that no test depends on a timing. Returns the real method."""
+    calibrate = Context.calibrate
+    monkeypatch.setattr(Context, "calibrate", lambda self: None)
+    return calibrate
+
+
 @pytest.fixture
 def passes(monkeypatch):
     """Gains the rows of each of llama.cpp's passes."""

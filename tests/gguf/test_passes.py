@@ -3,6 +3,8 @@
 import itertools
 import random
 import threading
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from ensembles import MemberUnavailableError, PToco
 from ensembles.members import GGUFMember, HuggingFaceMember
 from ensembles.members.base import Query
 from ensembles.runtime import forks
+from ensembles.runtime.llama import context
 from ensembles.runtime.llama.binding import llama
 from ensembles.runtime.llama.context import Context
 from tests.engine.test_forks import in_child
@@ -92,6 +95,25 @@ def test_requests_share_a_pass_and_a_prefix(tiny, passes):
     member.predict([Query([*prefix, 5], 1, sequence=0)])
     member.predict([Query([*prefix, 6 + n], 1, sequence=1 + n, draft=[9]) for n in range(8)])
     assert [len(rows) for rows in passes] == [101, 16]
+
+
+@pytest.mark.parametrize(("pair_cost", "sizes", "steps"), [(1.2, [6, 9], 3), (4, [1, 1, 1, 1, 7], 1)])
+def test_a_few_rows_go_one_at_a_time_and_without_drafts_where_that_is_faster(
+    tiny, passes, uncalibrated, monkeypatch, pair_cost, sizes, steps
+):
+    def clock():
+        return sum(pair_cost if len(rows) == 2 else 1 for rows in passes)
+
+    monkeypatch.setattr(Context, "calibrate", uncalibrated)
+    monkeypatch.setattr(context, "time", SimpleNamespace(thread_time=clock))
+    made = tiny()
+    member = member_of(made, cache_tokens=int(1000 * pair_cost))
+    for tokens in ([5, 6, 7, 8], [9] * 7):
+        query = Query(tokens, 3, draft=[3, 4], wants_logits=True)
+        (prediction,) = member.predict([query])
+        assert len(prediction.tops) == steps
+        assert_right(made[1], replace(query, draft=prediction.path), prediction)
+    assert [len(rows) for rows in passes[5:]] == sizes
 
 
 def test_a_recurrent_model_goes_back_without_reading_everything_again(tiny, passes):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from ensembles.runtime.llama.model import Model
 from ensembles.runtime.queries import Logits
 
 BATCH = 512  # tokens computed at once
+FEW_ROWS = 5
+SLOW_PAIR = 1.75  # the cost of two rows together, in passes of one
 _FULL = 1
 
 
@@ -44,6 +47,20 @@ class Context:
         self._batch = llama().llama_batch_init(BATCH, 0, ids)
         weakref.finalize(self, _free, self._handle, self._batch, model, os.getpid()).atexit = False
         self._memory = llama().llama_get_memory(self._handle)
+        self.few_are_slow: bool | None = None
+        """Whether a few rows are better computed one at a time. None until `calibrate`."""
+
+    def calibrate(self) -> None:
+        """For an empty cache. Two rows or more get another kernel, which on some processors is far slower for a few."""
+
+        def cost(count: int) -> float:
+            start = time.thread_time()
+            self._decode([Row(0, position, [0], True) for position in range(count)])
+            self.cut(0, 0)
+            return time.thread_time() - start
+
+        costs = [cost(count) for count in (1, 2, 1, 2, 1)]
+        self.few_are_slow = min(costs[1::2]) > SLOW_PAIR * min(costs[::2]) > 0
 
     def use_threads(self, count: int) -> None:
         llama().llama_set_n_threads(self._handle, count, count)
@@ -51,8 +68,9 @@ class Context:
     def decode(self, rows: Sequence[Row]) -> Logits:
         """Add the rows to the cache. Returns [rows that want logits, vocabulary]."""
         logits, done = np.empty((sum(row.wants_logits for row in rows), self._width), np.float32), 0
-        for start in range(0, len(rows), BATCH):
-            if count := self._decode(rows[start : start + BATCH]):
+        step = 1 if self.few_are_slow and len(rows) <= FEW_ROWS else BATCH
+        for start in range(0, len(rows), step):
+            if count := self._decode(rows[start : start + step]):
                 ctypes.memmove(
                     logits[done:].ctypes.data, llama().llama_get_logits(self._handle), count * logits[0].nbytes
                 )

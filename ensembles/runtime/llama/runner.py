@@ -71,7 +71,12 @@ class LlamaRunner:
 
     def predict(self, queries: Sequence[Query], core_share: float) -> list[Prediction]:
         with self._running(queries):
-            self._store.context.use_threads(max(1, int(self._threads * core_share)))
+            context = self._store.context
+            context.use_threads(max(1, int(self._threads * core_share)))
+            if context.few_are_slow is None and self.device == "cpu":
+                context.calibrate()
+            if context.few_are_slow:  # checking a draft would cost more than writing it
+                queries = [replace(query, draft=[]) for query in queries]
             predictions = [Prediction([]) for _ in queries]
             waiting = dict(enumerate(queries))
             while waiting:  # more than once only if some tree has more branches than there are ids
