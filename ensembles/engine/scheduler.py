@@ -112,9 +112,7 @@ class Scheduler:
             rest = [pending for pending in batch if not pending.ticket.handle.over]
             while rest:  # more than once only if a wrapper stands before some
                 member = rest[0].member
-                own = [
-                    pending for pending in rest if pending.member is member or member.shares_passes_with(pending.member)
-                ]
+                own = [one for one in rest if one.member is member or member.shares_passes_with(one.member)]
                 _pass(member, own, core_share)
                 rest = [pending for pending in rest if pending not in own]
             self._post(partial(self._hear, planner, batch))
