@@ -19,6 +19,12 @@ _NEEDED = 256
 NEEDED = f"<[{_NEEDED}]>"
 _LONGEST_KEY = 200
 _MANTISSA = re.compile(rb"(?<![^\s:,\[>])-?[1-9](\.\d+)?\Z")
+# How the escapes of all but plain ASCII go on after the backslash.
+_USUAL_ESCAPES = [
+    *(bytes([letter]) for letter in b'n"\\/bfrt'),
+    *(b"u%s%x" % (zeros, digit) for zeros in (b"", b"0") for digit in range(1, 16)),
+    *(b"u00%x" % digit for digit in (0, 1, *range(8, 16))),
+]
 # These bound the work of one step, which all callers wait for.
 _STEP_SECONDS = 0.5
 _LIMITS = LLParserLimits(
@@ -59,7 +65,7 @@ class Grammar:
         for text, p in ranking:
             if time.thread_time() > deadline:
                 raise EnsembleError("The schema is too ambiguous to follow: many of its alternatives overlap.")
-            if start := self._legal_start(text):
+            if (start := self._legal_start(text)) and (text == ranking[0][0] or not self._escapes_needlessly(start)):
                 legal.append((start, p))
         legal = [(start, p) for start, p in legal if not self._needs_exponent(start)] or legal
         if legal == ranking:
@@ -123,6 +129,14 @@ class Grammar:
             return start
         # Neither half an escape nor more padding keeps anything of what the token meant.
         return b"" if start.isspace() and self._text[-1:].isspace() else start.rstrip(b"\\")
+
+    def _escapes_needlessly(self, start: bytes) -> bool:
+        """Any letter can be escaped, so a model whose word does not fit would take a backslash as its way out."""
+        before, backslash, _ = start.partition(b"\\")
+        if not backslash or self._text.endswith(backslash):
+            return False
+        probes = (before + backslash + escape for escape in _USUAL_ESCAPES)
+        return all(self._matcher.validate_tokens(list(probe)) < len(probe) for probe in probes)
 
     def _needs_exponent(self, start: bytes) -> bool:
         """Where 1 is the most, 8.5 is a legal start, of 8.5e-7. A model that writes it hardly means that."""

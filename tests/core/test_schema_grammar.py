@@ -149,6 +149,21 @@ def test_half_an_escape_and_more_padding_get_no_vote():
     assert rules.restrict([(b" null", 0.5), (b'"\\n', 0.25), (b'"x', 0.25)]) == [(b'"', 0.5), (b'"x', 0.5)]
 
 
+@pytest.mark.parametrize("schema", [{"enum": ["exit"]}, {"type": "string", "pattern": "^[a-z]+$"}])
+def test_a_backslash_is_no_way_out_of_a_word_that_does_not_fit(schema):
+    rules = grammar(schema)
+    rules.read(b'"e')
+    assert rules.restrict([(b"7", 0.5), (b"\\", 0.25), (b"x", 0.25)]) == [(b"x", 1.0)]
+    assert rules.restrict([(b"\\", 0.75), (b"x", 0.25)]) == [(b"\\", 0.75), (b"x", 0.25)]
+
+
+@pytest.mark.parametrize("schema", [TEXT, {"enum": ["eü"]}, {"enum": ["e😀"]}, {"enum": ["e\t"]}])
+def test_a_backslash_keeps_its_vote_where_an_escape_is_usual(schema):
+    rules = grammar(schema)
+    rules.read(b'"e')
+    assert rules.restrict([(b"\0", 0.5), (b"\\", 0.5)]) == [(b"\\", 1.0)]
+
+
 def test_a_step_that_takes_too_long_fails_its_request(monkeypatch):
     monkeypatch.setattr("ensembles.chat.grammar._STEP_SECONDS", -1)
     with pytest.raises(EnsembleError, match="too ambiguous"):
