@@ -97,9 +97,11 @@ def test_requests_share_a_pass_and_a_prefix(tiny, passes):
     assert [len(rows) for rows in passes] == [101, 16]
 
 
-@pytest.mark.parametrize(("pair_cost", "sizes", "steps"), [(1.2, [6, 9], 3), (4, [1, 1, 1, 1, 7], 1)])
+@pytest.mark.parametrize(
+    ("pair_cost", "share", "sizes", "steps"), [(1.2, 1, [6, 9], 3), (4, 1, [1, 1, 1, 1, 7], 1), (5, 0.5, [6, 9], 3)]
+)
 def test_a_few_rows_go_one_at_a_time_and_without_drafts_where_that_is_faster(
-    tiny, passes, uncalibrated, monkeypatch, pair_cost, sizes, steps
+    tiny, passes, uncalibrated, monkeypatch, pair_cost, share, sizes, steps
 ):
     def clock():
         return sum(pair_cost if len(rows) == 2 else 1 for rows in passes)
@@ -110,7 +112,7 @@ def test_a_few_rows_go_one_at_a_time_and_without_drafts_where_that_is_faster(
     member = member_of(made, cache_tokens=int(1000 * pair_cost))
     for tokens in ([5, 6, 7, 8], [9] * 7):
         query = Query(tokens, 3, draft=[3, 4], wants_logits=True)
-        (prediction,) = member.predict([query])
+        (prediction,) = member.predict([query], share)
         assert len(prediction.tops) == steps
         assert_right(made[1], replace(query, draft=prediction.path), prediction)
     assert [len(rows) for rows in passes[5:]] == sizes
