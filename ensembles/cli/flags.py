@@ -56,7 +56,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 class Models:
     context: typer.Context
     models: Annotated[
-        list[str] | None, Option("--model", "-m", help="A hub id or a folder. Repeat for each member.")
+        list[str] | None, Option("--model", "-m", help="A hub id, folder or GGUF file; one for each member.")
     ] = None
     config: Annotated[Path | None, Option(help="An ensemble file or a fitted file instead of -m.")] = None
 
