@@ -59,8 +59,8 @@ def arguments(
                 return Local(
                     PToco(list(map(member, entry["members"])), **EnsembleOptions.given(entry["vote"])), entry["call"]
                 )
-            case {"kind": "row", **fields}:
-                return Row(**fields)
+            case {"kind": "row"}:
+                return Row(**entry["row"])
             case {"kind": "given"}:
                 raise InvalidInputError(f"{path} cannot hold {entry['name']}, a live object. Pass {name}=... again.")
         return entry
@@ -89,7 +89,7 @@ def _entry(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_entry, value))
     if isinstance(value, Row):
-        return {"kind": "row", **row_entry(value)}
+        return {"kind": "row", "row": row_entry(value)}
     if isinstance(value, Local) and all(members := [member.config() for member in value.ensemble.members]):
         return {"kind": "local", "members": members, "vote": value.ensemble.options.stored(), "call": value.defaults}
     if isinstance(value, str | int | float | dict | None):

@@ -80,7 +80,8 @@ class Pedal:
         self.options = PedalOptions.of({"prompt": prompt, **options})
         if escalate_to is not None and min_confidence is None:
             raise InvalidInputError("escalate_to takes the questions below min_confidence. Set that too.")
-        if not (listed := list(models) if isinstance(models, list | tuple) else [models]):
+        listed: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
+        if not listed:
             raise InvalidInputError("A Pedal needs at least one model: pass models=[...].")
         stronger = listed[0] if escalate_to is None or isinstance(escalate_to, Pedal) else escalate_to
         *self.models, own_judge, own_stronger = respondents_of([*listed, judge or listed[0], stronger])
@@ -139,7 +140,7 @@ class Pedal:
         """A new Pedal, with the voters and weights that suit labelled `rows`, and a `report` on some set aside."""
         if self.settings.layout != "turns":
             raise InvalidInputError('fit shows exemplars as turns, so it does not take layout="text".')
-        how = {"holdout": holdout, "nearest": nearest, "max_tried": max_tried, "journal": journal}
+        how: dict[str, Any] = {"holdout": holdout, "nearest": nearest, "max_tried": max_tried, "journal": journal}
         how |= {"embedder": None if embedder is None else Embedder(embedder), "progress": progress or (lambda *_: None)}
         fitted, wording = copy.copy(self), self._layout.wording
         fitted.fitted = fit(self.models, wording, self.options, self.examples, rows, scorer, FitOptions.of(how))
@@ -277,8 +278,10 @@ class Pedal:
 
     def close(self) -> None:
         """Free the models' threads, sockets and weights. A later question loads them again."""
-        for model in filter(None, [*self.models, self.judge, self.escalate_to, self.fitted and self.fitted.panel]):
+        for model in filter(None, [*self.models, self.judge, self.escalate_to]):
             model.close()
+        if self.fitted:
+            self.fitted.panel.close()
 
     def __enter__(self) -> Self:
         return self

@@ -57,7 +57,7 @@ def fit(
     scorer: ScorerLike,
     how: FitOptions,
 ) -> Fitted:
-    holdout = how.holdout if isinstance(how.holdout, int | float | None) else rows_of(how.holdout, wording.fields)
+    holdout = rows_of(how.holdout, wording.fields) if isinstance(how.holdout, Iterable | os.PathLike) else how.holdout
     parts = split(rows_of(rows, wording.fields), holdout, examples, wording.options.get("json_schema"), options.seed)
     for note in parts.notes:
         warnings.warn(note, stacklevel=3)

@@ -67,4 +67,5 @@ class Table:
 
 def _softmax(utilities: Vector, starts: NDArray[np.int_], sizes: NDArray[np.int_]) -> Vector:
     odds: Vector = np.exp(np.maximum(utilities - np.repeat(np.maximum.reduceat(utilities, starts), sizes), -500))
-    return odds / np.repeat(np.add.reduceat(odds, starts), sizes)
+    totals: Vector = np.repeat(np.add.reduceat(odds, starts), sizes)
+    return odds / totals
