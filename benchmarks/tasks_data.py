@@ -69,7 +69,7 @@ def xquad(folder):
         rows = [Row(one["question"], one["answer"], one["answer"], {"context": passage["context"]}) for one in asked]
         if not reported and len(fitted) + len(rows) <= FITTED:
             fitted += rows
-        elif len(reported) < REPORTED:
+        elif len({row.key for row in reported}) < REPORTED:
             reported += rows
     arguments = {
         "system": "Answer with the few words of the passage that answer the question, and nothing else.",

@@ -9,15 +9,21 @@ import argparse
 import random
 from pathlib import Path
 
-from benchmarks.tasks import PAIR, member, show
+from benchmarks.tasks import PAIR, show
 from ensembles import Pedal
 from ensembles.evaluation.published import DATA_SETS
+from ensembles.members import HuggingFaceMember
 from ensembles.pedal.fitting.journal import journal_at
 from ensembles.scoring import intervals
 from ensembles.scoring.text import read_number
 
 OLMO, SMOL = "allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-ROWS, BATCH = 100, 25
+ROWS, BATCH = 100, 50
+
+
+def member(name):
+    """With room in the cache for more of a batch."""
+    return HuggingFaceMember(name, dtype="bfloat16", cache_bytes=5 * 2**30)
 
 
 def measure(data, results, progress=show):
