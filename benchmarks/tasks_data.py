@@ -25,6 +25,8 @@ class Task:
     scorer: Any = None
     max_tried: int = FITTED
     """Fewer where prompts are long. The other fitted rows still serve as exemplars and neighbours."""
+    nearest: bool = True
+    """Not where each row has a tool of its own, so that near rows call other tools."""
 
 
 def divided(rows):
@@ -38,7 +40,7 @@ def banking77(folder):
         records = [{"question": record["text"], "answer": record["category"]} for record in csv.DictReader(file)]
     labels = random.Random(0).sample(sorted({record["answer"] for record in records}), 12)
     arguments = {"system": "Name the intent of the bank customer's message.", "json_schema": {"enum": sorted(labels)}}
-    return Task(*divided(rows_of(record for record in records if record["answer"] in labels)), arguments, "exact")
+    return Task(*divided(rows_of(record for record in records if record["answer"] in labels)), arguments, "exact", 120)
 
 
 def restaurant8k(folder):
@@ -94,7 +96,7 @@ def bfcl(folder):
     def scorer(output, expected):
         return tool_calls.is_right(as_calls(output), *sources[id(expected)])
 
-    return Task(*divided(rows), {"tool_choice": "any", "max_tokens": 160}, scorer, 120)
+    return Task(*divided(rows), {"tool_choice": "any", "parallel_tool_calls": False, "max_tokens": 160}, scorer, 120, False)
 
 
 def first_accepted(value):

@@ -43,6 +43,7 @@ class _Settings(Options):
     min_confidence: float | None = Field(ge=0, le=1)
     tools: list[dict[str, Any]] | None
     tool_choice: str | None
+    parallel_tool_calls: bool | None
     max_tokens: int | None = Field(ge=1)
     layout: Literal["turns", "text"]
 
@@ -70,12 +71,14 @@ class Pedal:
         judge: Model | None = None,
         tools: Tools | None = None,
         tool_choice: str | None = None,
+        parallel_tool_calls: bool | None = None,
         max_tokens: int | None = None,
         layout: Literal["turns", "text"] = "turns",
         **options: Any,
     ) -> None:
         refuse_unknown(options, {*PedalOptions.model_fields, *_Settings.model_fields, "escalate_to", "judge"})
-        asks = {"json_schema": json_schema, "tools": tools, "tool_choice": tool_choice, "max_tokens": max_tokens}
+        asks: dict[str, Any] = {"json_schema": json_schema, "tools": tools, "tool_choice": tool_choice, "max_tokens": max_tokens}
+        asks["parallel_tool_calls"] = parallel_tool_calls
         self.settings = _Settings.of({"system": system, "min_confidence": min_confidence, "layout": layout, **asks})
         self.options = PedalOptions.of({"prompt": prompt, **options})
         if escalate_to is not None and min_confidence is None:
