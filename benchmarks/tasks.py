@@ -38,7 +38,9 @@ def show(stage, done, total):
 def fit(task, folder, models=PAIR, name="pair", progress=show):
     how = {"holdout": task.reported, "max_tried": task.max_tried, "journal": folder / "calls.jsonl"}
     with Pedal(list(map(member, models)), **task.arguments) as pedal:
-        pedal.fit(task.fitted, task.scorer, nearest=task.nearest, progress=progress, **how).save_config(folder / f"{name}.json")
+        pedal.fit(task.fitted, task.scorer, nearest=task.nearest, progress=progress, **how).save_config(
+            folder / f"{name}.json"
+        )
 
 
 def alone(task, folder, progress=show):

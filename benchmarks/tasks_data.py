@@ -96,7 +96,9 @@ def bfcl(folder):
     def scorer(output, expected):
         return tool_calls.is_right(as_calls(output), *sources[id(expected)])
 
-    return Task(*divided(rows), {"tool_choice": "any", "parallel_tool_calls": False, "max_tokens": 160}, scorer, 120, False)
+    return Task(
+        *divided(rows), {"tool_choice": "any", "parallel_tool_calls": False, "max_tokens": 160}, scorer, 120, False
+    )
 
 
 def first_accepted(value):

@@ -77,7 +77,12 @@ class Pedal:
         **options: Any,
     ) -> None:
         refuse_unknown(options, {*PedalOptions.model_fields, *_Settings.model_fields, "escalate_to", "judge"})
-        asks: dict[str, Any] = {"json_schema": json_schema, "tools": tools, "tool_choice": tool_choice, "max_tokens": max_tokens}
+        asks: dict[str, Any] = {
+            "json_schema": json_schema,
+            "tools": tools,
+            "tool_choice": tool_choice,
+            "max_tokens": max_tokens,
+        }
         asks["parallel_tool_calls"] = parallel_tool_calls
         self.settings = _Settings.of({"system": system, "min_confidence": min_confidence, "layout": layout, **asks})
         self.options = PedalOptions.of({"prompt": prompt, **options})

@@ -9,6 +9,7 @@ from ensembles import InvalidInputError, LowConfidenceError, Pedal
 from ensembles.members import FakeMember
 from ensembles.pedal.fitting import journal
 from ensembles.pedal.fitting.logit import Choice, Table, probabilities
+from ensembles.pedal.fitting.policy import calibrate, calibration_options
 from ensembles.pedal.fitting.report import confidence_figures
 from tests.pedal.tasks import TOPICS, asked, bag_of_words, doubler, doubles, tickets
 from tests.support.fakes import call_text
@@ -264,6 +265,12 @@ def test_the_logit_recovers_the_weights_that_made_the_data():
         (pick,) = rng.choices(range(len(options)), probabilities(truth, options))
         choices.append(Choice(options, [place == pick for place in range(len(options))]))
     assert Table(choices).fit() == pytest.approx(truth, abs=0.12)
+
+
+def test_calibration_finds_the_level_and_keeps_the_order():
+    weights = calibrate([0.6] * 100 + [0.7] * 100, [True] * 190 + [False] * 10)
+    low, high = (probabilities(weights, calibration_options(one))[0] for one in (0.6, 0.7))
+    assert 0.9 < low < high < 0.97
 
 
 def test_the_figures_of_confidence():

@@ -12,6 +12,7 @@ from ensembles.pedal.fitting.voters import Case, Panel, Voter
 from ensembles.scoring.values import canonical
 
 UNCHANGED = {"log odds": 1.0}
+LEAST_SLOPE = 0.2
 Parts = Mapping[str | None, Sequence[Option]]
 """The options for each field, or under None for the whole answer."""
 
@@ -61,6 +62,17 @@ class Policy:
         forms = [whole, {name: value for name, value in whole.items() if value is not None}]
         valid = [form for form in forms if not answers.violation(schema, form)]
         return [answers.written(form, schema) for form in valid[:1] if case.candidates(self.voters)]
+
+
+def calibrate(confidences: Sequence[float], right: Sequence[bool]) -> dict[str, float]:
+    """It may flatten confidences, and never turns their order round, as noise among few errors would have it."""
+    choices = [
+        logit.Choice(calibration_options(one), [hit, not hit]) for one, hit in zip(confidences, right, strict=True)
+    ]
+    weights = logit.Table(choices).fit(prior=UNCHANGED)
+    raised = max(0.0, LEAST_SLOPE - weights["log odds"])
+    centre = sum(choice.options[0]["log odds"] for choice in choices) / len(choices)
+    return {"log odds": weights["log odds"] + raised, "constant": weights["constant"] - raised * centre}
 
 
 def calibration_options(probability: float) -> list[logit.Features]:

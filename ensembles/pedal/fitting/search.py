@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ensembles.pedal.fitting import features
 from ensembles.pedal.fitting.logit import Choice, Table, probabilities
-from ensembles.pedal.fitting.policy import UNCHANGED, Parts, Policy, calibration_options
+from ensembles.pedal.fitting.policy import Parts, Policy, calibrate, calibration_options
 from ensembles.pedal.fitting.trial import Trial, paired
 from ensembles.pedal.fitting.voters import Voter
 from ensembles.rows.files import Row
@@ -110,8 +110,6 @@ class Search:
         return choices
 
     def _calibrated(self, outcome: Outcome) -> Outcome:
-        pairs = zip(outcome.confidences, outcome.right, strict=True)
-        choices = [Choice(calibration_options(confidence), [right, not right]) for confidence, right in pairs]
-        calibration = Table(choices).fit(prior=UNCHANGED)
-        confidences = [probabilities(calibration, choice.options)[0] for choice in choices]
+        calibration = calibrate(outcome.confidences, outcome.right)
+        confidences = [probabilities(calibration, calibration_options(one))[0] for one in outcome.confidences]
         return replace(outcome, policy=replace(outcome.policy, calibration=calibration), confidences=confidences)
