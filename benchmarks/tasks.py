@@ -27,8 +27,8 @@ PAIR = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
 TIMED = 12  # rows
 
 
-def member(name):
-    return HuggingFaceMember(name, dtype="bfloat16")
+def member(name, **options):
+    return HuggingFaceMember(name, dtype="bfloat16", **options)
 
 
 def show(stage, done, total):
@@ -61,9 +61,10 @@ def invoke(chat, row):
 def deployed(task, folder, name):
     """The figures of a saved file in `ChatPedal`. Calls that were made before are answered from the journal."""
     chat, scorer = ChatPedal(config_file=folder / f"{name}.json"), scorer_for(task.scorer, [task.fitted[0].answer])
+    keys = [row.key for row in task.reported]
+    asked = [task.reported[keys.index(key)] for key in dict.fromkeys(keys)]  # the first of any copies, as in the fit
     with journal_at(folder / "calls.jsonl") as journal, chat.pedal:
         chat.pedal.dispatch = journal.ask
-        asked = {row.key: row for row in task.reported}.values()
         outputs, confidences = zip(*(invoke(chat, row) for row in asked), strict=True)
     scores = [scorer.score(output, row.answer) for output, row in zip(outputs, asked, strict=True)]
     report = chat.pedal.report
@@ -84,7 +85,8 @@ def time_questions(task, folder):
     """One question at a time, the sides in turns, each with members and so caches of its own."""
     chat = ChatPedal(config_file=folder / "pair.json")
     fitted, turns, same = chat.pedal.fitted, [], 0
-    single, wording = PToco([member(PAIR[fitted.baseline.models[0]])]), fitted.panel.wording
+    # Members with equal options would share their cache, and the second side would find its prompt read.
+    single, wording = PToco([member(PAIR[fitted.baseline.models[0]], cache_bytes=2**31 + 1)]), fitted.panel.wording
     step = len(task.reported) // TIMED
     with chat.pedal, single:
         for row in [task.fitted[-1], *task.reported[::step][:TIMED]]:  # the first loads, and caches the exemplars

@@ -7,23 +7,19 @@ DATA holds gsm8k/{train,test}.jsonl. Every model sees the same two exemplars, an
 
 import argparse
 import random
+from functools import partial
 from pathlib import Path
 
-from benchmarks.tasks import PAIR, show
+from benchmarks.tasks import PAIR, member, show
 from ensembles import Pedal
 from ensembles.evaluation.published import DATA_SETS
-from ensembles.members import HuggingFaceMember
 from ensembles.pedal.fitting.journal import journal_at
 from ensembles.scoring import intervals
 from ensembles.scoring.text import read_number
 
 OLMO, SMOL = "allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ROWS, BATCH = 100, 50
-
-
-def member(name):
-    """With room in the cache for more of a batch."""
-    return HuggingFaceMember(name, dtype="bfloat16", cache_bytes=5 * 2**30)
+roomy = partial(member, cache_bytes=5 * 2**30)  # for more of a batch at once
 
 
 def measure(data, results, progress=show):
@@ -44,12 +40,12 @@ def measure(data, results, progress=show):
     def right(decisions):
         return [read_number(one.text) == read_number(row.answer) for one, row in zip(decisions, rows, strict=True)]
 
-    alone = {name: ask(member(name)) for name in (OLMO, *PAIR, SMOL)}
+    alone = {name: ask(roomy(name)) for name in (OLMO, *PAIR, SMOL)}
     for name, decisions in alone.items():
         cut = sum(decision.finish_reason == "length" for decision in decisions)
         print(f"{name}: {intervals.accuracy(right(decisions)).show()}, {cut} cut off")
     for pair in (PAIR, [SMOL, OLMO]):
-        decisions = ask(list(map(member, pair)), min_confidence=1, escalate_to=member(OLMO))
+        decisions = ask(list(map(roomy, pair)), min_confidence=1, escalate_to=roomy(OLMO))
         kept = [hit for hit, one in zip(right(decisions), decisions, strict=True) if one.decided_by != "escalation"]
         print(f"{pair}: agree on {len(kept)} of {ROWS}, and are then right on {sum(kept)}")
         lead = intervals.difference(right(decisions), right(alone[OLMO])).show("+")
