@@ -26,7 +26,7 @@ def narrow_linear_layers(dtype: torch.dtype) -> Iterator[None]:
         is_new = threading.current_thread() is thread and parameter.is_meta and name not in module._parameters
         return nn.Parameter(parameter.to(dtype)) if is_new and type(module) in LINEAR and name == "weight" else None
 
-    with nn.modules.module.register_module_parameter_registration_hook(narrow):
+    with nn.modules.module.register_module_parameter_registration_hook(narrow):  # type: ignore[arg-type]
         yield
 
 
@@ -45,7 +45,8 @@ class NarrowLinear(nn.Module):
         return y if self.bias is None else y + self.bias
 
     def widened(self) -> nn.Linear:
-        layer = nn.Linear(*reversed(self.stored.shape), bias=False, device="meta")
+        outputs, inputs = self.stored.shape
+        layer = nn.Linear(inputs, outputs, bias=False, device="meta")
         layer.weight = nn.Parameter(self.stored.float())
         layer.register_parameter("bias", None if self.bias is None else nn.Parameter(self.bias))
         self._drop_pages()
