@@ -22,7 +22,7 @@ from ensembles.ptoco.logprobs import Odds
 from ensembles.ptoco.rules import BYTE_RULE_DEPTH, ByteRule
 from ensembles.ptoco.vote import END, Ballot, Group, PrefixRule, Ranking, Round, favourite, tally
 from ensembles.ptoco.voter import Seat, Voter
-from ensembles.runtime.queries import Query, TopK
+from ensembles.runtime.queries import Query, TopK, likeliest
 
 # Deeper than any ballot, so that something is left once control tokens or illegal ones are struck out.
 DEPTH = BYTE_RULE_DEPTH
@@ -113,7 +113,7 @@ class Decoding:
         temperature, scores = self._call.temperature, np.array([group.score for group in groups])
         if temperature and scores.any():
             p = sampling.tempered(scores, temperature)
-            kept = sampling.likeliest(p, sampling.count_kept(p, self._call, len(groups)))
+            kept = likeliest(p, sampling.count_kept(p, self._call, len(groups)))
             groups = [groups[place] for place in sorted(kept)]
         return self._rule.select(ballots, groups, temperature, self._rng)
 

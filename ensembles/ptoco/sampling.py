@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.options import CallOptions
-from ensembles.runtime.queries import Logits, TopK
+from ensembles.runtime.queries import Logits, TopK, likeliest
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -20,12 +20,6 @@ FAINT = 1e-30  # what truncation leaves of a probability: enough only if a filte
 
 def penalises(call: CallOptions) -> bool:
     return (call.repetition_penalty, call.presence_penalty, call.frequency_penalty) != (1, 0, 0)
-
-
-def likeliest(p: Floats, count: int) -> Indices:
-    """Their places in order, the earliest among equals."""
-    rivals = np.flatnonzero(p >= np.partition(p, -count)[-count]) if count < len(p) else np.arange(len(p))
-    return rivals[np.argsort(-p[rivals], kind="stable")[:count]]
 
 
 def tempered(p: Floats, temperature: float) -> Floats:

@@ -6,6 +6,8 @@ import time
 import weakref
 from typing import Protocol
 
+from ensembles.errors import MemberError
+
 LONGEST_WAIT = 5.0  # seconds, for all gates together
 
 
@@ -19,6 +21,15 @@ _renewables: weakref.WeakSet[Renewable] = weakref.WeakSet()
 
 def renew_after_fork(owner: Renewable) -> None:
     _renewables.add(owner)
+
+
+def check_weights_survive(device: str, loaded_in: int) -> None:
+    """`loaded_in` is the id of the process that put them on the device."""
+    if device != "cpu" and os.getpid() != loaded_in:
+        raise MemberError(
+            f"its weights were put on {device} before this process forked, and only CPU weights survive that. "
+            'Use the ensemble only after the fork, or start workers with "spawn".'
+        )
 
 
 class Lock:

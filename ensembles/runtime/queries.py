@@ -1,7 +1,7 @@
 """What a member is asked, and what it answers."""
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,12 @@ from numpy.typing import NDArray
 TopK = list[tuple[int, float]]
 """Token ids with their probabilities, most probable first."""
 Logits: TypeAlias = NDArray[np.float32]
+
+
+def likeliest(p: NDArray[np.floating[Any]], count: int) -> NDArray[np.intp]:
+    """Their places in order, the earliest among equals."""
+    rivals = np.flatnonzero(p >= np.partition(p, -count)[-count]) if count < len(p) else np.arange(len(p))
+    return rivals[np.argsort(-p[rivals], kind="stable")[:count]]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,16 +14,15 @@ from typing import Any, Self
 from pydantic import Field
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.base import Answer, Member, Query
 from ensembles.members.gguf import hub, ollama
 from ensembles.members.gguf.vocabulary import GGUFVocabulary
+from ensembles.members.local import LocalMember
 from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.options import Options
 from ensembles.runtime.forks import Gate
 from ensembles.runtime.llama.binding import llama
 from ensembles.runtime.llama.model import Model, check_file
 from ensembles.runtime.llama.runner import LlamaRunner
-from ensembles.runtime.planner import Planner
 
 DEFAULT_CACHE_TOKENS = 8192
 _FOR_SPEED = ("cache_tokens", "threads")
@@ -57,13 +56,11 @@ def names_gguf(model: object) -> bool:
     return name.startswith(ollama.SCHEME) or (name.lower().endswith(".gguf") and not Path(name).is_dir())
 
 
-class GGUFMember(Member):
+class GGUFMember(LocalMember[LlamaRunner]):
     """A model that llama.cpp runs in this process: a GGUF file, or a hub repository with a quantization.
 
     docs/gguf.md describes the options.
     """
-
-    can_score = True
 
     def __init__(
         self,
@@ -89,7 +86,6 @@ class GGUFMember(Member):
                 f"quantization and revision choose among a hub repository's files, not {self.name}."
             )
         self._header: Header | None = None
-        self._runner: LlamaRunner | None = None
 
     @classmethod
     def from_ollama(cls, name: str, **options: Any) -> Self:
@@ -113,11 +109,8 @@ class GGUFMember(Member):
             with _loading:
                 key = path, _stamp(path)
                 self._header = _headers[key] = _headers.get(key) or _header_of(self.name, *key)
+            self._vocabulary = self._header.vocabulary
             return self._header
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        return self._load_vocabulary()
 
     def _load_vocabulary(self) -> Vocabulary:
         return self._read_header().vocabulary
@@ -126,40 +119,9 @@ class GGUFMember(Member):
     def window(self) -> int:
         return self._read_header().window
 
-    def load(self) -> None:
-        self._loaded().check_process()
-
-    def _loaded(self) -> LlamaRunner:
-        with self._lock:
-            if self._runner is None:
-                self._runner = _shared_runner(self.name, self._read_header(), self._options)
-                self.device, self.capacity = self._runner.device, self._runner.planner.capacity
-            return self._runner
-
-    def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
-        return [*self._loaded().predict(queries, core_share)]
-
-    @property
-    def planner(self) -> Planner:
-        runner = self._runner
-        return runner.planner if runner else super().planner
-
-    def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
-        return self._loaded().next_pass(queries)
-
-    def shares_passes_with(self, other: Member) -> bool:
-        return type(other) is type(self) and other.planner is self.planner
-
-    def release(self, sequence: int) -> None:
-        self.planner.release(sequence)
-
-    def clear_cache(self) -> None:
-        if runner := self._runner:
-            runner.clear_cache()
-
-    def close(self) -> None:
-        with self._lock:
-            self._runner = None
+    def _load_runner(self) -> tuple[LlamaRunner, str]:
+        runner = _shared_runner(self.name, self._read_header(), self._options)
+        return runner, runner.device
 
     def config(self) -> dict[str, Any]:
         extras = {"template_options": self.template_options} if self.template_options else {}

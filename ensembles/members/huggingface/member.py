@@ -1,16 +1,15 @@
 """A transformers model as a member."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.base import Answer, Member, Query
 from ensembles.members.huggingface.checkpoint import Checkpoint, not_causal, reading, stamp
 from ensembles.members.huggingface.options import DEFAULT_CACHE_BYTES, LoadOptions
+from ensembles.members.local import LocalMember
 from ensembles.members.tokens.pretrained import load_vocabulary
 from ensembles.members.tokens.vocabulary import Vocabulary
-from ensembles.runtime.planner import Planner
 from ensembles.runtime.torch.memory import return_freed_memory
 
 if TYPE_CHECKING:
@@ -19,13 +18,11 @@ if TYPE_CHECKING:
 UNSTATED_WINDOW = 8192  # for models without positions, such as Mamba
 
 
-class HuggingFaceMember(Member):
+class HuggingFaceMember(LocalMember["Runner"]):
     """A causal language model in this process: a hub id, a folder, or a loaded model with its tokenizer.
 
     docs/models.md describes the options.
     """
-
-    can_score = True
 
     def __init__(
         self,
@@ -65,7 +62,6 @@ class HuggingFaceMember(Member):
         if not self._named:
             self._check_loaded_model()
         super().__init__(self._model if self._named else model.name_or_path or type(model).__name__, template_options)
-        self._runner: Runner | None = None
         self._checkpoint: Checkpoint | None = None
         self._stamp = ""
 
@@ -86,16 +82,11 @@ class HuggingFaceMember(Member):
             self._stamp, self._checkpoint, self._vocabulary = now, None, None
 
     def _read_checkpoint(self) -> Checkpoint:
-        self._notice_new_files()
         checkpoint = self._checkpoint = self._checkpoint or Checkpoint.read(self.name, self._options)
         return checkpoint
 
-    @property
-    def vocabulary(self) -> Vocabulary:
-        self._notice_new_files()
-        return super().vocabulary
-
     def _load_vocabulary(self) -> Vocabulary:
+        self._notice_new_files()
         revision = self._options.revision
         if self._named:
             checkpoint = self._read_checkpoint()  # "not a causal model" is the better error, so it comes first
@@ -111,48 +102,21 @@ class HuggingFaceMember(Member):
 
     @property
     def window(self) -> int:
+        self._notice_new_files()
         config = (self._read_checkpoint() if self._named else self._model).config.get_text_config()
         names = ("max_position_embeddings", "max_seq_len", "seq_length")
         return next(filter(None, (getattr(config, name, None) for name in names)), UNSTATED_WINDOW)
 
-    def load(self) -> None:
-        self._loaded().check_process()
+    def _load_runner(self) -> tuple["Runner", str]:
+        from ensembles.members.huggingface.weights import shared_runner
 
-    def _loaded(self) -> "Runner":
-        with self._lock:
-            if self._runner is None:
-                from ensembles.members.huggingface.weights import shared_runner
-
-                _ = self.vocabulary
-                self._runner = shared_runner(self._model, self._options)
-                self.device, self.capacity = self._runner.device.type, self._runner.planner.capacity
-            return self._runner
-
-    def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
-        return [*self._loaded().predict(queries, core_share)]
-
-    @property
-    def planner(self) -> Planner:
-        runner = self._runner
-        return runner.planner if runner else super().planner
-
-    def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
-        return self._loaded().next_pass(queries)
-
-    def shares_passes_with(self, other: Member) -> bool:
-        return type(other) is type(self) and other.planner is self.planner
-
-    def release(self, sequence: int) -> None:
-        if runner := self._runner:
-            runner.release(sequence)
-
-    def clear_cache(self) -> None:
-        if runner := self._runner:
-            runner.clear_cache()
+        self._notice_new_files()
+        _ = self.vocabulary
+        runner = shared_runner(self._model, self._options)
+        return runner, runner.device.type
 
     def close(self) -> None:
-        with self._lock:
-            self._runner = None
+        super().close()
         return_freed_memory()
 
     def config(self) -> dict[str, Any] | None:

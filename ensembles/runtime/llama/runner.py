@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ensembles.errors import MemberError
-from ensembles.runtime.forks import Gate
+from ensembles.runtime.forks import Gate, check_weights_survive
 from ensembles.runtime.llama.binding import llama
 from ensembles.runtime.llama.context import BATCH, Context, Row
 from ensembles.runtime.llama.model import Model
 from ensembles.runtime.llama.store import Cells, CellStore, SnapshotStore
 from ensembles.runtime.planner import CachingPlanner
-from ensembles.runtime.queries import Logits, Prediction, Query, TopK
+from ensembles.runtime.queries import Logits, Prediction, Query, TopK, likeliest
 from ensembles.runtime.spans import Span
 
 CHUNK = {"cpu": 192, "gpu": 2048}
@@ -55,15 +54,14 @@ class LlamaRunner:
         self.planner = IdPlanner(cache_tokens, CHUNK[self.device], self._store, ids)
 
     def check_process(self) -> None:
-        if self._on_gpu and os.getpid() != self._process:
-            raise MemberError(
-                "its weights were put on a GPU before this process forked, and only CPU weights survive that. "
-                'Use the ensemble only after the fork, or start workers with "spawn".'
-            )
+        check_weights_survive("a GPU" if self._on_gpu else "cpu", self._process)
 
     def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
         with self._running(queries):
             return self.planner.next_pass(queries)
+
+    def release(self, sequence: int) -> None:
+        self.planner.release(sequence)
 
     def clear_cache(self) -> None:
         with self._running():
@@ -170,7 +168,5 @@ def _prediction(logits: Logits, query: Query, span: Span[Cells]) -> Prediction:
 
 
 def _top(logprobs: Logits, depth: int) -> TopK:
-    depth = min(depth, len(logprobs))
-    tokens = np.flatnonzero(logprobs >= np.partition(logprobs, -depth)[-depth])
-    tokens = tokens[np.argsort(-logprobs[tokens], kind="stable")[:depth]]
+    tokens = likeliest(logprobs, depth)
     return list(zip(tokens.tolist(), np.exp(logprobs[tokens]).tolist(), strict=True))

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ensembles.errors import MemberError, MemberUnavailableError
-from ensembles.runtime.forks import Gate
+from ensembles.errors import MemberUnavailableError
+from ensembles.runtime.forks import Gate, check_weights_survive
 from ensembles.runtime.planner import Planner
 from ensembles.runtime.queries import Prediction, Query
 from ensembles.runtime.torch.cores import use_share_of_cores
@@ -34,11 +34,7 @@ class Runner(ABC):
             torch.cuda.synchronize(self.device)
 
     def check_process(self) -> None:
-        if self.device.type != "cpu" and os.getpid() != self._process:
-            raise MemberError(
-                f"its weights were put on {self.device} before this process forked, and only CPU weights survive that. "
-                'Use the ensemble only after the fork, or start workers with "spawn".'
-            )
+        check_weights_survive(self.device.type, self._process)
 
     def predict(self, queries: Sequence[Query], core_share: float) -> list[Prediction]:
         if self.device.type == "cpu":
