@@ -1,21 +1,19 @@
 """What release 153e278 promised. The files in the folder of that name were written by it, and never change."""
 
-import importlib
-import json
 import pickle
 import shutil
 from pathlib import Path
 
 import pytest
-import typer
 from ensembles.evaluation.scoring import is_correct
 
 import langchain_ensembles
-from ensembles import PToco, cli
+from ensembles import PToco
 from ensembles.evaluation import evaluate, load_task, tune
 from ensembles.members import FakeMember, HuggingFaceMember, LlamaCppMember, VLLMMember
 from ensembles.members.base import Member, Prediction
 from llama_index.llms import ensembles as llama_index_ensembles
+from tests.released.checks import missing_flags, missing_names, read, same_methods, saved_again
 from tests.support.fakes import EXAMPLES
 
 STORED = Path(__file__).parent / "153e278"
@@ -82,13 +80,12 @@ def pair():
 
 @pytest.mark.parametrize("module", NAMES)
 def test_names_and_import_paths(module):
-    assert set(NAMES[module].split()) <= set(dir(importlib.import_module(module)))
+    assert not missing_names(module, NAMES[module])
 
 
 @pytest.mark.parametrize("command", FLAGS)
 def test_flags(command):
-    parameters = typer.main.get_command(cli.app).commands[command].params
-    assert set(FLAGS[command].split()) <= {flag for parameter in parameters for flag in parameter.opts}
+    assert not missing_flags(command, FLAGS[command])
 
 
 async def test_the_ensemble():
@@ -170,8 +167,8 @@ def test_evaluating_and_tuning(tmp_path):
 
 
 def test_its_ensemble_file_opens_whole(tmp_path):
-    PToco.from_config(path=STORED / "ensemble.json", trust_remote_code=False).save_config(path=tmp_path / "e.json")
-    assert json.loads((tmp_path / "e.json").read_text()) == json.loads((STORED / "ensemble.json").read_text())
+    opened = PToco.from_config(path=STORED / "ensemble.json", trust_remote_code=False)
+    assert saved_again(opened, tmp_path) == read(STORED / "ensemble.json")
 
 
 def test_its_pickles_open_and_run():
@@ -188,8 +185,5 @@ def test_its_pickles_open_and_run():
 
 def test_its_eval_folder_resumes_without_running_a_model(tmp_path):
     folder, ensemble = shutil.copytree(STORED / "eval", tmp_path / "eval"), PToco(["org/a", "org/b"], [2, 1])
-    results = evaluate(ensemble, load_task("add-2", rows=4), ["ptoco", "majority:1"], out=folder).to_json()
-    for now, then in zip(
-        results["methods"], json.loads((STORED / "eval/summary.json").read_text())["methods"], strict=True
-    ):
-        assert {key: now[key] for key in then} == then
+    results = evaluate(ensemble, load_task("add-2", rows=4), ["ptoco", "majority:1"], out=folder)
+    assert same_methods(results, STORED / "eval/summary.json")
