@@ -8,6 +8,7 @@ import atexit
 import faulthandler
 import functools
 import json
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,8 @@ from ensembles.runtime.forks import Lock, renew_after_fork
 
 PATIENCE = 10.0  # seconds
 LONGEST = 1000  # characters
+DECIMALS = 15  # math-verify's own 6 would take 0.3333333 for a third
+_BASE = re.compile(r"\d_\{?(\d+)")
 
 
 class _Checker:
@@ -66,6 +69,9 @@ _checker = _Checker()
 
 @functools.lru_cache(maxsize=2**14)
 def equal(answer: str, expected: str) -> bool:
+    own, wanted = (set(_BASE.findall(text)) for text in (answer, expected))
+    if own and wanted and own != wanted:  # math-verify drops a number's base
+        return False
     return max(len(answer), len(expected)) <= LONGEST and _checker.equal(answer, expected)
 
 
@@ -82,6 +88,6 @@ def serve() -> None:
             parse(rf"\boxed{{{text}}}", reading, extraction_mode="first_match", parsing_timeout=None)
             for text in formulas
         )
-        verdict = verify(expected, answer, allow_set_relation_comp=True, timeout_seconds=None)
+        verdict = verify(expected, answer, float_rounding=DECIMALS, allow_set_relation_comp=True, timeout_seconds=None)
         faulthandler.cancel_dump_traceback_later()
         print(bool(verdict), flush=True)
