@@ -12,6 +12,7 @@ from ensembles.reply import Usage
 from ensembles.scoring import values
 
 Schema = Mapping[str, Any] | None
+_TRUTHS = {"true": True, "false": False}  # a row holds them as text, in Python's or a spreadsheet's capitals
 
 
 def is_structured(completion: Completion) -> bool:
@@ -54,7 +55,7 @@ def written(answer: Any, schema: Schema) -> Completion:
     """A labelled answer as a model should write it. Under a schema, bare text may stand for an object's only field."""
     if schema is None:
         return Completion(values.as_text(answer), Usage(), "stop")
-    readings = [answer, values.as_value(answer)]
+    readings = [answer, values.as_value(answer), _TRUTHS.get(str(answer).lower(), answer)]
     if len(names := list(schema.get("properties", ()))) == 1:
         readings += [{names[0]: reading} for reading in readings]
     value = next((reading for reading in readings if not violation(schema, reading)), answer)

@@ -149,15 +149,17 @@ def _plain(where: str, value: Any) -> Any:
 
 
 def _answer(where: str, value: Any, text: str) -> Any:
-    """A cell may spell an object, or a list of them. Other brackets are text, such as the interval [0, 1]."""
+    """A cell may spell an object, or a list of objects or of strings. Other brackets are text, such as the interval [0, 1]."""
     if isinstance(value, list | dict):
         return _plain(where, value)
-    if not re.match(r"""\[?\s*\{\s*(["'\u201c].*:|\}$)""", text):
+    if not re.match(r"""\[?\s*\{\s*(["'\u201c].*:|\}$)|\[".*"\]$""", text):
         return text
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"{where}: the answer looks like an object, but is not valid JSON: {error}.") from None
+        raise InvalidInputError(
+            f"{where}: the answer looks like an object or a list, but is not valid JSON: {error}."
+        ) from None
 
 
 def _tools(where: str, record: Mapping[str, Any]) -> list[dict[str, Any]] | None:

@@ -37,6 +37,8 @@ def _of_text(name: str, read: Callable[[str], Any], score: Marking | None = None
         return (answer := read(reply)) is not None and answer == read(expected)
 
     def best(output: Any, expected: Any) -> float:
+        if isinstance(value := values.as_value(output), list) and value == values.as_value(expected):
+            return 1.0  # however either is spaced
         accepted = expected if isinstance(expected, list) and expected else [expected]
         return float(max((score or same)(_spoken(output), _spoken(each)) for each in accepted))
 

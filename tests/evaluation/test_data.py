@@ -34,6 +34,10 @@ def test_files_as_people_save_them(tmp_path, name, content):
     assert read(tmp_path, name, content) == CLEAN
 
 
+def test_a_cell_may_spell_a_list_of_strings(tmp_path):
+    assert read(tmp_path, "a.csv", 'question,answer\nWho?,"[""Al"",""Bo""]"') == [("Who?", ["Al", "Bo"])]
+
+
 def test_other_columns_can_be_named(tmp_path):
     assert read(tmp_path, "a.csv", "Frage,Lösung\nWo?,007", ("frage", "lösung")) == [("Wo?", "007")]
 

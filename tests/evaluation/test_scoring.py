@@ -148,6 +148,8 @@ CALL = {"name": "f", "arguments": {"a": 1, "b": "X"}}
     [
         ("exact", "12.0", "12", 0),
         ("exact", {"label": "Refund"}, "refund", 1),
+        ("exact", [1, 2], "[1,2]", 1),
+        ("exact", "[2, 1]", "[1,2]", 0),
         ("number", '"12.0"', "12", 1),
         ("math", "1 + 2x", "2x+1", 1),
         ("f1", "the Denver Broncos team", "Denver Broncos.", 0.8),

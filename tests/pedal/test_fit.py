@@ -102,6 +102,23 @@ def test_neighbours_vote_and_a_strange_question_is_doubted():
     assert (other.calibrated, other.decided_by) == (False, "only_candidate")
 
 
+@pytest.mark.parametrize("spelt", [bool, lambda truth: str(truth).upper()])
+@pytest.mark.parametrize("boxed", [False, True])
+def test_true_and_false_are_labels_under_a_boolean_schema(spelt, boxed):
+    schema = {"type": "object", "properties": {"card": {"type": "boolean"}}} if boxed else {"type": "boolean"}
+    yes, no = ({"card": truth} if boxed else truth for truth in (True, False))
+    rows = [{**row, "answer": spelt(row["answer"] == "card")} for row in tickets()]
+    fitted = Pedal(lambda _: json.dumps(no), json_schema=schema).fit(rows, embedder=bag_of_words)
+    assert [one.value for one in fitted.ask_many(["my card chip pin", "my app login crash"])] == [yes, no]
+    assert fitted.report["fitted"]["score"] == 1
+
+
+def test_objects_are_a_closed_set_however_their_cells_are_spaced():
+    rows = [{**row, "answer": f'{{"topic":"{row["answer"]}"}}'} for row in tickets()]
+    fitted = Pedal(lambda _: {"topic": "card"}).fit(rows, embedder=bag_of_words)
+    assert (kept(fitted), fitted.ask("my app login crash").text) == (["the nearest labelled rows"], '{"topic": "app"}')
+
+
 def test_nearest_exemplars_are_chosen_with_the_cheaper_choice_shown():
     rows = [{"question": f"double kind{n // 5} n{n}", "answer": f"answer {n}"} for n in range(150)]
 

@@ -106,7 +106,7 @@ def _hold_out(groups: list[list[Row]], share: float, *, closed: bool) -> tuple[l
 
 def _labels(rows: Sequence[Row], schema: answers.Schema) -> list[object]:
     """The schema's enum, or else the rows' answers if they are few and new ones have all but stopped appearing."""
-    if any(as_calls(row.answer) or row.solution != as_text(row.answer) for row in rows):
+    if any(as_calls(row.answer) or (isinstance(row.answer, str) and row.solution != row.answer) for row in rows):
         return []
     properties = list((schema or {}).get("properties", {}).values())
     only = properties[0] if len(properties) == 1 else schema
