@@ -14,6 +14,7 @@ VERSION = 1
 Progress = Callable[[str, int, int], None]
 """Called with what is running, how much of it is done, and how much there is."""
 Line = dict[str, Any]
+_OPENING = b'{"version": %d, "run": ' % VERSION
 
 
 @contextlib.contextmanager
@@ -40,6 +41,8 @@ def open_journal(
 
         file.seek(0)
         *lines, torn = file.read().split(b"\n")
+        if not lines and not _OPENING.startswith(torn[: len(_OPENING)]):
+            raise InvalidInputError(f"{path} holds something other than results. Move it, or choose another place.")
         records = _read(path, lines, run, parse, upgrade) if lines else []
         file.truncate(file.tell() - len(torn) if records else 0)  # a kill can leave half a line
         if not records:
@@ -64,5 +67,6 @@ def _read(
             if line.strip():
                 records.append(parse(**json.loads(line)))
     except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError) as error:
-        raise InvalidInputError(f"{path}, line {number}: not a result ({error}). Delete that line.") from None
+        advice = "Delete that line." if number > 1 else "Move the file, or choose another place."
+        raise InvalidInputError(f"{path}, line {number}: not a result ({error}). {advice}") from None
     return records

@@ -79,6 +79,17 @@ def test_a_killed_run_resumes_without_redoing_or_mixing(tmp_path):
     assert path.read_bytes() == saved
 
 
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_file_of_the_users_own_is_not_taken_for_results(tmp_path, ending):
+    ensemble, task, path = PToco([adder(even)]), load_task("add-2", rows=1), tmp_path / "rows.jsonl"
+    path.write_text(own := '[{"question": "Q", "answer": "A"}]' + ending)
+    with pytest.raises(InvalidInputError, match="choose another place"):
+        evaluate(ensemble, task, out=tmp_path)
+    assert path.read_text() == own
+    path.write_text('{"version": 1, "run": {"mod')  # as a kill leaves it
+    assert len(evaluate(ensemble, task, out=tmp_path).records["greedy:1"]) == 1
+
+
 def test_a_version_1_results_file_resumes(tmp_path, monkeypatch):
     """Its rows are a digest of the task, so this also pins what the seeds generate."""
     rows = "79bc50baacae7d75f9d288f02779baaa97e88d54817708ae1613046ba31a7077"
