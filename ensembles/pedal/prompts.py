@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ensembles.errors import InvalidInputError
+from ensembles.rows.files import fields_in
 
 EXAMPLE_PROMPT = "Question: {question}\nAnswer: {answer}"
 INTRODUCTION = "Answer the last question in the same way as the earlier ones."
@@ -13,6 +14,7 @@ SELECTION_PROMPT = (
     "Compare the responses to this question and pick the one whose final answer is the most common.\n\n"
     "Question: {question}\n\n{candidates}\n\nWhich one do you pick: {labels}?"
 )
+_FILLED_FOR_THE_JUDGE = {"candidates", "count", "labels"}
 
 
 class Prompts:
@@ -29,9 +31,9 @@ class Prompts:
         self._example = example_prompt or EXAMPLE_PROMPT
         self._selection = selection_prompt or SELECTION_PROMPT
         self._example_fields = fields_in("example_prompt", self._example)
-        self._needed = fields_in("selection_prompt", self._selection, "candidates") - {"candidates", "count", "labels"}
+        self._needed = set(fields_in("selection_prompt", self._selection, "candidates")) - _FILLED_FOR_THE_JUDGE
         if prompt is not None:
-            self._needed |= fields_in("prompt", prompt, "examples", "question") - {"examples"}
+            self._needed |= set(fields_in("prompt", prompt, "examples", "question")) - {"examples"}
         elif len(self._example_fields) < 2:
             raise InvalidInputError("An example_prompt without both a question and an answer needs a prompt to match.")
         # A completion model goes on to invent the next exemplar, which would begin as all the others do.
@@ -75,10 +77,6 @@ class Prompts:
         """A candidate's prompt with what is not yet known left blank, for measuring."""
         return self.candidate(exemplars, dict.fromkeys({"question", *self._needed}, "") | dict(variables or {}))
 
-    def require(self, variable: str) -> None:
-        if self._prompt is not None:
-            fields_in("prompt", self._prompt, variable)
-
     def selection(self, candidates: Sequence[str], variables: Mapping[str, Any]) -> str:
         labels = [f"Response {number}" for number in range(1, len(candidates) + 1)]
         own = {
@@ -87,15 +85,3 @@ class Prompts:
             "count": len(candidates),
         }
         return self._selection.format_map({**variables, **own})
-
-
-def fields_in(name: str, template: str, *required: str) -> set[str]:
-    try:
-        fields = {field for _, field, _, _ in string.Formatter().parse(template) if field is not None}
-    except ValueError as error:
-        raise InvalidInputError(f"{name} is not a valid template: {error}. Double a literal brace.") from None
-    if odd := [field for field in fields if not field.isidentifier()]:
-        raise InvalidInputError(f"{name} holds {{{odd[0]}}}, which is not a variable name. Double a literal brace.")
-    if missing := [field for field in required if field not in fields]:
-        raise InvalidInputError(f"{name} must contain {{{missing[0]}}}.")
-    return fields

@@ -10,8 +10,7 @@ from ensembles.chat.messages import Prompt, read_messages
 from ensembles.errors import InvalidInputError
 from ensembles.pedal import answers
 from ensembles.pedal.calls import Messages
-from ensembles.pedal.prompts import fields_in
-from ensembles.rows.files import Row
+from ensembles.rows.files import Row, fields_in
 from ensembles.scoring.values import as_calls, as_text, as_value
 
 
@@ -34,7 +33,7 @@ class Question:
 class Wording:
     def __init__(self, system: str | None, prompt: str | None, options: Mapping[str, Any]) -> None:
         self.system, self.prompt, self.options = system, prompt, options
-        self.fields = [] if prompt is None else sorted(fields_in("prompt", prompt))
+        self.fields = fields_in("prompt", prompt or "")
         if prompt is not None and (not self.fields or "examples" in self.fields):
             raise InvalidInputError(
                 'prompt is the user\'s turn, such as "{context}\\n\\n{question}". It needs a variable, and takes no '

@@ -49,11 +49,20 @@ class Row:
 
 def fields_of(prompt: str | None) -> list[str]:
     """The columns that a prompt template names."""
+    return [name for name in fields_in("prompt", prompt or "") if name != "examples"]
+
+
+def fields_in(name: str, template: str, *required: str) -> list[str]:
+    """The variables of the template called `name`, in its own order."""
     try:
-        names = [name for _, name, _, _ in string.Formatter().parse(prompt or "") if name is not None]
+        fields = [field for _, field, _, _ in string.Formatter().parse(template) if field is not None]
     except ValueError as error:
-        raise InvalidInputError(f"Invalid prompt: {error}. Write a literal brace twice.") from None
-    return [name for name in dict.fromkeys(names) if name != "examples"]
+        raise InvalidInputError(f"{name} is not a valid template: {error}. Double a literal brace.") from None
+    if odd := [field for field in fields if not field.isidentifier()]:
+        raise InvalidInputError(f"{name} holds {{{odd[0]}}}, which is not a variable name. Double a literal brace.")
+    if missing := [field for field in required if field not in fields]:
+        raise InvalidInputError(f"{name} must contain {{{missing[0]}}}.")
+    return list(dict.fromkeys(fields))
 
 
 def rows_of(
@@ -149,7 +158,7 @@ def _plain(where: str, value: Any) -> Any:
 
 
 def _answer(where: str, value: Any, text: str) -> Any:
-    """A cell may spell an object, or a list of objects or of strings. Other brackets are text, such as the interval [0, 1]."""
+    """A cell may spell an object, or a list of objects or strings. Other brackets are text, as in [0, 1]."""
     if isinstance(value, list | dict):
         return _plain(where, value)
     if not re.match(r"""\[?\s*\{\s*(["'\u201c].*:|\}$)|\[".*"\]$""", text):
