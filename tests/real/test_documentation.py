@@ -3,16 +3,17 @@
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from huggingface_hub.constants import HF_HOME
 
+from tests.support.pages import README, ROOT, run
+
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
 
-ROOT = Path(__file__).parents[2]
 PRINTS = {
     "demo": ["PToco, streamed", "chosen: candidate"],
     "fit_tickets": ["Late parcel: delivery", "Cannot sign in: account", "Poetry: for a person"],
@@ -43,10 +44,8 @@ def test_example(path, capsys, tmp_path):
     assert [pattern for pattern in PRINTS[path.stem] if not re.search(pattern, printed, re.S)] == [], printed
 
 
-def test_readme(capsys):
-    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S), {}
-    for block in blocks:
-        exec(block, names)
-    printed = capsys.readouterr().out
-    assert "Paris" in printed
-    assert "72" in printed
+def test_readme(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    run(README, {}, {}, {})
+    assert re.search(r"^delivery [01]\.\d+\n.*Paris.*Tokyo", capsys.readouterr().out, re.S)

@@ -1,0 +1,102 @@
+"""What the pages' examples take for granted: models, files, servers and the reader's own objects."""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+import torch
+from langchain_core.documents import Document
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
+from llama_index.core.llms import ChatMessage
+from pydantic import BaseModel, Field
+
+from ensembles import Pedal, PToco
+from ensembles.members import FakeMember
+from ensembles.pedal.fitting.embedding import MINILM
+from langchain_ensembles import ChatPToco
+from llama_index import core as llama_index
+from llama_index.llms.ensembles import PTocoLLM
+from tests.support.gguf_files import write_gguf
+from tests.support.models import GRANITE, SMOL
+from tests.support.pages import ROOT
+from tests.support.serving import serving
+from tests.support.stand_in import StandIn
+from tests.support.tiny import tiny_model, tiny_tokenizer
+
+QWEN, LLAMA = "Qwen/Qwen2-7B-Instruct", "meta-llama/Meta-Llama-3-8B-Instruct"
+HUB_IDS = [SMOL, GRANITE, MINILM, QWEN, LLAMA, "google/gemma-2-9b-it", "zai-org/glm-4-9b-chat-hf"]
+
+
+def terse_model():
+    """It says "7" and ends, so that an example takes two passes whatever its `max_tokens`."""
+    tokenizer = tiny_tokenizer()
+    tokenizer.pad_token = tokenizer.eos_token
+    model = tiny_model(tokenizer, num_hidden_layers=1, max_position_embeddings=8192, initializer_range=0.01)
+    seven = tokenizer.convert_tokens_to_ids("7")
+    with torch.no_grad():
+        model.model.embed_tokens.weight[:, 0] = 1
+        model.model.embed_tokens.weight[seven, 0] = -1
+        model.lm_head.weight[[seven, tokenizer.eos_token_id], 0] = torch.tensor([3.0, -3.0])
+    return model, tokenizer
+
+
+def write_files():
+    """Into the current folder. transformers takes a folder that is named like a hub id in that model's place."""
+    for part in terse_model():
+        for name in HUB_IDS:
+            part.save_pretrained(name)
+    shutil.copytree(ROOT / "examples", "examples")
+    members = [{"kind": "huggingface", "model": name} for name in (QWEN, LLAMA, SMOL, GRANITE)]
+    Path("scales.json").write_text(json.dumps({"version": 1, "members": members}))
+    Path("4bit.json").write_text(json.dumps({"version": 1, "members": members[:2]}))
+    Path("fitted").mkdir()
+    Pedal(SMOL).fit("examples/tickets.csv", embedder=None, max_tried=20).save_config("fitted/tickets.json")
+
+
+def write_gguf_files(names):
+    for name in names:
+        Path(name).parent.mkdir(exist_ok=True)
+        write_gguf(*terse_model(), Path(name))
+
+
+class Person(BaseModel):
+    name: str = Field(max_length=3)
+
+
+@tool
+def weather(city: str) -> str:
+    """The weather in a city."""
+    return "Rain."
+
+
+@contextlib.contextmanager
+def surroundings(page):
+    """The names that a page leaves to its reader, and the servers at the ports that it names."""
+    names, urls = {}, {}
+    with contextlib.ExitStack() as stack:
+        if page.stem in ("langchain", "llama-index", "serve"):
+            shutil.copy("fitted/tickets.json", ".")
+        if page.stem == "langchain":
+            documents = [Document("Lindqvist built the bridge.")]
+            names = {"documents": documents, "retriever": RunnableLambda(lambda _: documents), "tools": [weather]}
+            names["stronger_model"] = ChatPToco(models=[FakeMember("delivery")])
+        elif page.stem == "llama-index":
+            documents = [llama_index.Document(text="Lindqvist built the bridge.")]
+            names = {
+                "Person": Person,
+                "Settings": type("Settings", (), {}),  # the real one is global
+                "examples": [{"question": f"What is {n} + 1?", "answer": str(n + 1)} for n in range(9)],
+                "index": llama_index.SummaryIndex.from_documents(documents),
+                "messages": [ChatMessage("Name a person.")],
+                "prompt": llama_index.PromptTemplate("Name a person."),
+                "stronger_llm": PTocoLLM(models=[FakeMember("delivery")]),
+            }
+        elif page.stem == "servers":
+            server = StandIn(SMOL, window=8192)
+            stack.callback(server.stop)
+            urls = {8000: server.url, 8080: server.url}
+        elif page.stem == "serve":
+            urls = {8000: stack.enter_context(serving(PToco([SMOL, GRANITE]))).url}
+        yield names, urls
