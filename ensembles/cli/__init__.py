@@ -1,7 +1,11 @@
 """The `ensembles` command."""
 
+from importlib import metadata
+from typing import Annotated
+
 import typer
 
+from ensembles.cli import terminal
 from ensembles.cli.ask import ask
 from ensembles.cli.evaluate import evaluate
 from ensembles.cli.fit import fit
@@ -20,7 +24,16 @@ app.command("fit")(command(fit))
 app.command("serve")(command(serve))
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        terminal.say(f"llm-ensembles {metadata.version('llm-ensembles')}")
+        raise typer.Exit
+
+
 @app.callback()
-def main(context: typer.Context) -> None:
+def main(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
     """Ask an ensemble of language models, find out whether it helps on your task, and fit it to that task."""
     context.obj = context.obj or PToco  # makes the ensemble from -m, unless a caller has brought members of its own

@@ -1,8 +1,8 @@
 """`ensembles ask`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from ensembles.cli import terminal
 from ensembles.cli.flags import Models, Weights
@@ -13,8 +13,9 @@ from ensembles.scoring.values import as_text
 
 
 def ask(
-    prompt: str,
     models: Models,
+    prompt: Annotated[str, Argument(help="Without it, standard input is read.", show_default=False)] = "-",
+    system: Annotated[str | None, Option(help="Your system prompt.")] = None,
     weights: Weights = None,
     max_tokens: Annotated[int | None, Option(help="Default: 256.")] = None,
     temperature: float = 0.0,
@@ -27,8 +28,10 @@ def ask(
     ] = None,
 ) -> None:
     """Stream the ensemble's answer, or give a fitted file's answer and its confidence."""
+    if prompt == "-":
+        prompt = terminal.read_prompt()
     if pedal := models.pedal():
-        if weights or temperature or stop or raw or (max_tokens, seed) != (None, None):
+        if weights or temperature or stop or raw or (system, max_tokens, seed) != (None, None, None):
             raise InvalidInputError(
                 "A fitted file is asked as it was fitted. Pass only the question, --var and --trace."
             )
@@ -37,10 +40,13 @@ def ask(
         return
     if variables:
         raise InvalidInputError("--var fills a fitted file's prompt template. Pass that file with --config.")
+    if system and raw:
+        raise InvalidInputError("--raw uses no chat template, so it has no place for --system. Put it in the prompt.")
+    messages: list[dict[str, Any]] = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
     limit = {} if max_tokens is None else {"max_tokens": max_tokens}
     with models.ensemble(weights) as ensemble:
         for chunk in ensemble.stream(
-            prompt, temperature=temperature, seed=seed, stop=stop, raw=raw, trace=trace, **limit
+            messages if system else prompt, temperature=temperature, seed=seed, stop=stop, raw=raw, trace=trace, **limit
         ):
             terminal.say(chunk.reasoning, "dim", end="", stderr=True)
             terminal.write(chunk.text + ("\n" if chunk.reply else ""))

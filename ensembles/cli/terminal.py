@@ -1,6 +1,7 @@
-"""What the command prints. Text from models and files is never read as markup, and cannot steer a terminal."""
+"""What the command reads and prints. Text from models and files is never markup, and cannot steer a terminal."""
 
 import contextlib
+import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,10 +13,28 @@ from rich.progress import MofNCompleteColumn, Progress, TaskID
 from rich.table import Table
 from rich.text import Text
 
+from ensembles.errors import InvalidInputError
 from ensembles.ptoco.vote import END, Round, spell
 from ensembles.rows import journal
 
+MAX_PIPED_CHARACTERS = 4_000_000
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def read_prompt() -> str:
+    """Standard input, less its final line breaks, as a shell's $(cat) gives it."""
+    if not isinstance(sys.stdin, io.TextIOWrapper) or sys.stdin.isatty():
+        raise InvalidInputError("Give the prompt as an argument, or pipe it in.")
+    sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
+    try:
+        text = sys.stdin.read(MAX_PIPED_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise InvalidInputError("Standard input is not UTF-8 text. Convert it first.") from None
+    if len(text) > MAX_PIPED_CHARACTERS:
+        raise InvalidInputError(f"Standard input is longer than the limit of {MAX_PIPED_CHARACTERS:,} characters.")
+    if not text.strip():
+        raise InvalidInputError("Standard input is empty. Pipe the prompt in, or give it as an argument.")
+    return text.rstrip("\n")
 
 
 def plain(text: str, style: str = "") -> Text:
