@@ -18,9 +18,8 @@ test-all: test test-slow
 test-gguf: .venv/installed-gguf
 	$(BIN)/pytest -m gguf
 
-# The oldest supported transformers, whose cache API differs, and its hub client, laid over the pinned ones.
-test-oldest: .venv/installed-dev .venv/oldest
-	PYTHONPATH=.venv/oldest $(BIN)/pytest -p no:huggingface_hub -m "not slow and not gguf" tests/core tests/members
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -m "not slow and not gguf"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -28,10 +27,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-gguf
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.servers
-	$(BIN)/python -m benchmarks.gguf
+	$(BIN)/python -m benchmarks
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -48,5 +44,9 @@ bench: .venv/installed-gguf
 		$(INSTALL) --editable ".[gguf]"
 	touch $@
 
-.venv/oldest: | .venv/installed
-	$(BIN)/pip install --quiet --no-deps --target $@ transformers==5.17.0 huggingface_hub==1.33.0
+# Every lower bound in pyproject.toml becomes a pin, so a bound that cannot be installed fails here.
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	grep -oE '[a-z0-9-]+>=[0-9.]+' $< | sed 's/>=/==/' > $(@D)/pins.txt
+	$(@D)/bin/pip install --quiet --no-compile --constraint $(@D)/pins.txt --editable ".[dev,server]"
+	touch $@
