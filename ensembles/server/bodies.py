@@ -121,8 +121,17 @@ class Body(BaseModel):
 
 class Message(BaseModel, extra="allow"):
     role: str
+    content: Any = None
+    refusal: str | None = None
     audio: None = None
     function_call: None = None
+
+    def turn(self) -> dict[str, Any]:
+        """A refusal, from a conversation that began with another model, is text like any other."""
+        turn = self.model_dump(exclude_unset=True, exclude={"refusal"})
+        if isinstance(self.content, list):
+            turn["content"] = list(map(_refusal_as_text, self.content))
+        return turn | ({"content": self.refusal} if self.refusal and not self.content else {})
 
 
 class Tool(BaseModel):
@@ -161,7 +170,7 @@ class ChatBody(Body):
     continue_final_message: bool | None = None
 
     def prompts(self, members: Sequence[Member]) -> Sequence[Prompt]:
-        return [[message.model_dump(exclude_unset=True) for message in self.messages]]
+        return [[message.turn() for message in self.messages]]
 
     def options(self) -> CallKeywords:
         tools, choice = self.tools, self.tool_choice
@@ -187,7 +196,7 @@ class CompletionBody(Body):
 
     prompt: str | list[str] | list[int] | list[list[int]] = Field(union_mode="left_to_right")
     echo: bool = False
-    logprobs: int | None = Field(None, ge=0, le=20)
+    logprobs: Annotated[int | None, BeforeValidator(lambda n: None if n is False else n)] = Field(None, ge=0, le=20)
 
     def prompts(self, members: Sequence[Member]) -> Sequence[Prompt]:
         given: Any = self.prompt
@@ -216,6 +225,10 @@ def _refuse_unless_idle(name: str, value: Any, known: list[str]) -> None:
         refuse_unknown([name[:80]], known, "field")
     except InvalidInputError as error:
         raise ApiError(400, "unknown_parameter", str(error), name[:80]) from None
+
+
+def _refusal_as_text(part: Any) -> Any:
+    return part.get("refusal") if isinstance(part, dict) and part.get("type") == "refusal" else part
 
 
 def _spelled(tokens: list[int], vocabulary: Vocabulary) -> str:

@@ -73,13 +73,20 @@ class Exchange(Response):
         read = sum(usage.input_tokens for usage in usages[:: self._asked.n])  # each prompt once
         usage = Usage(read, sum(usage.output_tokens for usage in usages))
         self._metrics.answered(time.monotonic() - self._arrived, usage)
+        counts: Json = dict(usage.openai_style())
+        if thoughts := sum(self._reasoning_tokens(*choice) for choice in choices):
+            counts["completion_tokens_details"] = {"reasoning_tokens": thoughts}
         if self._asked.stream:
-            last = event(self._shape.envelope([], usage.openai_style(), streamed=True))
+            last = event(self._shape.envelope([], counts, streamed=True))
             last = last if self._asked.stream_options.include_usage else b""
             await send({"type": "http.response.body", "body": last + b"data: [DONE]\n\n"})
         else:
             whole = [self._shape.whole(index, *choice) for index, choice in enumerate(choices)]
-            await JSONResponse(self._shape.envelope(whole, usage.openai_style(), streamed=False))(scope, receive, send)
+            await JSONResponse(self._shape.envelope(whole, counts, streamed=False))(scope, receive, send)
+
+    def _reasoning_tokens(self, said: Chunk, ending: Ending) -> int:
+        tokens = self._served.members[0].vocabulary.encode_literal(said.reasoning) if said.reasoning else []
+        return min(len(tokens), ending.usage.output_tokens)
 
     async def _choose(self, index: int, send: Send) -> tuple[Chunk, Ending]:
         prompt, options, said = self._prompts[index], self._options, list[Chunk]()
@@ -99,7 +106,7 @@ class Exchange(Response):
             ending = await self._served.answer(prompt, options, emit)
         except IncompleteOutputError as error:  # OpenAI hands over what there is
             await emit(Chunk())
-            ending = Ending("length", error.usage)
+            ending = self._served.cut_off(error.usage)
         self._metrics.chosen(ending)
         if self._asked.stream:
             await self._stream(send, self._shape.closing(index, ending))
@@ -112,6 +119,7 @@ class Exchange(Response):
             choices = [*map(self._shape.opening, range(len(self._prompts))), *choices]  # clients list them as they come
         body = b"".join(event(self._shape.envelope([choice], streamed=True)) for choice in choices)
         await send({"type": "http.response.body", "body": body, "more_body": True})
+        await asyncio.sleep(0)  # sending need not yield, and only then does the loop learn that the client has left
 
 
 async def _hang_up(receive: Receive) -> None:

@@ -34,9 +34,9 @@ class Metrics:
 
     def chosen(self, ending: Ending) -> None:
         for name, histogram in (("agreement", self._agreement), ("confidence", self.confidence)):
-            if name in ending.extras:
+            if ending.extras.get(name) is not None:
                 histogram.observe(ending.extras[name])
-        for member in ending.extras.get("dropped", ()):
+        for member in ending.extras["dropped"] or ():
             self._dropped.labels(member).inc()
 
     def answered(self, seconds: float, usage: Usage) -> None:

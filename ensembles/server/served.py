@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from ensembles.adapters.pedal import content, steps_for
 from ensembles.chat.messages import Prompt
 from ensembles.errors import MemberError
 from ensembles.options import CallKeywords, CallOptions
+from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage
@@ -32,6 +33,9 @@ class Ending:
 
 
 class Served(ABC):
+    EXTRAS: ClassVar[tuple[str, ...]]
+    """What a choice shows of its reply or decision, besides `dropped`."""
+
     def __init__(self, ensembles: Sequence[PToco]) -> None:
         self.members = list(dict.fromkeys(member for ensemble in ensembles for member in ensemble.members))
         """Clients know them only by their place here, from 1."""
@@ -43,13 +47,19 @@ class Served(ABC):
     @abstractmethod
     async def answer(self, prompt: Prompt, options: CallKeywords, emit: Emit) -> Ending: ...
 
-    def _numbers(self, failures: Sequence[str]) -> list[int]:
-        """The members that these messages blame."""
+    def cut_off(self, usage: Usage) -> Ending:
+        """An unfinished object or call is no reply, so its extras are null."""
+        return Ending("length", usage, extras=dict.fromkeys([*self.EXTRAS, "dropped"]))
+
+    def _extras(self, outcome: Reply | Decision, failures: Sequence[str]) -> dict[str, Any]:
         blames = [f"{member.name} failed" for member in self.members]
-        return [n for n, blame in enumerate(blames, 1) if any(failure.startswith(blame) for failure in failures)]
+        dropped = [n for n, blame in enumerate(blames, 1) if any(failure.startswith(blame) for failure in failures)]
+        return {name: getattr(outcome, name) for name in self.EXTRAS} | {"dropped": dropped}
 
 
 class ServedPToco(Served):
+    EXTRAS = ("agreement",)
+
     def __init__(self, ensemble: PToco) -> None:
         super().__init__([ensemble])
         self._ensemble = ensemble
@@ -66,13 +76,14 @@ class ServedPToco(Served):
                 await emit(chunk)
         reply = chunk.reply
         assert reply
-        extras = {"agreement": reply.agreement, "dropped": self._numbers([left.error for left in reply.dropped])}
+        extras = self._extras(reply, [left.error for left in reply.dropped])
         return Ending(reply.finish_reason, reply.usage, reply.tool_calls, reply.logprobs, extras)
 
 
 class ServedPedal(Served):
     """It decides as it was measured: its voters keep their own temperatures and seeds."""
 
+    EXTRAS = ("confidence", "calibrated", "decided_by")
     _FIXED = (
         "temperature",
         "presence_penalty",
@@ -106,5 +117,4 @@ class ServedPedal(Served):
             failures, reasoning = failures + [left.error for left in reply.dropped], reply.reasoning
         await emit(Chunk(content(decision), reasoning))
         finish = "tool_calls" if decision.tool_calls else "length" if decision.finish_reason == "length" else "stop"
-        extras = {name: getattr(decision, name) for name in ("confidence", "calibrated", "decided_by")}
-        return Ending(finish, decision.usage, decision.tool_calls, None, extras | {"dropped": self._numbers(failures)})
+        return Ending(finish, decision.usage, decision.tool_calls, None, self._extras(decision, failures))

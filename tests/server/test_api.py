@@ -115,17 +115,28 @@ def test_an_object_is_parsed_and_a_cut_one_ends_with_length(api):
         '{"city"',
         7,
     )
+    assert (cut.value.completion.choices[0].agreement, cut.value.completion.choices[0].dropped) == (None, None)
     described = {"name": "x", "description": "A large town", "schema": City.model_json_schema()}
     api.chat.create(**asking("Object"), response_format={"type": "json_schema", "json_schema": described})
     assert "A large town" in api.prompts[-1]
 
 
 def test_reasoning_is_apart_from_the_answer(api):
-    with api.chat.stream(**asking("Think")) as stream:
+    with api.chat.stream(**asking("Think"), stream_options={"include_usage": True}) as stream:
         replies = [stream.get_final_completion(), api.chat.create(**asking("Think"))]
     assert {(r.choices[0].message.reasoning_content, r.choices[0].message.content) for r in replies} == {
         ("Hmm.", "Four.")
     }
+    assert [reply.usage.completion_tokens_details.reasoning_tokens for reply in replies] == [len("Hmm.")] * 2
+
+
+@pytest.mark.parametrize(
+    "turn", [{"refusal": "No"}, {"content": None, "refusal": "No"}, {"content": [{"type": "refusal", "refusal": "No"}]}]
+)
+def test_an_earlier_refusal_is_shown_as_text(api, turn):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", **turn}, {"role": "user", "content": "Why?"}]
+    api.chat.create(model="m", messages=messages)
+    assert api.prompts[-1] == "user:\nHi\nassistant:\nNo\nuser:\nWhy?\nassistant:\n"
 
 
 def test_n_choices_have_successive_seeds_and_count_the_prompt_once(api):
@@ -154,6 +165,7 @@ def test_logprobs(api):
     assert (old.tokens, old.text_offset, set(old.top_logprobs[0])) == (list("heads"), [0, 1, 2, 3, 4], {"h", "t"})
     assert old.token_logprobs[0] == pytest.approx(math.log(0.6))
     assert api.client.completions.create(model="m", prompt="Twice", logprobs=0).choices[0].logprobs.text_offset[-1] == 1
+    assert api.client.completions.create(model="m", prompt="Coin", logprobs=False).choices[0].logprobs is None
 
 
 def test_completions_continue_text_and_tokens_as_an_evaluation_harness_sends_them(api):
