@@ -1,14 +1,15 @@
 """Checking the prompts that users pass: a string, or messages in the OpenAI shape."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ensembles.errors import InvalidInputError
 from ensembles.options import refuse_unknown
 from ensembles.reply import ToolCall
 
+T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, Any]]
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
@@ -35,6 +36,15 @@ def read_messages(prompt: Prompt, *, may_be_empty: bool = False) -> list[Message
     if not messages or (blank and not may_be_empty):
         raise InvalidInputError("The prompt is empty. Pass some text.")
     return messages
+
+
+def several(given: Iterable[T], what: str, for_one: str) -> list[T]:
+    """A lone prompt must not be taken for a list of its letters or its keys."""
+    is_one = isinstance(given, str) or (isinstance(given, Mapping) and ("role" in given or "question" in given))
+    if is_one or not isinstance(given, Iterable):
+        got = "a string" if isinstance(given, str) else type(given).__name__
+        raise InvalidInputError(f"Expected a list of {what}s, and got {got}. For one {what}, use {for_one}.")
+    return list(given)
 
 
 def _read_message(message: Any) -> Message:

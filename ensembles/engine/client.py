@@ -1,6 +1,7 @@
 """One ensemble's use of the engine: its jobs, its limits, and its hold on the members."""
 
 import atexit
+import itertools
 import threading
 import time
 import weakref
@@ -8,14 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from ensembles.chat.messages import Prompt
+from ensembles.chat.messages import Prompt, several
 from ensembles.engine.admission import Limits, Ticket
 from ensembles.engine.handle import Handle
 from ensembles.engine.job import Job, Result
 from ensembles.engine.lane import JOIN_SECONDS, PREFIX, join, start_thread
 from ensembles.engine.prepare import Preparer
 from ensembles.engine.worker import WORKER
-from ensembles.errors import EnsembleError, InvalidInputError, MemberError
+from ensembles.errors import EnsembleError, MemberError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.reply import Reply, Score
@@ -53,30 +54,38 @@ class Client:
         return self._start(partial(self._submit, prepare, call.timeout))
 
     def decode_many(self, prompts: Iterable[Prompt], call: CallOptions, return_exceptions: bool) -> Handle[list[Any]]:
-        if isinstance(prompts, str) or not isinstance(prompts, Iterable):
-            got = "a string" if isinstance(prompts, str) else type(prompts).__name__
-            raise InvalidInputError(f"Expected a list of prompts, and got {got}. For one prompt, use generate.")
-        listed, places, batch = list(prompts), threading.Semaphore(self.batch_window), Handle[list[Any]]()
-        handles = [self._new_handle(streams=False) for _ in listed]  # all now, so that closing ends those not yet begun
-        unfinished = set(handles)
-
-        def settle(handle: Handle[Reply]) -> None:
-            places.release()
-            unfinished.discard(handle)
-            if isinstance(handle.outcome, Exception) and not return_exceptions:
-                batch.end(handle.outcome)
-            elif not unfinished and not batch.over:
-                batch.end([one.outcome for one in handles])
+        listed = several(prompts, "prompt", "generate")
+        outcomes: list[Any] = [EnsembleError(CLOSED)] * len(listed)
+        places, finished = threading.Semaphore(self.batch_window), itertools.count(1)
+        work, batch, running = self._new_handle(), Handle[list[Any]](), set[Handle[Reply]]()
 
         def feed() -> None:
-            for prompt, handle in zip(listed, handles, strict=True):
+            for index, prompt in enumerate(listed):
                 places.acquire()
+                running.add(handle := Handle[Reply](streams=False))
+                handle.when_over(partial(settle, index, handle))
+                if work.over:
+                    return
                 self._submit(partial(self.preparer.decode, prompt, call), call.timeout, handle)
 
-        for handle in handles:
-            handle.when_over(partial(settle, handle))
-            batch.when_over(handle.cancel)
-        start_thread("preparing", feed) if handles else batch.end([])
+        def settle(index: int, handle: Handle[Reply]) -> None:
+            running.discard(handle)
+            outcomes[index] = handle.outcome
+            if isinstance(handle.outcome, Exception) and not return_exceptions:
+                work.end(handle.outcome)
+            elif next(finished) == len(listed):
+                work.end(outcomes)
+            places.release()
+
+        def finish() -> None:
+            outcome = outcomes.copy() if return_exceptions else work.outcome
+            for handle in running.copy():
+                handle.cancel()
+            batch.end(outcome)
+
+        work.when_over(finish)  # closing ends the work, and the batch still returns what it has
+        batch.when_over(work.cancel)
+        start_thread("preparing", feed) if listed else work.end([])
         return batch
 
     def close(self) -> None:
@@ -98,8 +107,8 @@ class Client:
         for handle in self._handles.copy():
             handle.end(EnsembleError(CLOSED))
 
-    def _new_handle(self, *, streams: bool = True) -> Handle[Any]:
-        self._open, handle = True, Handle[Any](streams=streams)
+    def _new_handle(self) -> Handle[Any]:
+        self._open, handle = True, Handle[Any]()
         self._handles.add(handle)
         handle.when_over(partial(self._handles.discard, handle))
         return handle

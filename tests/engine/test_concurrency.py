@@ -1,6 +1,7 @@
 """Concurrency. Gates order the events, so that nothing here depends on timing."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ import pytest
 
 from ensembles import EnsembleError, InvalidInputError, MemberError, MemberUnavailableError, PToco, QueueFullError
 from ensembles import RequestTimeoutError as Timeout
+from ensembles.engine.handle import Handle
 from ensembles.members import FakeMember
 from tests.support.fakes import GatedMember, eventually, in_flight
 
@@ -182,6 +184,30 @@ def test_close_ends_a_batch_rather_than_starting_again():
         pool.submit(ensemble.close)
         assert [type(result) for result in batch.result()] == [EnsembleError] * 6
         member.gate.set()
+
+
+def test_a_batch_holds_only_its_window_and_keeps_its_replies_when_closed():
+    member = GatedMember("", free=1)
+    ensemble = PToco([member], max_running=1)
+    before = live_handles()
+    with ThreadPoolExecutor(2) as pool:
+        batch = pool.submit(ensemble.generate_many, ["Q"] * 1000, return_exceptions=True)
+        member.held.wait()
+        assert live_handles() - before < 10
+        pool.submit(ensemble.close)
+        first, *rest = batch.result()
+        member.gate.set()
+    assert (first.finish_reason, len(rest), {"closed" in str(error) for error in rest}) == ("stop", 999, {True})
+
+
+def live_handles():
+    return sum(type(one) is Handle for one in gc.get_objects())
+
+
+@pytest.mark.parametrize("prompts", ["Q", {"role": "user", "content": "Q"}, None])
+def test_a_batch_is_a_list(prompts):
+    with pytest.raises(InvalidInputError, match="For one prompt, use generate"):
+        PToco([FakeMember("ok")]).generate_many(prompts)
 
 
 def test_a_forked_child_starts_its_own_worker():
