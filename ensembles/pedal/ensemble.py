@@ -6,14 +6,15 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
 from ensembles.options import Options, refuse_unknown
-from ensembles.pedal import calls, config
+from ensembles.pedal import config
+from ensembles.pedal.asking import Asking, Tools
 from ensembles.pedal.calls import Call, Steps
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.escalation import ask_model, unless_doubtful
@@ -22,17 +23,13 @@ from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.layouts import Text, Turns
 from ensembles.pedal.method import PedalOptions, Vote
-from ensembles.pedal.respondents import Function, Local, Model, Respondent, adispatch, dispatch, respondents_of
+from ensembles.pedal.respondents import Function, Local, Model, Respondent, dispatch, respondents_of
 from ensembles.pedal.wording import Question
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike
 
-T = TypeVar("T")
-Asked = Prompt | Mapping[str, Any]
-"""A question, messages, or the prompt's variables."""
-Tools = Sequence[Mapping[str, Any]]
 _AFTER_FIT = {"min_confidence", "escalate_to", "judge", "max_attempts", "max_tokens"}
 _LIVE = {"models", "embedder", "extract_answer"}  # a file may be unable to hold them
 
@@ -48,7 +45,7 @@ class _Settings(Options):
     layout: Literal["turns", "text"]
 
 
-class Pedal:
+class Pedal(Asking):
     """Several models and exemplar sets that vote on the answer.
 
         pedal = Pedal(["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"])
@@ -77,13 +74,8 @@ class Pedal:
         **options: Any,
     ) -> None:
         refuse_unknown(options, {*PedalOptions.model_fields, *_Settings.model_fields, "escalate_to", "judge"})
-        asks: dict[str, Any] = {
-            "json_schema": json_schema,
-            "tools": tools,
-            "tool_choice": tool_choice,
-            "max_tokens": max_tokens,
-        }
-        asks["parallel_tool_calls"] = parallel_tool_calls
+        asks: dict[str, Any] = {"json_schema": json_schema, "tools": tools, "tool_choice": tool_choice}
+        asks |= {"max_tokens": max_tokens, "parallel_tool_calls": parallel_tool_calls}
         self.settings = _Settings.of({"system": system, "min_confidence": min_confidence, "layout": layout, **asks})
         self.options = PedalOptions.of({"prompt": prompt, **options})
         if escalate_to is not None and min_confidence is None:
@@ -99,39 +91,6 @@ class Pedal:
         self.dispatch = dispatch
         self._layout = (Text if layout == "text" else Turns)(self.options, system, _set(asks), examples)
         self.examples, self.sets, self.prompts = self._layout.examples, self._layout.sets, self._layout.method.prompts
-
-    def ask(
-        self,
-        question: Prompt | None = None,
-        tools: Tools | None = None,
-        json_schema: Mapping[str, Any] | None = None,
-        *,
-        tool_choice: str | None = None,
-        **variables: Any,
-    ) -> Decision:
-        options = {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice}
-        return self.run(self.steps(question, variables, options))
-
-    async def aask(
-        self,
-        question: Prompt | None = None,
-        tools: Tools | None = None,
-        json_schema: Mapping[str, Any] | None = None,
-        *,
-        tool_choice: str | None = None,
-        **variables: Any,
-    ) -> Decision:
-        options = {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice}
-        return await self.arun(self.steps(question, variables, options))
-
-    def ask_many(self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any) -> list[Any]:
-        """Decisions in order. A dict among `questions` holds keywords of `ask`, and `shared` those for all."""
-        return self.run(self._many(questions, shared, return_exceptions))
-
-    async def aask_many(
-        self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any
-    ) -> list[Any]:
-        return await self.arun(self._many(questions, shared, return_exceptions))
 
     def fit(
         self,
@@ -171,7 +130,7 @@ class Pedal:
         options: Mapping[str, Any] | None = None,
     ) -> Steps[Decision]:
         """One question as a generator of calls, for `run` or `arun`. `options` go to the models."""
-        asked, stronger = self.question(question, variables or {}, _set(options or {})), self.escalate_to
+        asked, stronger = self._layout.question(question, variables or {}, _set(options or {})), self.escalate_to
 
         def escalate(doubtful: Decision) -> Steps[Decision]:
             if isinstance(stronger, Pedal):
@@ -182,37 +141,14 @@ class Pedal:
         needed = self.settings.min_confidence or 0
         return (yield from unless_doubtful(self._decide(asked, needed), needed, escalate if stronger else None))
 
-    def run(self, steps: Steps[T], context: Any = None) -> T:
-        return calls.run(steps, partial(self.dispatch, context=context), self.options.max_attempts)
-
-    async def arun(self, steps: Steps[T], context: Any = None) -> T:
-        return await calls.arun(steps, partial(adispatch, context=context), self.options.max_attempts)
-
-    def calls_for(self, question: Question) -> list[Call]:
-        """What is asked before any fit: every model under every exemplar set."""
-        made = self._layout.method.calls([self._layout.prompt(question, one_set) for one_set in self.sets])
-        return [replace(call, options=question.options, to=model) for call in made for model in self.models]
-
-    def _many(self, questions: Iterable[Asked], shared: dict[str, Any], return_exceptions: bool) -> Steps[list[Any]]:
-        if isinstance(questions, str):
-            raise InvalidInputError("Expected a list of questions, and got a string. For one question, use ask.")
-        many = []
-        for question in questions:
-            variables = {**shared, **(question if isinstance(question, Mapping) else {"question": question})}
-            options = {name: variables.pop(name, None) for name in ("tools", "json_schema", "tool_choice")}
-            many.append(self.steps(variables.pop("question", None), variables, options))
-        return calls.together(many, return_exceptions=return_exceptions)
-
-    def question(self, question: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]) -> Question:
-        return self._layout.question(question, variables, options)
-
     def _decide(self, question: Question, needed: float) -> Steps[Decision]:
         if self.fitted and self.fitted.covers(question):
             return self.fitted.decide(question)
         judge, turns = self.judge or self.models[0], self.settings.layout == "turns"
         variables = {**question.variables, "question": question.text}
         vote = Vote(self._layout.method, variables, judge, count_texts=turns, min_confidence=needed)
-        return vote.decide(self.calls_for(question))
+        made = self._layout.method.calls([self._layout.prompt(question, one_set) for one_set in self.sets])
+        return vote.decide([replace(call, options=question.options, to=to) for call in made for to in self.models])
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 import json
 import pickle
+import warnings
 
 import pytest
 
@@ -92,6 +93,22 @@ def test_a_question_that_no_voter_can_answer_is_escalated_and_an_outage_is_not()
 def test_one_bad_question_need_not_spoil_a_batch():
     good, bad = Pedal(says("a")).ask_many(["?", " "], return_exceptions=True)
     assert (good.text, type(bad)) == ("a", InvalidInputError)
+
+
+@pytest.mark.parametrize("questions", ["Why?", {"question": "Why?", "context": "C"}, None])
+def test_a_batch_is_a_list(questions):
+    with pytest.raises(InvalidInputError, match="For one question, use ask"):
+        Pedal(says("a")).ask_many(questions)
+
+
+def test_an_option_does_not_become_a_variable_unannounced():
+    def echo(messages):
+        return messages[-1]["content"]
+
+    with pytest.warns(UserWarning, match="max_tokens for a variable"):
+        assert Pedal(echo).ask("Why?", max_tokens=5).text == "Max_tokens:\n5\n\nWhy?"
+    with warnings.catch_warnings(action="error"):
+        assert Pedal(echo, prompt="{temperature} {question}").ask("Cold?", temperature=5).text == "5 Cold?"
 
 
 def test_the_text_layout_is_the_papers_method():

@@ -1,0 +1,84 @@
+"""The ways to ask a `Pedal`: one question or many, sync or async. Each runs the same steps."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from ensembles.chat.messages import Prompt, several
+from ensembles.options import ReplyOptions
+from ensembles.pedal import calls
+from ensembles.pedal.calls import Results, Steps
+from ensembles.pedal.decision import Decision
+from ensembles.pedal.method import PedalOptions
+from ensembles.pedal.respondents import adispatch
+from ensembles.rows.files import fields_of
+
+T = TypeVar("T")
+Asked = Prompt | Mapping[str, Any]
+"""A question, messages, or the prompt's variables."""
+Tools = Sequence[Mapping[str, Any]]
+
+
+class Asking(ABC):
+    options: PedalOptions
+    dispatch: Callable[..., Results]
+
+    @abstractmethod
+    def steps(
+        self, question: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Steps[Decision]: ...
+
+    def ask(
+        self,
+        question: Prompt | None = None,
+        tools: Tools | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        *,
+        tool_choice: str | None = None,
+        **variables: Any,
+    ) -> Decision:
+        return self.run(self._one(question, tools, json_schema, tool_choice, **variables))
+
+    async def aask(
+        self,
+        question: Prompt | None = None,
+        tools: Tools | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        *,
+        tool_choice: str | None = None,
+        **variables: Any,
+    ) -> Decision:
+        return await self.arun(self._one(question, tools, json_schema, tool_choice, **variables))
+
+    def ask_many(self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any) -> list[Any]:
+        """Decisions in order. A dict among `questions` holds keywords of `ask`, and `shared` those for all."""
+        return self.run(self._many(questions, shared, return_exceptions))
+
+    async def aask_many(
+        self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any
+    ) -> list[Any]:
+        return await self.arun(self._many(questions, shared, return_exceptions))
+
+    def run(self, steps: Steps[T], context: Any = None) -> T:
+        return calls.run(steps, partial(self.dispatch, context=context), self.options.max_attempts)
+
+    async def arun(self, steps: Steps[T], context: Any = None) -> T:
+        return await calls.arun(steps, partial(adispatch, context=context), self.options.max_attempts)
+
+    def _one(
+        self,
+        question: Prompt | None = None,
+        tools: Tools | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        tool_choice: str | None = None,
+        **variables: Any,
+    ) -> Steps[Decision]:
+        for name in variables.keys() & ReplyOptions.model_fields.keys() - set(fields_of(self.options.prompt)):
+            warnings.warn(f"ask takes {name} for a variable of the prompt. Options go to Pedal(...).", stacklevel=3)
+        return self.steps(question, variables, {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice})
+
+    def _many(self, questions: Iterable[Asked], shared: dict[str, Any], return_exceptions: bool) -> Steps[list[Any]]:
+        each = (one if isinstance(one, Mapping) else {"question": one} for one in several(questions, "question", "ask"))
+        return calls.together([self._one(**{**shared, **one}) for one in each], return_exceptions=return_exceptions)
