@@ -184,11 +184,13 @@ def is_transient(result: Completion | Exception) -> bool:
     status = getattr(result, "status_code", None) or getattr(getattr(result, "response", None), "status_code", None)
     if isinstance(status, int):
         return status in (408, 429) or status >= 500
-    return any(re.search("Timeout|Connect|RateLimit|TransportError", kind.__name__) for kind in type(result).__mro__)
+    names = " ".join(kind.__name__ for kind in type(result).__mro__)
+    return bool(re.search("Timeout|Connect|RateLimit|Throttling|TransportError", names))
 
 
 def is_overflow(result: Completion | Exception) -> bool:
-    pattern = "ContextOverflow|context.(length|window|size)|too long|too many tokens"
+    """A rate limit may also speak of too many tokens, and a time-out of taking too long."""
+    pattern = "ContextOverflow|context.(length|window|size)" + "|too long|too many tokens" * (not is_transient(result))
     return isinstance(result, Exception) and bool(re.search(pattern, f"{type(result).__name__} {result}", re.I))
 
 

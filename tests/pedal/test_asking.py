@@ -90,6 +90,27 @@ def test_a_question_that_no_voter_can_answer_is_escalated_and_an_outage_is_not()
         Pedal(lambda _: 1 / 0, **arguments).ask("?")
 
 
+@pytest.mark.parametrize(
+    ("kind", "fields", "said"),
+    [
+        ("APIError", {"status_code": 429}, "too many tokens this minute"),
+        ("ThrottlingException", {}, "Too many tokens"),
+        ("ReadTimeout", {}, "it took too long"),
+    ],
+)
+def test_a_passing_failure_is_not_taken_for_a_prompt_that_is_too_long(kind, fields, said):
+    def ask(error):
+        def model(_):
+            raise error
+
+        return Pedal(model, min_confidence=0.5, escalate_to=says("a"), max_attempts=1).ask("?")
+
+    assert ask(ValueError(said)).decided_by == "escalation"
+    passing = type(kind, (Exception,), fields)
+    with pytest.raises(passing):
+        ask(passing(said))
+
+
 def test_one_bad_question_need_not_spoil_a_batch():
     good, bad = Pedal(says("a")).ask_many(["?", " "], return_exceptions=True)
     assert (good.text, type(bad)) == ("a", InvalidInputError)
