@@ -1,5 +1,6 @@
 """What a request returns."""
 
+import uuid
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -34,6 +35,10 @@ class ToolCall:
     id: str
     name: str
     arguments: dict[str, Any]
+
+
+def call_id(given: str | None = None) -> str:
+    return given or f"call_{uuid.uuid4().hex[:24]}"
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,3 @@ def finished(completion: Completion, options: Mapping[str, Any], answering: Answ
     completion = answering.read(completion) if answering else completion
     one_only = options.get("parallel_tool_calls") is False
     return replace(completion, tool_calls=completion.tool_calls[:1]) if one_only else completion
-
-
-def call_id(given: str | None) -> str:
-    return given or f"call_{uuid.uuid4().hex[:24]}"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ensembles.chat.schemas import Schema
+from ensembles.chat.schemas.reading import TYPE_NAMES
+from ensembles.chat.schemas.rules import MAX_TRACKED
 
 _PYTHON = {"True": True, "False": False, "None": None}  # as templates print them, and so as models learn them
-_KINDS = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", type(None): "null"}
-_TRACKED = 64  # the bits of a rule's parameter in llguidance
 
 
 def literal(text: str) -> str:
@@ -41,14 +41,14 @@ class Tags:
     def rules(self, rule: str, schema: Schema) -> list[str]:
         """The arguments in any order, each at most once, until the required ones are there."""
         names = sorted(schema.properties, key=lambda name: not schema.properties[name].required)
-        required = min(sum(part.required for part in schema.properties.values()), _TRACKED)
+        required = min(sum(part.required for part in schema.properties.values()), MAX_TRACKED)
         end = f'"" %if is_ones([0:{required}])' if required else '""'
         rules = [f"{rule}: {rule}_first::0x0", *self._value_rules()]
         rules += [f"{rule}_{bit}: {self._argument_rule(name, schema)}" for bit, name in enumerate(names)]
         for step, separator in (("first", ""), ("next", literal(self.separator))):
             options = [
                 f"{separator} {rule}_{bit} {rule}_next::"
-                + (f"set_bit({bit}) %if bit_clear({bit})" if bit < _TRACKED else "_")
+                + (f"set_bit({bit}) %if bit_clear({bit})" if bit < MAX_TRACKED else "_")
                 for bit in range(len(names))
             ]
             rules.append(f"{rule}_{step}::_ : " + "\n | ".join([end, *options]))
@@ -72,7 +72,7 @@ class Tags:
             options.append(f"{literal(self.key + name + self.string[0])} ({' | '.join(choices) or 'bare'})")
         if not options or (part.types != {"string"} and (self.string != self.other or part.choices)):
             values = ["nested" if self.quote and part.types & {"array", "object", "string"} else part.rule]
-            values += [literal(word) for word, value in _PYTHON.items() if _KINDS[type(value)] in part.types]
+            values += [literal(word) for word, value in _PYTHON.items() if TYPE_NAMES[type(value)] in part.types]
             options.append(
                 f"{literal(self.key + name + self.other[0])} ({' | '.join(values)}) {literal(self.other[1])}"
             )
@@ -102,7 +102,7 @@ class Tags:
             value, rest = self._value(text)
         except ValueError:
             return text
-        kind = _KINDS.get(type(value))
+        kind = TYPE_NAMES.get(type(value))
         return value if not rest and (kind in types or (kind == "integer" and "number" in types)) else text
 
     def _value(self, text: str) -> tuple[Any, str]:

@@ -1,7 +1,6 @@
 """The assistant's turn while it is being written: what may come next, and what its text becomes."""
 
 import json
-import uuid
 from dataclasses import dataclass
 
 from ensembles.chat.grammar import Grammar
@@ -10,7 +9,7 @@ from ensembles.chat.schemas import Schema
 from ensembles.chat.shapes import Shape
 from ensembles.errors import IncompleteOutputError, InvalidCall, InvalidOutputError
 from ensembles.options import CallOptions
-from ensembles.reply import Chunk, ToolCall
+from ensembles.reply import Chunk, ToolCall, call_id
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,10 @@ class Turn:
     def _calls(self) -> tuple[list[ToolCall], list[InvalidCall]]:
         valid, invalid, tools = [], [], self._shape.tools
         for name, arguments in self._shape.format.parse(self._output.call_text, tools):
-            call_id = f"call_{uuid.uuid4().hex[:24]}"
             if reason := tools[name].violation(arguments):
-                invalid.append(InvalidCall(call_id, name, json.dumps(arguments, ensure_ascii=False), reason))
+                invalid.append(InvalidCall(call_id(), name, json.dumps(arguments, ensure_ascii=False), reason))
             else:
-                valid.append(ToolCall(call_id, name, arguments))
+                valid.append(ToolCall(call_id(), name, arguments))
         return valid, invalid
 
 

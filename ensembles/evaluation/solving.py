@@ -81,10 +81,6 @@ class Solver:
     def key(self) -> tuple[str, int, str]:
         return self.method, self.seed, self.stamp
 
-    @property
-    def ensembles(self) -> list[PToco]:
-        return [model.ensemble for model in self.pedal.models if isinstance(model, Local)]
-
     def check(self, rows: Iterable[int]) -> None:
         """A row that cannot be asked should fail now, not an hour in."""
         for row in (self.task.rows[index] for index in rows):

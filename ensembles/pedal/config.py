@@ -49,7 +49,7 @@ def arguments(
     members: dict[str, Member] = {}
 
     def member(entry: Any) -> Member:
-        return members.setdefault(json.dumps(entry, sort_keys=True), config._member(entry, trust_remote_code))
+        return members.setdefault(json.dumps(entry, sort_keys=True), config.member_of(entry, trust_remote_code))
 
     def value(name: str, entry: Any) -> Any:
         match entry:

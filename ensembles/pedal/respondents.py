@@ -96,7 +96,7 @@ class Function(Respondent):
             reply = self.function(_messages(call))
             return self._completion(asyncio.run(reply) if inspect.iscoroutine(reply) else reply)
 
-        return _in_threads(ask_one, calls, FUNCTION_THREADS)
+        return in_threads(ask_one, calls, FUNCTION_THREADS)
 
     async def aask(self, calls: list[Call], context: Any) -> Results:
         if not inspect.iscoroutinefunction(self.function):
@@ -145,7 +145,7 @@ def dispatch(calls: list[Call], context: Any = None) -> Results:
     groups = _groups(calls)
     if len(groups) == 1:
         return groups[0][0].ask(calls, context)
-    answered = _in_threads(lambda group: group[0].ask([calls[i] for i in group[1]], context), groups, len(groups))
+    answered = in_threads(lambda group: group[0].ask([calls[i] for i in group[1]], context), groups, len(groups))
     return _in_order(groups, answered)
 
 
@@ -170,7 +170,7 @@ def _in_order(groups: list[tuple[Respondent, list[int]]], answered: Sequence[Res
     return [results[place] for place in sorted(results)]
 
 
-def _in_threads(work: Callable[[Any], T], items: Sequence[Any], most: int) -> list[T | Exception]:
+def in_threads(work: Callable[[Any], T], items: Sequence[Any], most: int) -> list[T | Exception]:
     def attempt(item: Any) -> T | Exception:
         try:
             return work(item)

@@ -38,13 +38,13 @@ def read(path: str | os.PathLike[str], *, trust_remote_code: bool) -> tuple[list
         raise InvalidInputError(f'{path} is not an ensemble file: it needs a "version" and a list of "members".')
     if (version := content.pop("version")) not in (VERSION, str(VERSION)):
         raise InvalidInputError(f"{path} has version {version!r}; this release reads {VERSION}. Upgrade llm-ensembles.")
-    members = [_member(entry, trust_remote_code) for entry in content.pop("members")]
+    members = [member_of(entry, trust_remote_code) for entry in content.pop("members")]
     content = EnsembleOptions.given(content)
     refuse_unknown(content, EnsembleOptions.model_fields, f"option in {path}:")
     return members, content
 
 
-def _member(entry: Any, trust_remote_code: bool) -> Member:
+def member_of(entry: Any, trust_remote_code: bool) -> Member:
     arguments = dict(entry) if isinstance(entry, dict) else {"model": entry}
     kind = str(arguments.pop("kind", "gguf" if names_gguf(arguments.get("model")) else "huggingface"))
     refuse_unknown([kind], _KINDS, "kind of member")

@@ -13,7 +13,7 @@ from ensembles.adapters import foreign
 from ensembles.adapters.foreign import Answering
 from ensembles.errors import InvalidToolCallError
 from ensembles.pedal.calls import Completion
-from ensembles.reply import Reply, ToolCall, Usage
+from ensembles.reply import Reply, ToolCall, Usage, call_id
 from langchain_ensembles.translate import read_invalid
 
 
@@ -55,7 +55,7 @@ class Meter(BaseCallbackHandler):
 
     def _read_message(self, message: AIMessage) -> Completion | Exception:
         text, usage = str(message.text), _usage(message) or self._usage
-        calls = [ToolCall(foreign.call_id(one["id"]), one["name"], one["args"]) for one in message.tool_calls]
+        calls = [ToolCall(call_id(one["id"]), one["name"], one["args"]) for one in message.tool_calls]
         if invalid := list(map(read_invalid, message.invalid_tool_calls)):
             return InvalidToolCallError.of(invalid, Reply(text, "tool_calls", usage, "", calls, 1.0, [], [], None))
         return Completion(text, usage, message.response_metadata.get("finish_reason"), calls, original=message)

@@ -11,7 +11,7 @@ from ensembles.chat.schemas import numbers, strings
 from ensembles.chat.schemas.choices import Choice, Expander, spelling_out
 from ensembles.chat.schemas.effort import seconds_left
 from ensembles.chat.schemas.patterns import FORMATS
-from ensembles.chat.schemas.reading import Node
+from ensembles.chat.schemas.reading import TYPE_NAMES, Node
 
 # llguidance compiles rules by recursion, and some thousands in a row overflow its stack.
 MAX_CONTAINERS = 400
@@ -120,7 +120,7 @@ class Forms:
         if texts := [each for each in listed if isinstance(each, str)]:
             value.terminals.append(strings.one_of(texts))
         for each in listed:
-            value.types.add(_TYPE_NAMES[type(each)])
+            value.types.add(TYPE_NAMES[type(each)])
             if each is None or isinstance(each, bool):
                 value.terminals.append(f'"{json.dumps(each)}"')
             elif isinstance(each, int) or (isinstance(each, float) and math.isfinite(each)):
@@ -169,15 +169,6 @@ class Forms:
 
 
 _STRING = Node(type=["string"])
-_TYPE_NAMES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
 
 
 def _string(choice: Choice) -> list[str]:

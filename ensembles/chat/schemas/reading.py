@@ -18,7 +18,16 @@ MAX_NESTING = 128
 MAX_SUBSCHEMAS = 20_000
 MAX_CHAIN = 64
 
-TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
+TYPE_NAMES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+TYPES = frozenset(TYPE_NAMES.values())
 _ONE = ("items", "contains", "unevaluatedItems", "additionalProperties", "unevaluatedProperties", "propertyNames")
 _CONDITIONS = ("not", "if", "then", "else")
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")

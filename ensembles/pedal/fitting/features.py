@@ -76,7 +76,7 @@ def field_values(panel: Panel, case: Case, voters: Sequence[Voter], field: str) 
 
 
 def with_none(options: Sequence[Option]) -> list[Mapping[str, float]]:
-    """ "None of these" comes last."""
+    """The last option stands for none of these."""
     return [*(option.features for option in options), {"none": 1.0, "none: log options": math.log(len(options) or 1)}]
 
 

@@ -67,9 +67,8 @@ def fit(
     fixed, texts = examples or [parts.fitted[i] for i in shown], [wording.of_row(row).text for row in parts.fitted]
     labelled = Labelled(parts.fitted, texts, fixed, shots, parts.labels, how.embedder)
     panel = Panel(models, wording, labelled, scorer.name, options)
-    tried = [i for i, group in enumerate(parts.groups) if group not in {parts.groups[j] for j in shown}][
-        : how.max_tried
-    ]
+    shown_groups = {parts.groups[index] for index in shown}
+    tried = [index for index, group in enumerate(parts.groups) if group not in shown_groups][: how.max_tried]
     if len({parts.groups[index] for index in tried}) < 2:
         raise InvalidInputError("Too few rows are left once the exemplars are drawn. Label more, or lower n_shots.")
 

@@ -68,9 +68,10 @@ class Journal:
 
 @contextlib.contextmanager
 def journal_at(path: Path | None) -> Iterator[Journal]:
-    with open_journal(
-        path, {"command": "fit"}, lambda call, seconds, **rest: {"call": call, "seconds": seconds, **rest}
-    ) as (lines, save):
+    def parse(call: str, seconds: float, **rest: Any) -> Line:
+        return {"call": call, "seconds": seconds, **rest}
+
+    with open_journal(path, {"command": "fit"}, parse) as (lines, save):
         yield Journal(lines, save)
 
 

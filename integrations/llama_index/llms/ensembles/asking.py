@@ -1,10 +1,8 @@
 """Making PEDAL's calls on any LlamaIndex LLM."""
 
 import asyncio
-import contextvars
 import json
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +20,8 @@ from ensembles.adapters.foreign import Answering
 from ensembles.adapters.ptoco import PTocoFields
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.calls import Call, Completion, Results, set_up_for
-from ensembles.reply import ToolCall, Usage
+from ensembles.pedal.respondents import in_threads
+from ensembles.reply import ToolCall, Usage, call_id
 from llama_index.llms.ensembles.tools import SchemaMetadata, mended
 from llama_index.llms.ensembles.translate import chat_message
 
@@ -62,16 +61,11 @@ class Asker(foreign.Foreign):
     def ask(self, calls: list[Call], context: Any) -> Results:
         """LlamaIndex has no batch call, so threads make the calls at once. PToco merges them again."""
 
-        def ask_one(call: Call) -> Completion | Exception:
-            try:
-                request = _Request(self.model, call, context)
-                return request.read(getattr(request.model, request.method)(*request.prompt, **request.options))
-            except Exception as error:
-                return error
+        def ask_one(call: Call) -> Completion:
+            request = _Request(self.model, call, context)
+            return request.read(getattr(request.model, request.method)(*request.prompt, **request.options))
 
-        with ThreadPoolExecutor(THREADS) as pool:
-            futures = [pool.submit(contextvars.copy_context().run, ask_one, call) for call in calls]
-        return [future.result() for future in futures]
+        return in_threads(ask_one, calls, THREADS)
 
     async def aask(self, calls: list[Call], context: Any) -> Results:
         async def ask_one(call: Call) -> Completion | Exception:
@@ -133,11 +127,9 @@ class _Request:
         calls = []
         if isinstance(response, ChatResponse) and isinstance(self.model, FunctionCallingLLM):
             selections = self.model.get_tool_calls_from_response(response, error_on_no_tool_call=False)
-            calls = [ToolCall(foreign.call_id(one.tool_id), one.tool_name, one.tool_kwargs) for one in selections]
-        usage, finish_reason = (
-            Usage(*get_tokens_from_response(response)),
-            response.additional_kwargs.get("finish_reason"),
-        )
+            calls = [ToolCall(call_id(one.tool_id), one.tool_name, one.tool_kwargs) for one in selections]
+        usage = Usage(*get_tokens_from_response(response))
+        finish_reason = response.additional_kwargs.get("finish_reason")
         completion = Completion(text or "", usage, finish_reason, calls, original=response)
         return foreign.finished(completion, self._call.options, self._answering)
 
