@@ -18,10 +18,18 @@ MOVED = {
     "members.llamacpp": "members.servers.llamacpp",
     "members.pretrained": "members.tokens.pretrained",
     "members.server": "members.servers.server",
+    "members.servers.calls": "members.servers.errand",
     "members.vllm": "members.servers.vllm",
     "members.vocabulary": "members.tokens.vocabulary",
+    "pedal.fitting.trial": "pedal.fitting.tryout",
     "prefixes": "runtime.prefixes",
+    "ptoco.voter": "ptoco.player",
     "terminal": "cli.terminal",
+}
+RENAMED = {
+    "members.servers.calls": {"Call": "Errand"},
+    "pedal.fitting.trial": {"Trial": "Tryout"},
+    "ptoco.voter": {"Voter": "Player"},
 }
 
 
@@ -31,7 +39,10 @@ class MovedModules(MetaPathFinder, Loader):
         return ModuleSpec(name, self) if package == "ensembles" and module in MOVED else None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(f"ensembles.{MOVED[module.__name__.partition('.')[2]]}")
+        old = module.__name__.partition(".")[2]
+        sys.modules[module.__name__] = moved = importlib.import_module(f"ensembles.{MOVED[old]}")
+        for was, name in RENAMED.get(old, {}).items():
+            setattr(moved, was, getattr(moved, name))
 
 
 sys.meta_path.append(MovedModules())

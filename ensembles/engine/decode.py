@@ -9,18 +9,18 @@ from ensembles.members.base import Prediction, Query
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.decoding import Decoding
 from ensembles.ptoco.logprobs import openai_logprobs
+from ensembles.ptoco.player import Seat
 from ensembles.ptoco.solo import Solo
-from ensembles.ptoco.voter import Seat
 from ensembles.reply import Chunk, Dropout, MemberUsage, Reply, Usage
 
 
 class Decode(Job[Reply]):
     def __init__(self, seats: Sequence[Seat], ensemble: EnsembleOptions, call: CallOptions, turn: Turn) -> None:
         self._decoding = (Solo if len(seats) == 1 else Decoding)(seats, ensemble, call, turn.grammar)
-        self._voters = {voter.sequence: voter for voter in self._decoding.voters if voter.present}
+        self._players = {player.sequence: player for player in self._decoding.players if player.present}
         self.claims = {
-            sequence: Claim(voter.member, min(voter.context.prompt_length + call.max_tokens, voter.window))
-            for sequence, voter in self._voters.items()
+            sequence: Claim(player.member, min(player.context.prompt_length + call.max_tokens, player.window))
+            for sequence, player in self._players.items()
         }
         self._call, self._turn = call, turn
         self._carry_on = ensemble.on_member_error == "continue"
@@ -37,20 +37,20 @@ class Decode(Job[Reply]):
         return []
 
     def hear(self, sequence: int, prediction: Prediction) -> None:
-        self._voters[sequence].hear(prediction)
+        self._players[sequence].hear(prediction)
 
     def lose(self, sequence: int, error: Exception) -> None:
-        voter = self._voters[sequence]
-        voter.present, voter.carried, error = False, {}, blame(voter.member, error)
-        others_remain = any(other.present for other in self._voters.values())
+        player = self._players[sequence]
+        player.present, player.carried, error = False, {}, blame(player.member, error)
+        others_remain = any(other.present for other in self._players.values())
         if not (self._carry_on and others_remain and isinstance(error, MemberUnavailableError)):
             raise error
-        self._dropped.append(Dropout(voter.member.name, self._decoding.rounds, str(error)))
+        self._dropped.append(Dropout(player.member.name, self._decoding.rounds, str(error)))
 
     def result(self, emit: Emit) -> Reply:
         decoding, last = self._decoding, self._turn.feed(self._unsent, final=True)
         cut = decoding.finish_reason == "length" and not self._turn.stopped
-        members = [MemberUsage(v.member.name, v.context.prompt_length, v.context.written) for v in decoding.voters]
+        members = [MemberUsage(v.member.name, v.context.prompt_length, v.context.written) for v in decoding.players]
         usage = Usage(members[0].input_tokens, members[0].output_tokens)
         try:
             content, logprobs = self._turn.content(cut=cut), None

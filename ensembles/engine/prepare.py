@@ -13,7 +13,7 @@ from ensembles.engine.score import Scoring
 from ensembles.errors import ContextOverflowError, InvalidInputError, MemberUnavailableError, RequestTimeoutError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions, EnsembleOptions
-from ensembles.ptoco.voter import Seat
+from ensembles.ptoco.player import Seat
 from ensembles.runtime.forks import renew_after_fork
 
 UNKNOWN_WINDOW = 2**20  # stands in for that of a member that is down or has no say

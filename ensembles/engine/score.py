@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ensembles.engine.job import Claim, Emit, Job
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.ptoco.voter import Seat, Voter
+from ensembles.ptoco.player import Player, Seat
 from ensembles.reply import Score
 from ensembles.runtime.prefixes import common_prefix
 
@@ -34,7 +34,7 @@ class _Sheet:
     """One member's scores. A continuation can merge into the prompt's last tokens, so all start from before those."""
 
     def __init__(self, seat: Seat, continuations: Sequence[bytes], end: bool) -> None:
-        self.member, self.sequence = seat.member, Voter(seat).sequence
+        self.member, self.sequence = seat.member, Player(seat).sequence
         texts = [_tokenized(seat, text, end) for text in continuations]
         prompt = seat.prompt.tokens
         base = min((min(first, common_prefix(prompt, tokens)) for tokens, first in texts), default=len(prompt))
@@ -83,12 +83,12 @@ class _Sheet:
 
 def _tokenized(seat: Seat, text: bytes, end: bool) -> tuple[list[int], int]:
     """Prompt and continuation together, and the place of the first token that holds part of the continuation."""
-    voter, vocabulary, prompt = Voter(seat), seat.member.vocabulary, seat.prompt.tokens
+    player, vocabulary, prompt = Player(seat), seat.member.vocabulary, seat.prompt.tokens
     if (at_least := len(text) // vocabulary.longest_token) > seat.window:
         raise ContextOverflowError.of(seat.member.name, f"at least {at_least}", seat.window)
     if text:
-        voter.read(text)
-    tokens = voter.context.tokens
+        player.read(text)
+    tokens = player.context.tokens
     kept = common_prefix(prompt, tokens)
     before = len(vocabulary.spell(prompt[kept:]) + seat.prompt.lead)
     ends = itertools.accumulate(len(vocabulary.spell([token])) for token in tokens[kept:])

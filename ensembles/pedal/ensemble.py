@@ -23,7 +23,7 @@ from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.layouts import Text, Turns
 from ensembles.pedal.method import PedalOptions, Vote
-from ensembles.pedal.respondents import Function, Local, Model, Respondent, dispatch, respondents_of
+from ensembles.pedal.respondents import Function, Local, Respondent, RespondentLike, dispatch, respondents_of
 from ensembles.pedal.wording import Question
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
@@ -57,15 +57,15 @@ class Pedal(Asking):
 
     def __init__(
         self,
-        models: Model | Sequence[Model],
+        models: RespondentLike | Sequence[RespondentLike],
         examples: Any = None,
         system: str | None = None,
         prompt: str | None = None,
         json_schema: Mapping[str, Any] | None = None,
         min_confidence: float | None = None,
-        escalate_to: "Model | Pedal | None" = None,
+        escalate_to: "RespondentLike | Pedal | None" = None,
         *,
-        judge: Model | None = None,
+        judge: RespondentLike | None = None,
         tools: Tools | None = None,
         tool_choice: str | None = None,
         parallel_tool_calls: bool | None = None,

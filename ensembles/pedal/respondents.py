@@ -15,13 +15,12 @@ from ensembles.members.base import Member
 from ensembles.options import CallOptions
 from ensembles.pedal.calls import Call, Completion, Messages, Results
 from ensembles.pedal.calls import Respondent as Respondent
-from ensembles.ptoco.ensemble import Model as MemberLike
-from ensembles.ptoco.ensemble import PToco
+from ensembles.ptoco.ensemble import Model, PToco
 from ensembles.reply import Reply, Score, Usage
 from ensembles.scoring.values import as_text
 
 T = TypeVar("T")
-Model = MemberLike | PToco | Respondent | Callable[[Messages], Any]
+RespondentLike = Model | PToco | Respondent | Callable[[Messages], Any]
 FUNCTION_THREADS = 8
 
 
@@ -118,12 +117,12 @@ class Function(Respondent):
         return Completion(as_text(reply), Usage(), value=None if isinstance(reply, str) else reply)
 
 
-def respondents_of(models: Sequence[Model]) -> list[Respondent]:
+def respondents_of(models: Sequence[RespondentLike]) -> list[Respondent]:
     """A model that is named twice is loaded once."""
     named = [model for model in models if isinstance(model, str | os.PathLike | Member)]
     members = PToco(named).members if named else ()
 
-    def respondent(model: Model) -> Respondent:
+    def respondent(model: RespondentLike) -> Respondent:
         if isinstance(model, str | os.PathLike | Member):
             return Local(PToco([members[named.index(model)]]))
         if isinstance(model, PToco):

@@ -1,8 +1,8 @@
 """The rounds of one request. It says what it needs to know and never calls a member itself.
 
 while not decoding.finish_reason:
-    for voter, query in decoding.queries():
-        voter.hear(answer_to(query))
+    for player, query in decoding.queries():
+        player.hear(answer_to(query))
     text += decoding.play()
 """
 
@@ -19,9 +19,9 @@ from ensembles.ptoco import filters, sampling
 from ensembles.ptoco.drafts import Drafter
 from ensembles.ptoco.filters import Constraint, Filter
 from ensembles.ptoco.logprobs import Odds
+from ensembles.ptoco.player import Player, Seat
 from ensembles.ptoco.rules import BYTE_RULE_DEPTH, ByteRule
 from ensembles.ptoco.vote import END, Ballot, Group, PrefixRule, Ranking, Round, favourite, tally
-from ensembles.ptoco.voter import Seat, Voter
 from ensembles.runtime.queries import Query, TopK, likeliest
 
 # Deeper than any ballot, so that something is left once control tokens or illegal ones are struck out.
@@ -34,7 +34,7 @@ class Decoding:
     def __init__(
         self, seats: Sequence[Seat], ensemble: EnsembleOptions, call: CallOptions, grammar: Constraint | None = None
     ) -> None:
-        self.voters = [Voter(seat) for seat in seats]
+        self.players = [Player(seat) for seat in seats]
         self.finish_reason: Literal["stop", "length"] | None = None
         self.trace: list[Round] | None = [] if call.trace else None
         self.odds: list[Odds] | None = [] if call.logprobs else None
@@ -51,30 +51,30 @@ class Decoding:
     def agreement(self) -> float:
         return self._agreed_rounds / self.rounds if self.rounds else 1.0
 
-    def queries(self, draft_limit: int = 0) -> list[tuple[Voter, Query]]:
+    def queries(self, draft_limit: int = 0) -> list[tuple[Player, Query]]:
         """What must be answered before the next round can be played."""
-        asking = [voter for voter in self.voters if voter.needs_prediction]
+        asking = [player for player in self.players if player.needs_prediction]
         guess, length = self._guess(draft_limit) if asking and draft_limit and self._ensemble.drafts else (b"", 0)
-        return [(voter, self._query(voter, guess, length)) for voter in asking]
+        return [(player, self._query(player, guess, length)) for player in asking]
 
     def play(self) -> str:
         """Hold one vote, and return the characters that it completes: rankings, filters, the rule, the choice."""
-        tops = [self._top(voter) if voter.present and not voter.resting else [] for voter in self.voters]
+        tops = [self._top(player) if player.present and not player.resting else [] for player in self.players]
         rankings = self._filtered(tops)
-        ballots = [voter.with_carried(self._rule.ballot(r)) for voter, r in zip(self.voters, rankings, strict=True)]
-        groups = self._rule.groups(ballots, [voter.weight for voter in self.voters])
+        ballots = [player.with_carried(self._rule.ballot(r)) for player, r in zip(self.players, rankings, strict=True)]
+        groups = self._rule.groups(ballots, [player.weight for player in self.players])
         winner = self._choose(ballots, groups) if groups else self._grammar.last_resort() if self._grammar else END
 
         self.rounds += 1
         self._agreed_rounds += all(favourite(ballot).startswith(winner) for ballot in ballots if ballot)
         if self.trace is not None:
-            self.trace.append(Round(ballots, [voter.resting for voter in self.voters], groups, winner))
+            self.trace.append(Round(ballots, [player.resting for player in self.players], groups, winner))
         if winner == END:
             self.finish_reason = "stop"
             return ""
         odds = self._odds(tops, groups, winner) if self.odds is not None else {}
-        for voter, ballot in zip(self.voters, ballots, strict=True):
-            voter.carried = self._rule.carry(ballot, winner)
+        for player, ballot in zip(self.players, ballots, strict=True):
+            player.carried = self._rule.carry(ballot, winner)
         return self.write(winner, tops[0], odds)
 
     def write(self, text: bytes, proposed: TopK | None = None, odds: Ballot | None = None) -> str:
@@ -87,7 +87,7 @@ class Decoding:
         if self._grammar:
             self._grammar.read(written)
         characters = self._utf8.decode(written)
-        full = any(voter.present and len(voter.context.tokens) >= voter.window for voter in self.voters)
+        full = any(player.present and len(player.context.tokens) >= player.window for player in self.players)
         if written != text or full or self._is_spent():
             self.finish_reason = "length"
         return characters
@@ -102,8 +102,8 @@ class Decoding:
         rule, limits = self._ensemble.rule, self._ensemble.ballot_limits
         return PrefixRule(*limits) if rule == "prefix" else ByteRule(*limits, product=rule == "byte_product")
 
-    def _top(self, voter: Voter) -> TopK:
-        return self._distribution(voter).top(self._depth) if self._wants_logits and voter.top() else voter.top()
+    def _top(self, player: Player) -> TopK:
+        return self._distribution(player).top(self._depth) if self._wants_logits and player.top() else player.top()
 
     def _filters(self) -> list[Filter]:
         legal = filters.allowed_by(self._grammar) if self._grammar else filters.valid_utf8(self._utf8.getstate()[0])
@@ -119,40 +119,40 @@ class Decoding:
 
     def _odds(self, tops: list[TopK], groups: list[Group], winner: bytes) -> Ballot:
         """For the winner and each other group, the members' mean probability of going on with those bytes."""
-        total = sum(voter.weight for voter in self.voters if voter.present)
+        total = sum(player.weight for player in self.players if player.present)
         votes = [
-            (text, p * voter.weight / total)
-            for voter, ranking in zip(self.voters, self._filtered(tops), strict=True)
-            for text, p in voter.with_carried(tally(ranking)).items()
+            (text, p * player.weight / total)
+            for player, ranking in zip(self.players, self._filtered(tops), strict=True)
+            for text, p in player.with_carried(tally(ranking)).items()
         ]
         prefixes = [winner if winner.startswith(group.prefix) else group.prefix for group in groups]
         return {prefix: sum(p for text, p in votes if text.startswith(prefix)) for prefix in prefixes}
 
     def _append(self, text: bytes, proposed: TopK | None) -> bytes:
         """As much of `text` as `max_tokens` allows: another member's token can be several of the first member's."""
-        counter, limit = self.voters[0].context, self._call.max_tokens
+        counter, limit = self.players[0].context, self._call.max_tokens
         if counter.written + len(text) > limit and self._is_whole(text):
             while text and counter.written_after(text) > limit:
                 text = text[:-1]
-        for voter in self.voters:
-            voter.read(text)
+        for player in self.players:
+            player.read(text)
         return text
 
     def _is_spent(self) -> bool:
         """Part of a character can take more tokens than the whole of it, so only whole ones count."""
-        return self.voters[0].context.written >= self._call.max_tokens and self._is_whole(b"")
+        return self.players[0].context.written >= self._call.max_tokens and self._is_whole(b"")
 
     # What the steps share.
 
     def _filtered(self, tops: list[TopK]) -> list[Ranking]:
-        rankings = [voter.ranking(top) for voter, top in zip(self.voters, tops, strict=True)]
+        rankings = [player.ranking(top) for player, top in zip(self.players, tops, strict=True)]
         for narrow in self._filters():
             rankings = narrow(rankings)
         return rankings
 
-    def _distribution(self, voter: Voter) -> sampling.Distribution:
-        own = sampling.Distribution.of(voter.top(), voter.logits(), self._ensemble.softmax_temperature)
-        return own.penalised(voter.context.tokens, voter.context.written, self._call)
+    def _distribution(self, player: Player) -> sampling.Distribution:
+        own = sampling.Distribution.of(player.top(), player.logits(), self._ensemble.softmax_temperature)
+        return own.penalised(player.context.tokens, player.context.written, self._call)
 
     def _is_whole(self, text: bytes) -> bool:
         return not ends_inside_character(self._utf8.getstate()[0] + text)
@@ -161,20 +161,20 @@ class Decoding:
         if self._grammar and (forced := self._grammar.forced()):
             return forced, limit
         guess, length = self._drafter.guess(limit)
-        resting = next((voter for voter in self.voters if voter.resting), None)
+        resting = next((player for player in self.players if player.resting), None)
         if resting and not guess.startswith(remainder := favourite(resting.carried)):
             return remainder, limit
         return guess, length
 
-    def _query(self, voter: Voter, guess: bytes, draft_length: int) -> Query:
-        tokens = voter.context.tokens
-        room = max(1, min(self._call.max_tokens - self.voters[0].context.written, voter.window - len(tokens)))
+    def _query(self, player: Player, guess: bytes, draft_length: int) -> Query:
+        tokens = player.context.tokens
+        room = max(1, min(self._call.max_tokens - self.players[0].context.written, player.window - len(tokens)))
         return Query(
             tokens=list(tokens),
             depth=max(self._depth, DEPTH_FOR_LOGITS) if self._wants_logits else self._depth,
             temperature=self._ensemble.softmax_temperature,
-            sequence=voter.sequence,
+            sequence=player.sequence,
             room=room,
-            draft=voter.context.continuation(guess)[: min(draft_length, room - 1)] if guess else [],
+            draft=player.context.continuation(guess)[: min(draft_length, room - 1)] if guess else [],
             wants_logits=self._wants_logits,
         )

@@ -77,7 +77,7 @@ def test_a_dead_server_is_remembered_though_the_first_request_was_given_up(conne
     expected = ask(member)
     server.stop()
     first = pool.submit(ask, member, 1)
-    eventually(lambda: any(call.has_failed for call in member._connection._calls))
+    eventually(lambda: any(errand.has_failed for errand in member._connection._errands))
     give_up(member, 1, first)
     for later in (lambda: member.window, lambda: ask(member, 2)):
         assert "ConnectError" in str(pool.submit(later).exception(30))
@@ -91,7 +91,7 @@ def test_a_cancel_during_a_restart_leaves_the_other_requests_their_retries(conne
     expected = ask(member)
     server.stop()
     futures = [pool.submit(ask, member, sequence) for sequence in (1, 2)]
-    eventually(lambda: sum(call.has_failed for call in member._connection._calls) == 2)
+    eventually(lambda: sum(errand.has_failed for errand in member._connection._errands) == 2)
     give_up(member, 1, futures[0])
     eventually(lambda: member._connection._health.failure)
     server.start()
@@ -102,7 +102,7 @@ def test_requests_that_are_retrying_share_the_wait_of_the_first_to_run_out(conne
     member = connect()
     server.fault = lambda: OVERLOADED
     patient = start(pool, member, server, 1)
-    eventually(lambda: member._connection._calls[0].has_failed)
+    eventually(lambda: member._connection._errands[0].has_failed)
     member._connection._retry_for = 0
     with pytest.raises(MemberUnavailableError, match="503"):
         ask(member, 2)

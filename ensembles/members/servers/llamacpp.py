@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.members.servers.calls import Call, Refusal
+from ensembles.members.servers.errand import Errand, Refusal
 from ensembles.members.servers.server import PROBE, Served, ServerMember, read_top
 from ensembles.members.tokens.vocabulary import ends_inside_character
 
@@ -33,16 +33,16 @@ class LlamaCppMember(ServerMember):
     kind = "llamacpp"
     default_key_variable = "LLAMA_API_KEY"
 
-    def _handshake(self, call: Call) -> Served:
+    def _handshake(self, errand: Errand) -> Served:
         try:
-            tokens = call.send("/tokenize", {"content": PROBE, "add_special": False, **self._route})["tokens"]
+            tokens = errand.send("/tokenize", {"content": PROBE, "add_special": False, **self._route})["tokens"]
         except Refusal as refusal:
             if "model name is missing" not in str(refusal):
                 raise
             raise InvalidInputError(
                 f"The server at {self.url} is a router. Name one of its models: model=..."
             ) from None
-        props = call.send(f"/props?{urlencode(self._route)}".removesuffix("?"))
+        props = errand.send(f"/props?{urlencode(self._route)}".removesuffix("?"))
         file = PureWindowsPath(props.get("model_path", "")).name  # replicas may keep it in different folders
         return Served(tokens, int(props["default_generation_settings"]["n_ctx"]), file, self._options.model)
 
@@ -60,22 +60,22 @@ class LlamaCppMember(ServerMember):
         self._connection.budget = self.window
         return super()._ask(query, steps)
 
-    def _complete(self, call: Call, served: Served, query: Query, steps: int) -> Prediction:
-        shown = self._run_ahead(call, query, steps)
+    def _complete(self, errand: Errand, served: Served, query: Query, steps: int) -> Prediction:
+        shown = self._run_ahead(errand, query, steps)
         path = [step["id"] for step in shown]
         if not shown:
             # Forcing a whole character always brings probabilities. They are taken before the bias applies.
             letter = self.vocabulary.encode_literal("a")[0]
-            reply = self._request(call, query, n_predict=1, logit_bias=[[letter, 1000]])
+            reply = self._request(errand, query, n_predict=1, logit_bias=[[letter, 1000]])
             shown = [reply["completion_probabilities"][0]]
         return Prediction([read_top((e["id"], e["logprob"]) for e in step["top_logprobs"]) for step in shown], path)
 
-    def _run_ahead(self, call: Call, query: Query, steps: int) -> list[Any]:
+    def _run_ahead(self, errand: Errand, query: Query, steps: int) -> list[Any]:
         """The greedy steps up to the first that ends inside a character, which the server leaves out."""
         if ends_inside_character(self.vocabulary.spell(query.tokens[-3:])):
             return []  # the reply would begin with the rest of that character
         try:
-            reply = self._request(call, query, n_predict=steps)
+            reply = self._request(errand, query, n_predict=steps)
         except Refusal as refusal:
             if any(words in str(refusal) for words in _NOT_UTF8):
                 return []
@@ -84,13 +84,13 @@ class LlamaCppMember(ServerMember):
         aligned = itertools.takewhile(lambda pair: pair[0] == pair[1]["id"] and pair[1]["top_logprobs"], pairs)
         return [step for _, step in aligned]
 
-    def _request(self, call: Call, query: Query, **fields: Any) -> Any:
+    def _request(self, errand: Errand, query: Query, **fields: Any) -> Any:
         depth = min(query.depth, SAMPLING_DEPTH) if query.wants_logits else query.depth
         body = {"prompt": query.tokens, "n_probs": depth, "return_tokens": True, "cache_prompt": True}
-        # Once our own calls take turns, a full cache is the work of other clients, and worth a retry.
+        # Once our own errands take turns, a full cache is the work of other clients, and worth a retry.
         final = _NOT_UTF8 if self._connection.budget else (*_NOT_UTF8, _CROWDED)
         try:
-            return call.send("/completion", {**body, **self._route, **_GREEDY, **fields}, final=final)
+            return errand.send("/completion", {**body, **self._route, **_GREEDY, **fields}, final=final)
         except Refusal as refusal:
             if "exceed_context_size_error" not in str(refusal):
                 raise

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.members.servers.calls import Call, Refusal
+from ensembles.members.servers.errand import Errand, Refusal
 from ensembles.members.servers.server import PROBE, Served, ServerMember, ServerOptions, read_top
 
 # vLLM takes its defaults from the model's generation config, so every field that could bend the greedy path is set.
@@ -39,14 +39,14 @@ class VLLMMember(ServerMember):
                 "Lower it, or raise both the server's --max-logprobs and this member's max_logprobs."
             )
 
-    def _handshake(self, call: Call) -> Served:
-        listed = call.send("/v1/models")["data"]
+    def _handshake(self, errand: Errand) -> Served:
+        listed = errand.send("/v1/models")["data"]
         model = self._options.model or listed[0]["id"]
         root = next((entry.get("root") for entry in listed if entry["id"] == model), None) or model
-        reply = call.send("/tokenize", {"model": model, "prompt": PROBE, "add_special_tokens": False})
+        reply = errand.send("/tokenize", {"model": model, "prompt": PROBE, "add_special_tokens": False})
         return Served(reply["tokens"], int(reply["max_model_len"]), PurePosixPath(root).name, model)
 
-    def _complete(self, call: Call, served: Served, query: Query, steps: int) -> Prediction:
+    def _complete(self, errand: Errand, served: Served, query: Query, steps: int) -> Prediction:
         body = {
             "model": served.model,
             "prompt": query.tokens,
@@ -55,7 +55,7 @@ class VLLMMember(ServerMember):
             "return_tokens_as_token_ids": True,
         }
         try:
-            logprobs = call.send("/v1/completions", {**body, **_GREEDY})["choices"][0]["logprobs"]
+            logprobs = errand.send("/v1/completions", {**body, **_GREEDY})["choices"][0]["logprobs"]
         except Refusal as refusal:
             if refusal.status != 400 or not re.search("(context|model) length", str(refusal)):
                 raise

@@ -24,7 +24,7 @@ from ensembles.pedal.fitting.labelled import Labelled
 from ensembles.pedal.fitting.report import report
 from ensembles.pedal.fitting.search import Search
 from ensembles.pedal.fitting.split import FEWEST_FITTED, Split, split
-from ensembles.pedal.fitting.trial import SLICE, Trial
+from ensembles.pedal.fitting.tryout import SLICE, Tryout
 from ensembles.pedal.fitting.voters import Case, Panel
 from ensembles.pedal.method import PedalOptions
 from ensembles.pedal.wording import Wording
@@ -75,17 +75,17 @@ def fit(
     with journal_at(how.journal) as journal:
         run = partial(calls.run, ask=journal.ask, max_attempts=options.max_attempts)
         run(labelled.embed())
-        trial, cases = Trial(panel, scorer, journal, run, how.progress), _cases(panel, parts, tried)
-        trial.run([parts.fitted[index] for index in tried], cases, nearest=how.nearest)
+        tryout, cases = Tryout(panel, scorer, journal, run, how.progress), _cases(panel, parts, tried)
+        tryout.run([parts.fitted[index] for index in tried], cases, nearest=how.nearest)
 
         how.progress("Choosing voters", 0, 1)
-        search = Search(trial, [parts.groups[index] for index in tried])
-        chosen, cheaper = search.best(trial.voters), None
+        search = Search(tryout, [parts.groups[index] for index in tried])
+        chosen, cheaper = search.best(tryout.voters), None
         if any(voter.exemplars == "nearest" for voter in chosen.policy.voters):
-            cheaper = search.best([voter for voter in trial.voters if voter.exemplars != "nearest"])
+            cheaper = search.best([voter for voter in tryout.voters if voter.exemplars != "nearest"])
         familiar = float(np.percentile([[*case.around.similarities, 0][0] for case in cases], STRANGEST))
         with_tools = any(case.question.options.get("tools") for case in cases)
-        fitted = Fitted(panel, chosen.policy, trial.baseline, familiar, with_tools, {})
+        fitted = Fitted(panel, chosen.policy, tryout.baseline, familiar, with_tools, {})
         how.progress("Choosing voters", 1, 1)
 
         questions = [wording.of_row(row) for row in parts.reported]
@@ -93,13 +93,13 @@ def fit(
         for start in range(0, len(unseen), SLICE):
             how.progress("Measuring", start, len(unseen))
             for voter in sorted([*chosen.policy.voters, fitted.baseline], key=lambda voter: voter.kind == "likelihood"):
-                trial.hear(unseen[start : start + SLICE], voter, chosen.policy.voters)
+                tryout.hear(unseen[start : start + SLICE], voter, chosen.policy.voters)
         how.progress("Measuring", len(unseen), len(unseen))
 
     notes = [*parts.notes, "A saved file holds your labelled rows. Share it only as you would share them."]
     if len(unseen) < FEW_REPORTED:
         notes.append(f"Figures from {len(unseen)} rows are rough. More labelled rows would narrow them.")
-    return replace(fitted, report={**report(trial, fitted, chosen, cheaper, parts.reported, unseen), "notes": notes})
+    return replace(fitted, report={**report(tryout, fitted, chosen, cheaper, parts.reported, unseen), "notes": notes})
 
 
 def _fixed(parts: Split, shots: int, seed: int) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from ensembles.pedal import answers
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.fitting.search import Outcome
-from ensembles.pedal.fitting.trial import Trial
+from ensembles.pedal.fitting.tryout import Tryout
 from ensembles.pedal.fitting.voters import NEIGHBOURS, Case, Voter
 from ensembles.rows.files import Row
 from ensembles.scoring import intervals
@@ -21,31 +21,31 @@ Line = dict[str, Any]
 
 
 def report(
-    trial: Trial, fitted: Fitted, chosen: Outcome, cheaper: Outcome | None, rows: Sequence[Row], cases: Sequence[Case]
+    tryout: Tryout, fitted: Fitted, chosen: Outcome, cheaper: Outcome | None, rows: Sequence[Row], cases: Sequence[Case]
 ) -> dict[str, Any]:
-    lines = [_line(trial, fitted, row, case) for row, case in zip(rows, cases, strict=True)]
+    lines = [_line(tryout, fitted, row, case) for row, case in zip(rows, cases, strict=True)]
     scores, theirs = ([line[key] for line in lines] for key in ("score", "baseline_score"))
     confidences, right = ([line[key] for line in lines] for key in ("confidence", "right"))
-    policy, name, gain = fitted.policy, trial.panel.name, intervals.difference(scores, theirs)
+    policy, name, gain = fitted.policy, tryout.panel.name, intervals.difference(scores, theirs)
     if policy.follows:
         verdict = f"Nothing clearly beat {name(fitted.baseline)}, so its answers are kept, with a confidence added."
     else:
         verdict = f"Points gained over {name(fitted.baseline)}, on {len(rows)} rows set aside: {gain.show('+')}."
     return {
         "verdict": verdict,
-        "scorer": trial.scorer.name,
-        "rows": {"fitted": len(trial.panel.labelled.rows), "tried": len(trial.rows), "reported": len(rows)},
+        "scorer": tryout.scorer.name,
+        "rows": {"fitted": len(tryout.panel.labelled.rows), "tried": len(tryout.rows), "reported": len(rows)},
         "kept_baseline": bool(policy.follows),
         "baseline": {
             "name": name(fitted.baseline),
             "score": fmean(theirs),
-            "seconds": trial.seconds([fitted.baseline]),
+            "seconds": tryout.seconds([fitted.baseline]),
         },
-        "fitted": {**_voters(trial, policy.voters), "by_field": policy.by_field, "score": fmean(scores)},
+        "fitted": {**_voters(tryout, policy.voters), "by_field": policy.by_field, "score": fmean(scores)},
         "gain": {"value": gain.value / 100, "low": gain.low / 100, "high": gain.high / 100},
-        "voters": [_voter(trial, voter, voter in policy.voters) for voter in (*trial.voters, *trial.dropped)],
+        "voters": [_voter(tryout, voter, voter in policy.voters) for voter in (*tryout.voters, *tryout.dropped)],
         "cheaper": cheaper
-        and {**_voters(trial, cheaper.policy.voters), "loses": fmean(chosen.scores) - fmean(cheaper.scores)},
+        and {**_voters(tryout, cheaper.policy.voters), "loses": fmean(chosen.scores) - fmean(cheaper.scores)},
         **confidence_figures(confidences, right),
         "thresholds": [_threshold(wanted, chosen, confidences, right) for wanted in WANTED],
         "reported": lines,
@@ -89,34 +89,34 @@ def _threshold(wanted: float, chosen: Outcome, confidences: Sequence[float], rig
     return {"wanted": wanted, "threshold": threshold, "answered": answered, "accuracy": accuracy}
 
 
-def _line(trial: Trial, fitted: Fitted, row: Row, case: Case) -> Line:
+def _line(tryout: Tryout, fitted: Fitted, row: Row, case: Case) -> Line:
     decision, theirs = fitted.conclude(case), next(iter(case.written[fitted.baseline]), None)
-    score = trial.score(row, decision.answer if decision else None)
+    score = tryout.score(row, decision.answer if decision else None)
     return {
         "question": row.question,
         "expected": row.answer,
         "text": answers.spell(decision.answer) if decision else "",
         "confidence": decision.confidence if decision else 0.0,
         "score": score,
-        "right": trial.scorer.is_right(score),
+        "right": tryout.scorer.is_right(score),
         "baseline_text": answers.spell(theirs) if theirs else "",
-        "baseline_score": trial.score(row, theirs),
+        "baseline_score": tryout.score(row, theirs),
     }
 
 
-def _voters(trial: Trial, voters: Sequence[Voter]) -> Line:
-    return {"voters": list(map(trial.panel.name, voters)), "seconds": trial.seconds(voters)}
+def _voters(tryout: Tryout, voters: Sequence[Voter]) -> Line:
+    return {"voters": list(map(tryout.panel.name, voters)), "seconds": tryout.seconds(voters)}
 
 
-def _voter(trial: Trial, voter: Voter, kept: bool) -> Line:
+def _voter(tryout: Tryout, voter: Voter, kept: bool) -> Line:
     """A voter that only weighs the others' answers has no score of its own."""
-    answers_itself = voter.kind != "likelihood" and (voter != NEIGHBOURS or trial.panel.labelled.labels)
-    scores = trial.scores(voter) if answers_itself else []
+    answers_itself = voter.kind != "likelihood" and (voter != NEIGHBOURS or tryout.panel.labelled.labels)
+    scores = tryout.scores(voter) if answers_itself else []
     return {
-        "name": trial.panel.name(voter),
-        "rows": len(scores or trial.rows),
+        "name": tryout.panel.name(voter),
+        "rows": len(scores or tryout.rows),
         "score": fmean(scores) if scores else None,
-        "seconds": trial.seconds([voter]),
+        "seconds": tryout.seconds([voter]),
         "kept": kept,
-        "why": "earns its time" if kept else trial.dropped.get(voter, "adds too little for its time"),
+        "why": "earns its time" if kept else tryout.dropped.get(voter, "adds too little for its time"),
     }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ensembles.pedal.fitting import features
 from ensembles.pedal.fitting.logit import Choice, Table, probabilities
 from ensembles.pedal.fitting.policy import Parts, Policy, calibrate, calibration_options
-from ensembles.pedal.fitting.trial import Trial, paired
+from ensembles.pedal.fitting.tryout import Tryout, paired
 from ensembles.pedal.fitting.voters import Voter
 from ensembles.rows.files import Row
 from ensembles.scoring.values import as_calls, canonical
@@ -34,17 +34,17 @@ def _merit(outcome: Outcome) -> float:
 
 
 class Search:
-    def __init__(self, trial: Trial, groups: Sequence[int]) -> None:
-        self._trial, self._panel, self._baseline = trial, trial.panel, trial.baseline
+    def __init__(self, tryout: Tryout, groups: Sequence[int]) -> None:
+        self._tryout, self._panel, self._baseline = tryout, tryout.panel, tryout.baseline
         order = {group: place for place, group in enumerate(dict.fromkeys(groups))}
         self._folds = [order[group] % FOLDS for group in groups]
-        objects = all(isinstance(row.answer, dict) and not as_calls(row.answer) for row in trial.rows)
+        objects = all(isinstance(row.answer, dict) and not as_calls(row.answer) for row in tryout.rows)
         self._modes = [False, True] if objects and not self._panel.labelled.labels else [False]
 
     def best(self, voters: Sequence[Voter]) -> Outcome:
         """The best single model's answers are kept unless others are clearly better."""
         free = self._search(voters, None)
-        lead, error = paired(free.scores, self._trial.scores(self._baseline))
+        lead, error = paired(free.scores, self._tryout.scores(self._baseline))
         return self._calibrated(free if lead > CLEAR * error else self._search(voters, self._baseline))
 
     def _search(self, voters: Sequence[Voter], follows: Voter | None) -> Outcome:
@@ -70,7 +70,7 @@ class Search:
     def _prune(self, policy: Policy) -> Outcome:
         """Take away each voter that does not earn its time, the slowest first."""
         best = self._validate(policy)
-        for voter in sorted(policy.voters, key=lambda voter: -self._trial.seconds(voter.with_needs)):
+        for voter in sorted(policy.voters, key=lambda voter: -self._tryout.seconds(voter.with_needs)):
             rest = tuple(other for other in best.policy.voters if voter not in other.with_needs)
             if voter != policy.follows and rest != best.policy.voters and self._can_answer(rest):
                 best = max(self._validate(replace(policy, voters=rest)), best, key=_merit)
@@ -80,22 +80,22 @@ class Search:
         return any(voter.writes or self._panel.labelled.labels for voter in voters)
 
     def _validate(self, policy: Policy) -> Outcome:
-        trial, policy = self._trial, replace(policy, centres=self._trial.centres(policy.voters))
-        parts = [policy.parts(self._panel, case) for case in trial.cases]
-        choices = [self._choices(row, own) for row, own in zip(trial.rows, parts, strict=True)]
+        tryout, policy = self._tryout, replace(policy, centres=self._tryout.centres(policy.voters))
+        parts = [policy.parts(self._panel, case) for case in tryout.cases]
+        choices = [self._choices(row, own) for row, own in zip(tryout.rows, parts, strict=True)]
         table = Table([choice for own in choices for choice in own])
         folds = [fold for fold, own in zip(self._folds, choices, strict=True) for _ in own]
         blind = [replace(policy, weights=table.fit([fold != unseen for fold in folds])) for unseen in range(FOLDS)]
         scores, confidences = [], []
-        for row, case, own, fold in zip(trial.rows, trial.cases, parts, self._folds, strict=True):
+        for row, case, own, fold in zip(tryout.rows, tryout.cases, parts, self._folds, strict=True):
             answer, confidence = blind[fold].choose(self._panel, case, own)
-            scores.append(trial.score(row, answer))
+            scores.append(tryout.score(row, answer))
             confidences.append(confidence)
-        right = list(map(trial.scorer.is_right, scores))
+        right = list(map(tryout.scorer.is_right, scores))
         error = statistics.fmean(
             (confidence - is_right) ** 2 for confidence, is_right in zip(confidences, right, strict=True)
         )
-        merit = statistics.fmean(scores) - error - trial.price(policy.voters, self._baseline)
+        merit = statistics.fmean(scores) - error - tryout.price(policy.voters, self._baseline)
         merit -= LEAST_GAIN * len(policy.voters)
         return Outcome(replace(policy, weights=table.fit()), scores, confidences, right, merit)
 
@@ -103,7 +103,7 @@ class Search:
         choices = []
         for field, options in parts.items():
             if field is None:
-                right = [self._trial.scorer.is_right(self._trial.score(row, option.answer)) for option in options]
+                right = [self._tryout.scorer.is_right(self._tryout.score(row, option.answer)) for option in options]
             else:
                 right = [option.key == canonical(row.answer.get(field)) for option in options]
             choices.append(Choice(features.with_none(options), [*right, not any(right)]))

@@ -21,7 +21,7 @@ class Seat:
     window: int
 
 
-class Voter:
+class Player:
     def __init__(self, seat: Seat) -> None:
         self.member = seat.member
         self.weight = seat.weight

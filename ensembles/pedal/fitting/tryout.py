@@ -23,7 +23,7 @@ WORTH_WAITING = 0.07  # the lead that a voter must be able to reach, if it takes
 PRICE = 0.025  # of each doubling of a question's time, as a share of answers
 
 
-class Trial:
+class Tryout:
     def __init__(
         self, panel: Panel, scorer: Scorer, journal: Journal, run: Callable[[Steps[Any]], Any], progress: Progress
     ) -> None:

@@ -30,7 +30,7 @@ class Transient(Exception):
 
 
 @dataclass(eq=False)
-class Call:
+class Errand:
     key: str = field(repr=False)
     timeout: float
     sequence: int | None = None
