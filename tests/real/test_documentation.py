@@ -15,7 +15,7 @@ from tests.support.pages import README, ROOT, run
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
 
 PRINTS = {
-    "demo": ["PToco, streamed", "chosen: candidate"],
+    "demo": ["Rayleigh", "streamed +18337", "streamed +15144", "chosen by majority: .*= 30 pens"],
     "fit_tickets": ["Late parcel: delivery", "Cannot sign in: account", "Poetry: for a person"],
     "langchain_agent": ["count_stock", r"ai: .*4,?172"],
     "langchain_chain": ["Paris", "Tokyo", "Rome"],
