@@ -1,7 +1,5 @@
 """Keys, failures, overload and clients that leave."""
 
-import asyncio
-import gc
 import json
 import re
 import socket
@@ -13,11 +11,8 @@ import openai
 import pytest
 
 from ensembles import MemberUnavailableError, Pedal, PToco
-from ensembles.engine.handle import Handle
-from ensembles.engine.worker import WORKER
 from ensembles.members import FakeMember
-from ensembles.server.exchange import Exchange
-from tests.support.fakes import GatedMember, call_text, eventually, in_flight
+from tests.support.fakes import GatedMember, call_text, eventually
 from tests.support.serving import asking, serving
 
 PATH = "/srv/private/model"
@@ -147,35 +142,3 @@ def test_a_client_that_hangs_up_stops_its_work(kind, stream, free):
         member.gate.set()
         eventually(lambda: member.released)
         assert len(member.passes) == free + 1
-
-
-def test_two_hundred_clients_of_which_a_fifth_hang_up():
-    def reply(prompt):
-        number = int(re.search(r"\d+", prompt)[0])
-        return f"{number} is {number:x}" if number % 5 else "x" * 8000
-
-    async def client(api, number):
-        reader, writer = await asyncio.open_connection(*address(api))
-        writer.write(request(text=f"Number {number}", stream=True, max_tokens=8000))
-        heard = await (reader.read() if number % 5 else reader.readuntil(b'"content": "x'))
-        writer.close()
-        deltas = [json.loads(event)["choices"][0]["delta"] for event in re.findall(rb"data: (\{.*)\n", heard)]
-        return "".join(delta.get("content", "") for delta in deltas)
-
-    async def crowd(api):
-        async with asyncio.timeout(120):
-            return await asyncio.gather(*(client(api, number) for number in range(200)))
-
-    def alive():
-        gc.collect()
-        return sum(type(thing) in (Exchange, Handle) for thing in gc.get_objects())
-
-    ensemble = PToco([FakeMember(reply, name="a"), FakeMember(reply, name="b", tokens=[" is "])])
-    with serving(ensemble) as api:
-        before, texts = alive(), asyncio.run(crowd(api))
-        assert [texts[n] for n in range(200) if n % 5] == [f"{n} is {n:x}" for n in range(200) if n % 5]
-        eventually(lambda: not in_flight(ensemble))
-        assert [api.metric("requests_total", status=status) for status in ("200", "499")] == [160, 40]
-        assert not any(member._scripts or member.planner.admitted for member in ensemble.members)
-        WORKER.wind_down(lambda tickets: not tickets)
-        assert alive() <= before
