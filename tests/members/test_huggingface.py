@@ -1,3 +1,4 @@
+import contextlib
 import random
 import threading
 import weakref
@@ -11,6 +12,8 @@ from ensembles.members import HuggingFaceMember
 from ensembles.members.base import Query
 from ensembles.runtime.torch.batched import BatchedRunner
 from ensembles.runtime.torch.cores import use_share_of_cores
+from ensembles.runtime.torch.cudnn import WITHOUT_CUDNN
+from tests.support.operations import operations
 from tests.support.tiny import FAMILIES, count_tokens, save_tiny, tiny_member, tiny_model, tiny_tokenizer, uncached
 
 
@@ -85,29 +88,73 @@ def test_short_or_cached_prompts_do_not_wait_for_a_long_one():
     assert passes == [150, 192 + 40 + 30]
 
 
-def cached_bytes(member):
-    cache = member._runner.cache
-    slots = [*cache.finished, *cache.running.values()]
-    return sum(tensor.nbytes for slot in slots for layer in slot.memory.layers for tensor in layer)
-
-
 def test_the_cache_stays_within_its_budget():
     member, rng, after_each_pass = tiny_member(cache_bytes=100_000), random.Random(0), []
     member.load()
-    member._runner.model.register_forward_hook(lambda *_: after_each_pass.append(cached_bytes(member)))
+    member._runner.model.register_forward_hook(lambda *_: after_each_pass.append(member._runner.store.nbytes))
     prompts = ["".join(rng.choices("abcdefg ", k=40)) for _ in range(64)]
     PToco([member]).generate_many(prompts, raw=True, max_tokens=4)
     assert 80_000 < max(after_each_pass) <= 100_000
+    member.clear_cache()
+    assert member._runner.store.nbytes == 0
 
 
-def test_a_sequence_that_took_over_a_large_cache_gives_back_the_excess():
-    member, start = tiny_member(cache_bytes=100_000), list(range(5, 45))
-    member.predict([Query(start, 5, sequence=1, room=300)])
-    member.release(1)
-    expected = tiny_member().predict([Query([*start, 7], 5)])[0].tops[0]
-    answer, _ = member.predict([Query([*start, 7], 5, sequence=2), Query([9] * 100, 5, sequence=3)])
-    assert cached_bytes(member) == 256 * (58 + 117)
+def test_a_request_larger_than_the_budget_runs_and_gives_the_memory_back():
+    member, tokens = tiny_member(cache_bytes=10_000), list(range(5, 205))
+    expected = tiny_member().predict([Query(tokens, 5)])[0].tops[0]
+    member.predict([Query(tokens[:100], 5)])
+    assert dict(member.predict([Query(tokens, 5)])[0].tops[0]) == pytest.approx(dict(expected), rel=1e-3)
+    member.release(0)
+    member.predict([Query([7, 8], 5, sequence=1)])
+    assert member._runner.store.nbytes <= 10_000
+
+
+def test_a_shared_prefix_is_held_once_and_survives_its_first_owners_rollback():
+    member, prefix = tiny_member(), list(range(5, 105))
+    member.predict([Query(prefix, 5)])
+    member.predict([Query([*prefix, 7 + n], 5, sequence=n) for n in range(1, 9)])
+    assert member._runner.pool.used == 108
+    _, answer = member.predict([Query([*prefix[:50], 9, 9, 9], 5), Query([*prefix, 8, 8], 5, sequence=1)])
+    expected = tiny_member().predict([Query([*prefix, 8, 8], 5)])[0].tops[0]
     assert dict(answer.tops[0]) == pytest.approx(dict(expected), rel=1e-3)
+
+
+def test_a_pass_of_many_requests_takes_the_operations_of_one():
+    member, rng = tiny_member(), random.Random(0)
+    one, many = (
+        operations(member, [rng.choices(range(3, 300), k=rng.randint(20, 120)) for _ in range(n)]) for n in (1, 64)
+    )
+    assert many.total() <= 1.05 * one.total()
+    assert many["scaled_dot_product_attention"] == 2  # one for each layer
+    assert many["_local_scalar_dense"] == many["item"] == 0
+
+
+def test_each_query_of_a_pass_gets_its_own_kind_of_answer():
+    tokenizer = tiny_tokenizer()
+    model = tiny_model(tokenizer, initializer_range=0.2)
+    queries = [
+        Query([5, 6], 2, 0.5, sequence=1, draft=[9]),
+        Query([7] * 30, 0, sequence=2),
+        Query([8, 9], 0, 0.5, sequence=3, continuations=[[4, 5], [6]]),
+        Query([9], 7, 2.0, sequence=4, wants_logits=True),
+    ]
+    drafted, read, scored, whole = HuggingFaceMember(model, tokenizer).predict(queries)
+    assert [p for _, p in drafted.tops[1]] == pytest.approx(
+        uncached(model, [5, 6, 9], 0.5).topk(2).values.tolist(), rel=1e-3
+    )
+    assert (drafted.path, drafted.logits, read.tops, len(whole.tops[0])) == ([9], [], [], 7)
+    first, second = (uncached(model, tokens).log().tolist() for tokens in ([8, 9], [8, 9, 4]))
+    assert scored.logprobs == [pytest.approx(x, rel=1e-3) for x in ([first[4], second[5]], [first[6]])]
+    assert torch.tensor(whole.logits[0]).softmax(-1).allclose(uncached(model, [9]), rtol=1e-3)
+
+
+def test_cudnn_is_off_while_any_pass_runs_and_then_as_it_was():
+    first = contextlib.ExitStack()
+    first.enter_context(WITHOUT_CUDNN)
+    with WITHOUT_CUDNN:
+        first.close()
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_weights_load_on_first_use_are_shared_and_are_freed(tmp_path):

@@ -1,47 +1,73 @@
-"""Attention over several sequences in one row without padding, each against its own cache."""
+"""Attention over all sequences, which lie in one row without padding, each against its own cells of the pool."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding, scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from ensembles.runtime.bundles import ON_ACCELERATOR, ON_CPU, bundles
+from ensembles.runtime.pool import Table
 from ensembles.runtime.spans import Span
 from ensembles.runtime.torch.store import KeyValues
 
 BATCHED_ATTENTION = "llm_ensembles_batched"
 
 
+class Kind(NamedTuple):
+    """Layers of one kind share a layout."""
+
+    window: int | None
+    heads: int
+    key_heads: int
+    dtype: torch.dtype
+    device: torch.device
+
+
+class Layout(NamedTuple):
+    """Indices that move rows of one head each. Heads that share keys are stacked, so that keys are read once."""
+
+    written: Tensor  # [tokens], the cells of this pass
+    queries: list[Tensor]  # for each bundle, [spans, key heads, new tokens * groups]
+    keys: list[Tensor]  # [spans, key heads, length]
+    masks: list[Tensor]  # [spans, 1, new tokens * groups, length], added to the scores
+    outputs: Tensor  # [1, tokens, heads], among the rows of all bundles
+
+
 @dataclass
 class Batch:
-    spans: list[Span[KeyValues]]
-    windows: list[int | None] = field(default_factory=list)
-    """The sliding window of each layer that has run so far in this pass."""
-    _masks: dict[tuple[Span[KeyValues], int | None], Tensor] = field(default_factory=dict)
+    spans: Sequence[Span[Table]]
+    store: KeyValues
+    kinds: list[Kind] = field(default_factory=list)
+    """Of each layer that has run so far in this pass."""
+    layouts: dict[Kind, Layout] = field(default_factory=dict)
 
-    def mask(self, span: Span[KeyValues], window: int | None, groups: int, like: Tensor) -> Tensor | None:
-        """[groups * new tokens, visible positions], to be added to the scores."""
-        if len(span.tokens) == 1:
-            return None
-        if (span, window) not in self._masks:
-            self._masks[span, window] = torch.where(_visible(span, window), 0.0, -torch.inf).to(like).repeat(groups, 1)
-        return self._masks[span, window]
+    def layout(self, kind: Kind) -> Layout:
+        if kind not in self.layouts:
+            self.layouts[kind] = _layout(self.spans, self.store.size, kind)
+        return self.layouts[kind]
 
 
-def _first_visible(span: Span[KeyValues], window: int | None) -> int:
-    return max(0, span.start - window + 1) if window else 0
+def _layout(spans: Sequence[Span[Table]], size: int, kind: Kind) -> Layout:
+    def tensor(array: Any) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(kind.device)
 
-
-def _visible(span: Span[KeyValues], window: int | None) -> Tensor:
-    count, cached = len(span.tokens), torch.arange(_first_visible(span, window), span.start)
-    ancestors = torch.ones(count, count, dtype=torch.bool).tril()
-    for index in range(span.trunk, count):
-        ancestors[index, :index] = ancestors[span.parents[index], :index]
-    visible = torch.cat([ancestors.new_ones(count, len(cached)), ancestors], dim=1)
-    positions = torch.tensor(span.positions)
-    return visible & (positions[:, None] - torch.cat([cached, positions]) < window) if window else visible
+    written = np.concatenate([span.memory.cells[span.start :] for span in spans])
+    heads = np.arange(kind.heads).reshape(kind.key_heads, 1, -1)
+    queries, keys, masks, rows = [], [], [], []
+    for tokens, cells, visible in bundles(spans, kind.window, ON_CPU if kind.device.type == "cpu" else ON_ACCELERATOR):
+        own = (tokens[:, None, :, None] * kind.heads + heads).reshape(len(tokens), kind.key_heads, -1)
+        rows.append(own.transpose(0, 2, 1).ravel())  # the order in which attention writes them
+        queries.append(tensor(own))
+        keys.append(tensor(cells[:, None] + size * np.arange(kind.key_heads)[:, None]))
+        mask = torch.where(tensor(visible[:, None]), 0.0, -torch.inf).to(kind.dtype)
+        masks.append(mask.repeat_interleave(heads.shape[2], dim=2))
+    _, first = np.unique(np.concatenate(rows), return_index=True)  # later ones are padding
+    return Layout(tensor(written), queries, keys, masks, tensor(first.reshape(1, -1, kind.heads)))
 
 
 def batched_attention(
@@ -60,38 +86,33 @@ def batched_attention(
 ) -> tuple[Tensor, None]:
     if attention_mask is not None:
         raise NotImplementedError("this model builds a mask of its own")
-    layer = len(batch.windows)
-    batch.windows.append(sliding_window)
-    heads, key_heads = query.shape[1], key.shape[1]
-    lengths = [len(span.tokens) for span in batch.spans]
-    parts = (tensor.split_with_sizes(lengths, dim=2) for tensor in (query, key, value))
-    outputs = []
-    for span, q, k, v in zip(batch.spans, *parts, strict=True):
-        keys, values = span.memory.write(layer, span.start, k, v)
-        if first := _first_visible(span, sliding_window):
-            keys, values = keys[:, :, first:], values[:, :, first:]
-        # Heads that share keys are stacked as extra rows, so that the keys are neither repeated nor read again.
-        q = q.reshape(1, key_heads, -1, q.shape[3])
-        mask = batch.mask(span, sliding_window, heads // key_heads, q)
+    stored = batch.store.layer(len(batch.kinds), key, value)
+    batch.kinds.append(Kind(sliding_window, query.shape[1], key.shape[1], query.dtype, query.device))
+    layout = batch.layout(batch.kinds[-1])
+    keys, values = (
+        old.index_copy_(1, layout.written, new[0]).flatten(0, 1) for old, new in zip(stored, (key, value), strict=True)
+    )
+    queries, outputs = query.transpose(1, 2).flatten(0, 2), []
+    for rows, cells, mask in zip(layout.queries, layout.keys, layout.masks, strict=True):
+        q, k, v = embedding(rows, queries), embedding(cells, keys), embedding(cells, values)
         if softcap is None and s_aux is None:
-            output = scaled_dot_product_attention(q, keys, values, attn_mask=mask, scale=scaling)
+            output = scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scaling)
         else:
-            output = _attend_by_hand(q, keys, values, mask, scaling or q.shape[3] ** -0.5, softcap, s_aux)
-        outputs.append(output.reshape(1, heads, len(span.tokens), -1).transpose(1, 2))
-    return torch.cat(outputs, dim=1), None  # [1, tokens, heads, dim]
+            output = _attend_by_hand(q, k, v, mask, scaling or q.shape[3] ** -0.5, softcap, s_aux)
+        outputs.append(output.transpose(1, 2).flatten(0, 2))
+    return embedding(layout.outputs, torch.cat(outputs)), None  # [1, tokens, heads, dim]
 
 
 def _attend_by_hand(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, softcap: float | None, sinks: Tensor | None
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, softcap: float | None, sinks: Tensor | None
 ) -> Tensor:
-    scores = q @ k.transpose(2, 3) * scale  # [1, key heads, groups * tokens, positions]
+    scores = q @ k.transpose(2, 3) * scale  # [spans, key heads, new tokens * groups, length]
     if softcap is not None:
         scores = (scores / softcap).tanh() * softcap
-    if mask is not None:
-        scores = scores + mask
+    scores = scores + mask
     if sinks is not None:
-        per_row = sinks.repeat_interleave(q.shape[1] * q.shape[2] // len(sinks))
-        scores = torch.cat([scores, per_row.view(1, q.shape[1], -1, 1).to(scores)], dim=-1)
+        groups = sinks.view(q.shape[1], -1, 1)
+        scores = torch.cat([scores, groups.repeat(len(q), 1, q.shape[2] // groups.shape[1], 1).to(scores)], dim=-1)
     return scores.softmax(dim=-1, dtype=torch.float32)[..., : k.shape[2]].to(v.dtype) @ v
 
 

@@ -9,29 +9,35 @@ from torch import Tensor
 
 from ensembles.runtime.cache import Cache
 from ensembles.runtime.planner import CachingPlanner
+from ensembles.runtime.pool import Pool, Table
 from ensembles.runtime.queries import Prediction, Query
 from ensembles.runtime.spans import Span
 from ensembles.runtime.torch.attention import BATCHED_ATTENTION, Batch
-from ensembles.runtime.torch.runner import Runner, logprobs_of, prediction_of
-from ensembles.runtime.torch.store import KeyValues, TensorStore
+from ensembles.runtime.torch.readout import Wanted, read_out
+from ensembles.runtime.torch.runner import Runner
+from ensembles.runtime.torch.store import KeyValues
 
 logger = logging.getLogger(__name__)
 
 CHUNK = {"cpu": 192}
 CHUNK_ON_ACCELERATOR = 2048
+PROBE_CELLS = 8
 
 
 class BatchedRunner(Runner):
-    planner: CachingPlanner[KeyValues]
+    planner: CachingPlanner[Table]
 
     def __init__(self, model: Any, cache_bytes: int) -> None:
         super().__init__(model)
+        self.pool, self.store = Pool(PROBE_CELLS), KeyValues()
         with self._running():
-            capacity = max(1, cache_bytes // self._probe())
-        self.planner = CachingPlanner(capacity, CHUNK.get(self.device.type, CHUNK_ON_ACCELERATOR), TensorStore())
+            self._probe()
+        capacity = max(1, cache_bytes // max(1, self.store.nbytes // PROBE_CELLS))
+        self.pool = Pool(capacity)
+        self.planner = CachingPlanner(capacity, CHUNK.get(self.device.type, CHUNK_ON_ACCELERATOR), self.pool)
 
     @property
-    def cache(self) -> Cache[KeyValues]:
+    def cache(self) -> Cache[Table]:
         return self.planner.cache
 
     @classmethod
@@ -54,46 +60,44 @@ class BatchedRunner(Runner):
             model.set_attn_implementation(original)
             return None
 
-    def _probe(self) -> int:
-        """Switch to batched attention, compare it with the model's own, and return the cache's bytes per token."""
+    def _probe(self) -> None:
+        """Switch to batched attention, and compare it with the model's own."""
         tokens = [11, 23, 37, 41]
         if getattr(self.model.config.get_text_config(), "attn_logit_softcapping", None):
             self.model.set_attn_implementation("eager")
         expected = self.model(torch.tensor([tokens], device=self.device), use_cache=False).logits[0, 2:].float()
         self.model.set_attn_implementation(BATCHED_ATTENTION)
-        memory = KeyValues(len(tokens))
-        self._forward(Batch([Span(memory, 0, tokens[:2], [])]), [1])
-        batch = Batch([Span(KeyValues(3), 0, [5, 7, 13], []), Span(memory, 2, tokens[2:], [])])
+        memory = Table()
+        self._forward(self._batch([Span(memory, 0, tokens[:2], [])]), [1])
+        batch = self._batch([Span(Table(), 0, [5, 7, 13], []), Span(memory, 2, tokens[2:], [])])
         error = (self._forward(batch, [3, 4]).float() - expected).norm() / expected.norm()
         if not error < (0.1 if self.model.dtype.itemsize < 4 else 0.01):
             raise NotImplementedError("its batched logits differ")
         config = self.model.config.get_text_config()
         slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
-        if slides and getattr(config, "sliding_window", None) and not any(batch.windows):
+        if slides and getattr(config, "sliding_window", None) and not any(kind.window for kind in batch.kinds):
             raise NotImplementedError("it applies its sliding window only through a mask")
-        return sum(keys.nbytes + values.nbytes for keys, values in memory.layers) // memory.size
 
     def _clear_cache(self) -> None:
         self.planner.clear()
+        self.store.resize(self.pool.size)
 
     def _predict(self, queries: Sequence[Query]) -> list[Prediction]:
         with self.planner.spans(queries) as spans:
-            rows, start = [], 0  # for each query, where its logits are wanted among all the tokens
+            rows: list[int] = []  # where logits are wanted, among all the tokens
+            wanted, start = [], 0
             for query, span in zip(queries, spans, strict=True):
-                wanted = query.depth or query.continuations
-                rows.append(range(start + span.root, start + len(span.tokens)) if wanted else range(0))
+                wanted.append(Wanted(query, [[len(rows) + at - span.root for at in route] for route in span.routes]))
+                if query.depth or query.continuations:
+                    rows += range(start + span.root, start + len(span.tokens))
                 start += len(span.tokens)
-            logits = self._forward(Batch(spans), [row for own in rows for row in own] or [0])
+            logits = self._forward(self._batch(spans), rows or [0])
+        return read_out(logits, wanted) if rows else [Prediction([]) for _ in queries]
 
-        predictions = []
-        for query, span, own in zip(queries, spans, rows, strict=True):
-            mine, logits = logits[: len(own)], logits[len(own) :]
-            if query.continuations:
-                routes = [[index - span.root for index in route] for route in span.routes]
-                predictions.append(Prediction([], logprobs=logprobs_of(mine, routes, query.continuations)))
-            else:
-                predictions.append(prediction_of(mine, query, query.draft))
-        return predictions
+    def _batch(self, spans: Sequence[Span[Table]]) -> Batch:
+        self.pool.assign(spans)
+        self.store.resize(self.pool.size)
+        return Batch(spans, self.store)
 
     def _forward(self, batch: Batch, rows: list[int]) -> Tensor:
         tokens = [token for span in batch.spans for token in span.tokens]

@@ -1,22 +1,20 @@
 """What both ways of running a model share: one pass at a time, on its share of the hardware."""
 
 import contextlib
-import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ensembles.errors import MemberUnavailableError
 from ensembles.runtime.forks import Gate, check_weights_survive
 from ensembles.runtime.planner import Planner
 from ensembles.runtime.queries import Prediction, Query
 from ensembles.runtime.torch.cores import use_share_of_cores
+from ensembles.runtime.torch.cudnn import WITHOUT_CUDNN
 
-NOT_FINITE = "its logits are not finite; try a wider dtype"
 MPS_GATE = Gate()
 """Two threads that use MPS at once can abort the process."""
 
@@ -34,7 +32,7 @@ class Runner(ABC):
             torch.cuda.synchronize(self.device)
 
     def check_process(self) -> None:
-        check_weights_survive(self.device.type, self._process)
+        check_weights_survive(str(self.device), self._process)
 
     def predict(self, queries: Sequence[Query], core_share: float) -> list[Prediction]:
         if self.device.type == "cpu":
@@ -49,7 +47,7 @@ class Runner(ABC):
                 raise MemberUnavailableError(f"out of memory; lower cache_bytes or max_running ({error})") from error
 
     def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
-        with self._running():  # planning can move cached tensors
+        with self._running():
             return self.planner.next_pass(queries)
 
     def release(self, sequence: int) -> None:
@@ -62,8 +60,10 @@ class Runner(ABC):
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
         self.check_process()
-        stream = torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext()
-        with self._gate, stream, torch.inference_mode():
+        with self._gate, torch.inference_mode(), contextlib.ExitStack() as cuda:
+            if self._stream:
+                cuda.enter_context(torch.cuda.stream(self._stream))
+                cuda.enter_context(WITHOUT_CUDNN)
             yield
 
     @abstractmethod
@@ -77,26 +77,3 @@ def is_out_of_memory(error: BaseException) -> bool:
     """On the CPU and on MPS it is a plain RuntimeError."""
     wordings = ("allocate memory", "not enough memory", "out of memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(text in str(error) for text in wordings)
-
-
-def prediction_of(logits: Tensor, query: Query, path: list[int]) -> Prediction:
-    """`logits` is [positions, vocabulary]. Unless all are wanted, only the top k leave the device."""
-    if not query.depth:
-        return Prediction([])
-    probabilities = (logits.float() / query.temperature).softmax(dim=-1)
-    values, tokens = probabilities.topk(min(query.depth, logits.shape[-1]))
-    if values.isnan().any():
-        raise FloatingPointError(NOT_FINITE)
-    tops = [list(zip(ids, ps, strict=True)) for ids, ps in zip(tokens.tolist(), values.tolist(), strict=True)]
-    whole = list(logits.to("cpu", torch.float32, copy=True).numpy()) if query.wants_logits else []
-    return Prediction(tops, path, whole)
-
-
-def logprobs_of(logits: Tensor, rows: list[list[int]], continuations: list[list[int]]) -> list[list[float]]:
-    """For each token of each continuation, its log-probability in the matching row of `logits`."""
-    flat_rows, tokens = (list(itertools.chain.from_iterable(lists)) for lists in (rows, continuations))
-    values = logits.float().log_softmax(dim=-1)[flat_rows, tokens]
-    if values.isnan().any():
-        raise FloatingPointError(NOT_FINITE)
-    flat = iter(values.tolist())
-    return [list(itertools.islice(flat, len(continuation))) for continuation in continuations]

@@ -7,13 +7,15 @@ import copy
 import inspect
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ensembles.runtime.queries import Prediction, Query
-from ensembles.runtime.torch.runner import Runner, logprobs_of, prediction_of
+from ensembles.runtime.torch.readout import Wanted, read_out
+from ensembles.runtime.torch.runner import Runner
 
 SNAPSHOTS = 4
 Snapshots = deque[tuple[list[int], Any]]
@@ -42,14 +44,16 @@ class StepwiseRunner(Runner):
     def _answer(self, query: Query, snapshots: Snapshots) -> Prediction:
         first = self._logits(query.tokens, snapshots)
         if not query.continuations:
-            return prediction_of(first, query, [])
+            return read_out(first, [Wanted(query, [[0]])])[0]
         logprobs = []
         for tokens in query.continuations:
             branch = snapshots.copy()
             logits = torch.cat(
                 [first, *(self._logits(query.tokens + tokens[:n], branch) for n in range(1, len(tokens)))]
             )
-            logprobs += logprobs_of(logits, [list(range(len(tokens)))], [tokens])
+            logprobs += read_out(logits, [Wanted(replace(query, continuations=[tokens]), [range(len(tokens))])])[
+                0
+            ].logprobs
         return Prediction([], logprobs=logprobs)
 
     def _logits(self, tokens: list[int], snapshots: Snapshots) -> Tensor:

@@ -1,46 +1,34 @@
-"""Keys and values in tensors, a set for each sequence."""
-
-from dataclasses import dataclass, field
+"""The tensors behind the pool's cells."""
 
 from torch import Tensor
 
 from ensembles.runtime.torch.memory import return_freed_memory
 
-FREED_BEFORE_TRIM = 1024  # tokens
 
-
-@dataclass(eq=False)
 class KeyValues:
-    size: int
-    layers: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # each [1, heads, size, dim]
-
-    def write(self, layer: int, start: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Store new positions, and return all of them so far."""
-        if layer == len(self.layers):
-            self.layers.append((self._buffer(keys), self._buffer(values)))
-        end = start + keys.shape[2]
-        all_keys, all_values = self.layers[layer]
-        all_keys[:, :, start:end] = keys
-        all_values[:, :, start:end] = values
-        return all_keys[:, :, :end], all_values[:, :, :end]
-
-    def _buffer(self, like: Tensor) -> Tensor:
-        return like.new_empty(1, like.shape[1], self.size, like.shape[3])
-
-
-class TensorStore:
     def __init__(self) -> None:
-        self._freed = 0
+        self.layers: list[list[Tensor]] = []  # keys and values, each [heads, cells, dim]
+        self.size = 0
 
-    def allocate(self, size: int, source: KeyValues | None, length: int) -> KeyValues:
-        memory = KeyValues(size)
-        for layer, (keys, values) in enumerate(source.layers if source else ()):
-            memory.write(layer, 0, keys[:, :, :length], values[:, :, :length])
-        return memory
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for layer in self.layers for tensor in layer)
 
-    def free(self, memory: KeyValues) -> None:
-        memory.layers.clear()
-        self._freed += memory.size
-        if self._freed > FREED_BEFORE_TRIM:
-            self._freed = 0
-            return_freed_memory()
+    def layer(self, index: int, keys: Tensor, values: Tensor) -> list[Tensor]:
+        """On first use it is made for keys and values like these, [1, heads, tokens, dim]."""
+        if index == len(self.layers):
+            self.layers.append([x.new_empty(x.shape[1], self.size, x.shape[3]) for x in (keys, values)])
+        return self.layers[index]
+
+    def resize(self, size: int) -> None:
+        """A tensor at a time, so that it takes little more memory than it ends with. If that runs out, call again."""
+        if size == self.size:
+            return
+        self.size = -1
+        for layer in self.layers:
+            for index, old in enumerate(layer):
+                new, kept = old.new_empty(old.shape[0], size, old.shape[2]), min(size, old.shape[1])
+                new[:, :kept] = old[:, :kept]
+                layer[index] = new
+        self.size = size
+        return_freed_memory()
