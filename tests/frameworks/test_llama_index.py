@@ -93,6 +93,13 @@ async def test_an_agent_runs_whole_calls_only(streaming, max_tokens, expected):
     assert (deleted, str(result)) == (expected, "Done." * len(expected))
 
 
+def test_a_history_may_hold_its_calls_in_openais_shape():
+    member, call = FakeMember("ok"), {"id": "1", "function": {"name": "tide", "arguments": '{"port": "A"}'}}
+    asked = ChatMessage(role="assistant", additional_kwargs={"tool_calls": [call]})
+    PTocoLLM([member]).chat([*QUESTION, asked, ChatMessage("9:30", role="tool")])
+    assert call_text("tide", '{"port": "A"}') in member.prompts[0]
+
+
 def test_a_required_tool():
     llm, tool = llm_of("No."), FunctionTool.from_defaults(lambda: 1, name="one", description="One.")
     assert llm.get_tool_calls_from_response(llm.chat_with_tools([tool], "Q", tool_required=True))[0].tool_name == "one"

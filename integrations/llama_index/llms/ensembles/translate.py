@@ -14,6 +14,7 @@ from llama_index.core.base.llms.types import (
     ToolCallBlock,
 )
 from llama_index.core.tools import BaseTool
+from pydantic_core import to_jsonable_python
 
 from ensembles.adapters.keywords import rooted
 from ensembles.chat.messages import read_messages
@@ -34,6 +35,8 @@ def _core_message(message: ChatMessage) -> dict[str, Any]:
         for block in message.blocks
         if isinstance(block, ToolCallBlock)
     ]
+    earlier = to_jsonable_python(message.additional_kwargs.get("tool_calls") or [], fallback=str)
+    calls = calls or [call for call in earlier if "function" in call]  # as stored histories and OpenAI's LLM have them
     content = [
         block.text if isinstance(block, TextBlock) else {"type": block.block_type}  # which the core refuses by name
         for block in message.blocks
