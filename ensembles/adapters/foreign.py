@@ -3,6 +3,8 @@
 import hashlib
 import json
 import uuid
+import warnings
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -13,7 +15,7 @@ from pydantic import BaseModel
 from ensembles.adapters.fields import AdapterFields
 from ensembles.adapters.keywords import as_tool, rooted
 from ensembles.adapters.ptoco import PTocoFields
-from ensembles.pedal.calls import Call, Completion, Messages, Respondent, Results
+from ensembles.pedal.calls import Call, Completion, Messages, Respondent, Results, status_of
 from ensembles.pedal.respondents import Local
 
 M = TypeVar("M")
@@ -41,6 +43,8 @@ class Context:
 
 
 class Foreign(Respondent):
+    _takes_temperature = True
+
     def __init__(self, model: Any, name: str) -> None:
         self.model, self.name = model, name
         self._identity = ""
@@ -50,6 +54,33 @@ class Foreign(Respondent):
         """Taken once, since some models count their calls in a field. It is a hash, since some hold a key in one."""
         self._identity = self._identity or hashlib.sha256(repr(_described(self.model)).encode()).hexdigest()
         return self._identity
+
+    def ask(self, calls: list[Call], context: Any) -> Results:
+        results = self._ask(calls := self._suited(calls), context)
+        return self.ask(calls, context) if self._refuses_temperature(calls, results) else results
+
+    async def aask(self, calls: list[Call], context: Any) -> Results:
+        results = await self._aask(calls := self._suited(calls), context)
+        return await self.aask(calls, context) if self._refuses_temperature(calls, results) else results
+
+    @abstractmethod
+    def _ask(self, calls: list[Call], context: Any) -> Results: ...
+
+    @abstractmethod
+    async def _aask(self, calls: list[Call], context: Any) -> Results: ...
+
+    def _suited(self, calls: list[Call]) -> list[Call]:
+        return calls if self._takes_temperature else [replace(call, temperature=None) for call in calls]
+
+    def _refuses_temperature(self, calls: list[Call], results: Results) -> bool:
+        """Many reasoning models run at one temperature only, and nothing but their refusal tells of it."""
+        for call, result in zip(calls, results, strict=True):
+            is_ours = call.temperature == 0 and "temperature" not in call.options
+            if is_ours and status_of(result) == 400 and "temperature" in str(result):
+                self._takes_temperature = False
+                warnings.warn(f"{self.name} refuses temperature 0, so it is asked at its own.", stacklevel=2)
+                return True
+        return False
 
 
 def _described(value: Any) -> Any:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import tenacity
@@ -30,13 +30,20 @@ class Call:
     prompt: str | Messages
     stop: tuple[str, ...] = ()
     judge: bool = False
-    temperature: float = 0.0
+    temperature: float | None = 0.0
+    """None leaves a framework's model at its own."""
     seed: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """Tools, a schema and whatever else the caller asked for."""
     to: "Respondent | None" = None
     continuations: tuple[str, ...] = ()
     """Replies to be scored. With any, nothing is written."""
+
+    def with_options(self, options: Mapping[str, Any]) -> "Call":
+        """The caller's seed shifts a sample's own, or all samples would be the same."""
+        if self.seed is not None and "seed" in options:
+            options = {**options, "seed": options["seed"] + self.seed}
+        return replace(self, options=options)
 
     def for_ptoco(self, own_stop: str | Sequence[str] | None = None) -> CallKeywords:
         """An ensemble judges through its chat templates even if it answers raw."""
@@ -181,11 +188,14 @@ def is_transient(result: Completion | Exception) -> bool:
         return isinstance(result, MemberUnavailableError | QueueFullError)
     if isinstance(retryable := getattr(result, "is_retryable", None), bool):
         return retryable
-    status = getattr(result, "status_code", None) or getattr(getattr(result, "response", None), "status_code", None)
-    if isinstance(status, int):
+    if isinstance(status := status_of(result), int):
         return status in (408, 429) or status >= 500
     names = " ".join(kind.__name__ for kind in type(result).__mro__)
     return bool(re.search("Timeout|Connect|RateLimit|Throttling|TransportError", names))
+
+
+def status_of(error: object) -> Any:
+    return getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
 
 
 def is_overflow(result: Completion | Exception) -> bool:

@@ -148,7 +148,7 @@ class Pedal(Asking):
         variables = {**question.variables, "question": question.text}
         vote = Vote(self._layout.method, variables, judge, count_texts=turns, min_confidence=needed)
         made = self._layout.method.calls([self._layout.prompt(question, one_set) for one_set in self.sets])
-        return vote.decide([replace(call, options=question.options, to=to) for call in made for to in self.models])
+        return vote.decide([replace(call.with_options(question.options), to=to) for call in made for to in self.models])
 
     @property
     def name(self) -> str:

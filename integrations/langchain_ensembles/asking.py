@@ -51,18 +51,18 @@ class Asker(foreign.Foreign):
             return model.ensemble.window
         return (getattr(model, "profile", None) or {}).get("max_input_tokens")
 
-    def ask(self, calls: list[Call], context: Any) -> Results:
+    def _ask(self, calls: list[Call], context: Any) -> Results:
         model, inputs, configs, meters = self._prepare(calls, context)
         outputs = model.batch(inputs, configs, return_exceptions=True)
         if _failed_together(outputs):
-            return [self.ask([call], context)[0] for call in calls]
+            return [self._ask([call], context)[0] for call in calls]
         return [meter.result(output) for meter, output in zip(meters, outputs, strict=True)]
 
-    async def aask(self, calls: list[Call], context: Any) -> Results:
+    async def _aask(self, calls: list[Call], context: Any) -> Results:
         model, inputs, configs, meters = self._prepare(calls, context)
         outputs = await model.abatch(inputs, configs, return_exceptions=True)
         if _failed_together(outputs):
-            return [(await self.aask([call], context))[0] for call in calls]
+            return [(await self._aask([call], context))[0] for call in calls]
         return [meter.result(output) for meter, output in zip(meters, outputs, strict=True)]
 
     def _prepare(
@@ -111,8 +111,8 @@ def _set_up(model: AnyRunnable, call: Call, bound: Mapping[str, Any]) -> Any:
     if isinstance(model, RunnableBindingBase):
         # The keywords move to the innermost model, where the call's own can replace them.
         return model.model_copy(update={"bound": _set_up(model.bound, call, {**model.kwargs, **bound}), "kwargs": {}})
-    options, sampling = {**bound, **call.options}, {"temperature": call.temperature, "seed": call.seed}
-    options |= {key: value for key, value in sampling.items() if key in options and value is not None}
+    sampling = {"temperature": call.temperature, "seed": call.seed}
+    options = {**bound, **{k: v for k, v in sampling.items() if k in bound and v is not None}, **call.options}
     model = set_up_for(model, call)
     if isinstance(model, PTocoFields):
         return model.bind(**options | call.for_ptoco(options.get("stop") or model.stop))

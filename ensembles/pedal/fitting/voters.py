@@ -143,7 +143,8 @@ class Panel:
 
     def _write(self, case: Case, voter: Voter, seeds: Iterable[int | None]) -> Steps[None]:
         call = self.call(case, voter)
-        results = yield [call if s is None else replace(call, temperature=USC_TEMPERATURE, seed=s) for s in seeds]
+        sample = replace(call, temperature=USC_TEMPERATURE)
+        results = yield [call if s is None else replace(sample, seed=s).with_options(call.options) for s in seeds]
         for completion in self._note(case, results):
             checked = answers.checked(completion, call)
             if isinstance(checked, Exception):

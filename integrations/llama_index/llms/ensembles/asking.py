@@ -58,7 +58,7 @@ class Asker(foreign.Foreign):
     def window(self) -> int:
         return int(self.model.metadata.context_window)
 
-    def ask(self, calls: list[Call], context: Any) -> Results:
+    def _ask(self, calls: list[Call], context: Any) -> Results:
         """LlamaIndex has no batch call, so threads make the calls at once. PToco merges them again."""
 
         def ask_one(call: Call) -> Completion:
@@ -67,7 +67,7 @@ class Asker(foreign.Foreign):
 
         return in_threads(ask_one, calls, THREADS)
 
-    async def aask(self, calls: list[Call], context: Any) -> Results:
+    async def _aask(self, calls: list[Call], context: Any) -> Results:
         async def ask_one(call: Call) -> Completion | Exception:
             try:
                 request = await asyncio.to_thread(_Request, self.model, call, context)  # metadata may take a download
