@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from ensembles.atomic import write_text
@@ -27,14 +26,11 @@ def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    try:
-        content = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InvalidInputError(f"Cannot read the Pedal file {path}: {error}") from error
+    content = config.read_json(path, "Pedal file")
     if not isinstance(content, dict) or content.pop("kind", None) != KIND:
         raise InvalidInputError(f"{path} is not a Pedal's file. For an ensemble file, use PToco.from_config.")
-    if (version := content.pop("version", None)) != VERSION:
-        raise InvalidInputError(f"{path} has version {version!r}; this release reads {VERSION}. Upgrade llm-ensembles.")
+    with damaged(path):
+        config.check_version(path, content.pop("version"), VERSION)
     return content
 
 
@@ -63,6 +59,8 @@ def arguments(
                 return Row(**entry["row"])
             case {"kind": "given"}:
                 raise InvalidInputError(f"{path} cannot hold {entry['name']}, a live object. Pass {name}=... again.")
+            case dict() if name in ("models", "judge", "escalate_to"):
+                raise ValueError(f'an entry of {name} has the kind {entry.get("kind")!r}, in place of "local"')
         return entry
 
     with damaged(path):

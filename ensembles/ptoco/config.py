@@ -28,20 +28,28 @@ def write(path: str | os.PathLike[str], members: Sequence[Member], options: dict
 
 
 def read(path: str | os.PathLike[str], *, trust_remote_code: bool) -> tuple[list[Member], dict[str, Any]]:
-    try:
-        content = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise InvalidInputError(f"Cannot read the ensemble file {path}: {error}") from error
+    content = read_json(path, "ensemble file")
     if isinstance(content, dict) and content.get("kind") == "pedal":
         raise InvalidInputError(f"{path} holds a Pedal. Load it with Pedal.from_config, ChatPedal or PedalLLM.")
     if not isinstance(content, dict) or not isinstance(content.get("members"), list) or "version" not in content:
         raise InvalidInputError(f'{path} is not an ensemble file: it needs a "version" and a list of "members".')
-    if (version := content.pop("version")) not in (VERSION, str(VERSION)):
-        raise InvalidInputError(f"{path} has version {version!r}; this release reads {VERSION}. Upgrade llm-ensembles.")
+    check_version(path, content.pop("version"), VERSION)
     members = [member_of(entry, trust_remote_code) for entry in content.pop("members")]
     content = EnsembleOptions.given(content)
     refuse_unknown(content, EnsembleOptions.model_fields, f"option in {path}:")
     return members, content
+
+
+def read_json(path: str | os.PathLike[str], what: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise InvalidInputError(f"Cannot read the {what} {path}: {error}") from error
+
+
+def check_version(path: str | os.PathLike[str], version: Any, known: int) -> None:
+    if version not in (known, str(known)):
+        raise InvalidInputError(f"{path} has version {version!r}; this release reads {known}. Upgrade llm-ensembles.")
 
 
 def member_of(entry: Any, trust_remote_code: bool) -> Member:

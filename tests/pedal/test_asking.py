@@ -162,6 +162,8 @@ def test_live_objects_must_be_passed_again(tmp_path):
         ({"version": 1, "members": ["org/a"]}, "use PToco.from_config"),
         ({"version": 2, "kind": "pedal"}, "Upgrade"),
         ({"version": 1, "kind": "pedal", "models": [{"kind": "local"}]}, "damaged"),
+        ({"version": "1", "kind": "pedal", "models": [{"kind": "Local"}]}, "damaged.*models has the kind.*Local"),
+        ({"kind": "pedal", "models": ["org/a"]}, "damaged.*version"),
     ],
 )
 def test_bad_files(tmp_path, content, message):
