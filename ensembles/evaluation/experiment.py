@@ -15,7 +15,7 @@ from ensembles.evaluation.journal import Record, describe, upgrade
 from ensembles.evaluation.methods import parse_methods
 from ensembles.evaluation.report import render_html
 from ensembles.evaluation.results import Results
-from ensembles.evaluation.solving import Setup, Solver
+from ensembles.evaluation.solving import Setup, Solver, check_given
 from ensembles.evaluation.tasks import Task
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.journal import Line, open_journal
@@ -38,6 +38,7 @@ def evaluate(
     progress: Progress = lambda *_: None,
 ) -> Results:
     """Compare `methods` over the ensemble's members. With `out`, save into that folder, and resume from it."""
+    check_given(ensemble, task)
     if seeds < 1:
         raise InvalidInputError(f"seeds is how many exemplar draws to run, at least 1; got {seeds}.")
     named, pedals = fitted.split_methods([methods] if isinstance(methods, str) else methods)

@@ -137,6 +137,13 @@ class Solver:
         return type(error)(f"{row}: {error}{hint}")
 
 
+def check_given(ensemble: PToco, task: Task) -> None:
+    if not isinstance(ensemble, PToco):
+        raise InvalidInputError(f"ensemble is a PToco; got {ensemble!r:.60}. A Pedal goes among evaluate's methods.")
+    if not isinstance(task, Task):
+        raise InvalidInputError(f"task is what load_task returns; got {task!r:.60}.")
+
+
 def variables_for(pedal: Pedal, row: Row) -> dict[str, str]:
     names = fields_of(pedal.options.prompt) or ["question"]
     return {name: text for name, text in row.variables.items() if name in names}

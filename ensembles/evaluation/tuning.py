@@ -8,7 +8,7 @@ from typing import Any, get_args
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.faults import Faults
 from ensembles.evaluation.journal import Record
-from ensembles.evaluation.solving import Setup, Solver
+from ensembles.evaluation.solving import Setup, Solver, check_given
 from ensembles.evaluation.tasks import Task
 from ensembles.members.remembering import RememberingMember
 from ensembles.options import RuleName
@@ -94,6 +94,7 @@ def tune(
     progress: Progress = lambda *_: None,
 ) -> Tuning:
     """Search over the ensemble's members. Half the rows choose; the other half only report."""
+    check_given(ensemble, task)
     if len(task.rows) < FEWEST_ROWS:
         raise InvalidInputError(f"Tuning needs {FEWEST_ROWS} rows or more besides the exemplars; got {len(task.rows)}.")
     setup = Setup(task, n_shots, chat, max_tokens)

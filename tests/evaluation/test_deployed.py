@@ -35,6 +35,14 @@ def test_the_prompt_is_what_a_pedal_sends(task_of, run, n_shots):
     assert measured.prompts[0].count("assistant:\nyes") == n_shots
 
 
+@pytest.mark.parametrize("run", [evaluate, tune])
+def test_it_takes_a_ptoco_and_a_task(task_of, run):
+    with pytest.raises(InvalidInputError, match="A Pedal goes among"):
+        run(Pedal(FakeMember("yes")), task_of())
+    with pytest.raises(InvalidInputError, match="load_task"):
+        run(PToco([FakeMember("yes")]), "add-2")
+
+
 def test_the_default_prompt_is_lines_of_q_and_a(task_of):
     member, task = FakeMember(" yes\nQ: more"), task_of(count=5)
     assert evaluate(PToco([member]), task).records["greedy:1"][0].text == "yes"
