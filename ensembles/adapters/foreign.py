@@ -56,12 +56,15 @@ class Foreign(Respondent):
         return self._identity
 
     def ask(self, calls: list[Call], context: Any) -> Results:
-        results = self._ask(calls := self._suited(calls), context)
-        return self.ask(calls, context) if self._refuses_temperature(calls, results) else results
+        """Many reasoning models run at one temperature only, and nothing but their refusal tells of it."""
+        if self._takes_temperature and not _refuses_temperature(calls, results := self._ask(calls, context)):
+            return results
+        return self._noted(self._ask([replace(call, temperature=None) for call in calls], context))
 
     async def aask(self, calls: list[Call], context: Any) -> Results:
-        results = await self._aask(calls := self._suited(calls), context)
-        return await self.aask(calls, context) if self._refuses_temperature(calls, results) else results
+        if self._takes_temperature and not _refuses_temperature(calls, results := await self._aask(calls, context)):
+            return results
+        return self._noted(await self._aask([replace(call, temperature=None) for call in calls], context))
 
     @abstractmethod
     def _ask(self, calls: list[Call], context: Any) -> Results: ...
@@ -69,18 +72,17 @@ class Foreign(Respondent):
     @abstractmethod
     async def _aask(self, calls: list[Call], context: Any) -> Results: ...
 
-    def _suited(self, calls: list[Call]) -> list[Call]:
-        return calls if self._takes_temperature else [replace(call, temperature=None) for call in calls]
+    def _noted(self, results: Results) -> Results:
+        """Only an answer proves it: a refusal may have been about a tool's "temperature"."""
+        if self._takes_temperature and any(isinstance(result, Completion) for result in results):
+            self._takes_temperature = False
+            warnings.warn(f"{self.name} refuses temperature 0, so it is asked at its own.", stacklevel=2)
+        return results
 
-    def _refuses_temperature(self, calls: list[Call], results: Results) -> bool:
-        """Many reasoning models run at one temperature only, and nothing but their refusal tells of it."""
-        for call, result in zip(calls, results, strict=True):
-            is_ours = call.temperature == 0 and "temperature" not in call.options
-            if is_ours and status_of(result) == 400 and "temperature" in str(result):
-                self._takes_temperature = False
-                warnings.warn(f"{self.name} refuses temperature 0, so it is asked at its own.", stacklevel=2)
-                return True
-        return False
+
+def _refuses_temperature(calls: list[Call], results: Results) -> bool:
+    is_ours = all(call.temperature == 0 and "temperature" not in call.options for call in calls)
+    return is_ours and all(status_of(result) == 400 and "temperature" in str(result) for result in results)
 
 
 def _described(value: Any) -> Any:

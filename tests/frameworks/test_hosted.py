@@ -65,11 +65,11 @@ async def test_a_model_with_one_temperature_is_asked_at_that(hosted, first):
     assert (reply.text, ask("Q").text, hosted.sent("temperature")) == ("ok", "ok", [0.3, 0, 1, 1])
 
 
-def test_a_model_that_refuses_its_own_temperature_too_is_not_asked_for_ever(hosted):
-    hosted.takes = lambda temperature: False
-    with pytest.warns(UserWarning), pytest.raises(BadRequestError):
-        hosted.askers()[0]("Q")
-    assert hosted.sent("temperature") == [0, 1]
+def test_a_refusal_about_something_else_leaves_it_greedy(hosted):
+    hosted.takes, (ask, _) = lambda temperature: len(hosted.bodies) > 2, hosted.askers()
+    with pytest.raises(BadRequestError):
+        ask("Q")
+    assert (ask("Q").text, hosted.sent("temperature")) == ("ok", [0, 1, 0])
 
 
 def test_samples_differ_under_one_seed(hosted):
