@@ -104,6 +104,7 @@ def test_running_out_of_memory_while_loading_is_a_member_being_unavailable(error
 def test_a_device_that_did_not_survive_a_fork_names_spawn(kind, device, tmp_path, monkeypatch):
     folder = save_tiny(tmp_path)
     monkeypatch.setattr(getattr(torch, kind), "_is_in_bad_fork", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device(kind))
     with pytest.raises(InvalidInputError, match=f'had used {kind}.*"spawn"'):
         HuggingFaceMember(folder, device=device).load()

@@ -19,7 +19,7 @@ def choose_device(options: LoadOptions) -> torch.device:
         except (RuntimeError, AssertionError) as error:
             raise InvalidInputError(f"Cannot use device {options.device!r}: {error}") from error
     accelerator = torch.accelerator.current_accelerator()
-    if options.quantization or accelerator is None:
+    if options.quantization or accelerator is None or (accelerator.type == "cuda" and not torch.cuda.device_count()):
         return torch.device("cpu")
     _check_fork(accelerator.type)
     if torch.cuda.is_available():
