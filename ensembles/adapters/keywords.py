@@ -21,7 +21,9 @@ def call_keywords(given: Mapping[str, Any]) -> CallKeywords:
     if isinstance(choice := options.get("tool_choice"), bool):
         options["tool_choice"] = "any" if choice else "auto"
     elif isinstance(choice, Mapping):
-        options["tool_choice"] = choice.get("function", choice).get("name") or choice.get("type")
+        if (name := choice.get("function", choice).get("name")) in ("auto", "none", "any", "required"):
+            raise InvalidInputError(f"tool_choice cannot force a tool named {name!r}, which is a mode. Rename it.")
+        options["tool_choice"] = name or choice.get("type")
     if (schema := _read_format(options.pop("response_format", {"type": "text"}))) is not None:
         options["json_schema"] = schema
     return options

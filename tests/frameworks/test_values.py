@@ -127,6 +127,12 @@ def test_only_an_aware_time_must_have_a_zone(kind, zone):
     assert [one.at for one in got] == [datetime(2026, 3, 1, 9, 30, tzinfo=zone)] * 5
 
 
+def test_forcing_a_tool_named_like_a_mode_is_refused():
+    tools = [{"type": "function", "function": {"name": "none"}}]
+    with pytest.raises(InvalidInputError, match="named 'none'"):
+        chat("hi").bind_tools(tools, tool_choice=tools[0])
+
+
 def test_everyday_types_do_not_stop_an_agent():
     def odd(file: Path, tags: set[str], scores: dict[Literal["a", "b"], int]) -> str:
         """Odd."""
