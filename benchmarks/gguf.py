@@ -1,13 +1,17 @@
 """The pair in Q8_0 against its slower member alone in llama-cpp-python.
 
-python -m benchmarks.gguf [prose rag batch alone] [--repeats N] [--folder DIR]
+python -m benchmarks.gguf [prose rag batch alone] [--repeats N] [--folder DIR] [--other-build DIR]
 """
 
 import argparse
-import itertools
+import json
+import os
 import platform
 import re
+import subprocess
+import sys
 import tempfile
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -28,26 +32,36 @@ THREADS = joblib.cpu_count(only_physical_cores=True)
 class Stock:
     """The binding's bare greedy loop on the same threads, made to write as much text as the ensemble did."""
 
-    def __init__(self, member, flash_attn):
-        self.alone, self.flash_attn = PToco([member]), flash_attn
-        threads = {"n_threads": THREADS, "n_threads_batch": THREADS}
-        self.model = llama_cpp.Llama(member.name, n_ctx=1024, flash_attn=flash_attn, verbose=False, **threads)
+    def __init__(self, member, flash_attn, build=None):
+        """`build` is a folder of llama.cpp's libraries, to use in place of the installed ones."""
+        self.alone, self.flash_attn, self.build = PToco([member]), flash_attn, build
+        options = dict(model_path=member.name, flash_attn=flash_attn, n_threads=THREADS, n_threads_batch=THREADS)
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.stock_llama", json.dumps(options)],
+            env=os.environ | ({"LLAMA_CPP_LIB_PATH": build} if build else {}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        weakref.finalize(self, self._process.communicate)
 
     def generate(self, prompts, texts):
         for prompt, text in zip(prompts, texts, strict=True):
-            self.model.reset()
-            count = len(self.model.tokenize(text.encode(), add_bos=False))
-            list(itertools.islice(self.model.generate(self.alone.tokenize(prompt), temp=0), count))
+            print(json.dumps([self.alone.tokenize(prompt), text]), file=self._process.stdin, flush=True)
+            if not self._process.stdout.readline():
+                raise RuntimeError("The baseline's process has ended.")
 
 
-def slower(ensemble):
-    """The slower member, with or without flash attention, whichever is faster for it."""
+def slower(ensemble, other_builds=()):
+    """The slower member, with the build and the kind of attention that are fastest for it."""
 
     def timed(stock):
-        return min(seconds(lambda: stock.generate(prompts.PROSE[:1], prompts.PROSE[:1])) for _ in range(2)), stock
+        work = partial(stock.generate, prompts.PROSE[:1], prompts.WORD_PROBLEMS[:1])
+        return min(seconds(work) for _ in range(2)), stock
 
     def fastest(member):
-        return min((timed(Stock(member, flash_attn)) for flash_attn in (False, True)), key=lambda pair: pair[0])
+        stocks = (Stock(member, flash_attn, build) for flash_attn in (False, True) for build in (None, *other_builds))
+        return min(map(timed, stocks), key=lambda pair: pair[0])
 
     return max(map(fastest, ensemble.members), key=lambda pair: pair[0])[1]
 
@@ -66,12 +80,14 @@ def processor():
     return named[1] if named else platform.processor()
 
 
-def run(files, sections, repeats):
+def run(files, sections, repeats, other_builds=()):
     ensemble = PToco(files)
     ensemble.generate("Hello", max_tokens=4)
-    stock = slower(ensemble)
+    stock = slower(ensemble, other_builds)
     print(f"{processor()}, {THREADS} threads, llama-cpp-python {llama_cpp.__version__}")
-    print(f"seconds, ours / {Path(stock.alone.name).name} with flash_attn={stock.flash_attn}")
+    print(
+        f"seconds, ours / {Path(stock.alone.name).name} with flash_attn={stock.flash_attn}, {stock.build or 'this build'}"
+    )
     prose, rag = ([[text] for text in texts * repeats] for texts in (prompts.PROSE, prompts.RAG))
     rows = {
         "prose": ("the pair, open prose", ensemble, stock, prose, LONG_ANSWER, 1.8),
@@ -94,11 +110,13 @@ def main():
     parser.add_argument("sections", nargs="*", help=" ".join(SECTIONS))
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--folder", help="where the pair's files are written, or found; by default a temporary one")
+    parser.add_argument("--other-build", action="append", default=[], help="another llama_cpp/lib for the baseline")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"unknown section {min(unknown)}")
     with tempfile.TemporaryDirectory() as temporary:
-        run(pair_in(arguments.folder or temporary), arguments.sections or SECTIONS, arguments.repeats)
+        files = pair_in(arguments.folder or temporary)
+        run(files, arguments.sections or SECTIONS, arguments.repeats, arguments.other_build)
 
 
 if __name__ == "__main__":

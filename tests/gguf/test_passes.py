@@ -98,7 +98,8 @@ def test_requests_share_a_pass_and_a_prefix(tiny, passes):
 
 
 @pytest.mark.parametrize(
-    ("pair_cost", "share", "sizes", "steps"), [(1.2, 1, [6, 9], 3), (4, 1, [1, 1, 1, 1, 7], 1), (5, 0.5, [6, 9], 3)]
+    ("pair_cost", "share", "sizes", "steps"),
+    [(1.2, 1, [6, 9], 3), (4, 1, [1, 1, 1, 1, 7], 1), (5, 0.5, [1, 1, 1, 1, 7], 1)],
 )
 def test_a_few_rows_go_one_at_a_time_and_without_drafts_where_that_is_faster(
     tiny, passes, uncalibrated, monkeypatch, pair_cost, share, sizes, steps

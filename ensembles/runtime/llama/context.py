@@ -49,7 +49,6 @@ class Context:
         self._memory = llama().llama_get_memory(self._handle)
         self.few_are_slow: bool | None = None
         """Whether a few rows together take longer than one at a time. None until `calibrate`."""
-        self.one_at_a_time = False
 
     def calibrate(self) -> None:
         """For an empty cache. Two rows or more get another kernel, which on some processors is far slower for a few."""
@@ -69,7 +68,7 @@ class Context:
     def decode(self, rows: Sequence[Row]) -> Logits:
         """Add the rows to the cache. Returns [rows that want logits, vocabulary]."""
         logits, done = np.empty((sum(row.wants_logits for row in rows), self._width), np.float32), 0
-        step = 1 if self.one_at_a_time and len(rows) <= FEW_ROWS else BATCH
+        step = 1 if self.few_are_slow and len(rows) <= FEW_ROWS else BATCH
         for start in range(0, len(rows), step):
             if count := self._decode(rows[start : start + step]):
                 ctypes.memmove(

@@ -73,9 +73,7 @@ class LlamaRunner:
             context.use_threads(max(1, int(self._threads * core_share)))
             if context.few_are_slow is None and self.device == "cpu":
                 context.calibrate()
-            # Members that run at once share the memory's bandwidth, so for them fewer passes are still better.
-            context.one_at_a_time = bool(context.few_are_slow) and core_share == 1
-            if context.one_at_a_time:  # checking a draft would cost more than writing it
+            if context.few_are_slow:  # checking a draft would cost more than writing it
                 queries = [replace(query, draft=[]) for query in queries]
             predictions = [Prediction([]) for _ in queries]
             waiting = dict(enumerate(queries))
