@@ -24,6 +24,7 @@ MOVED = {
     "pedal.fitting.trial": "pedal.fitting.tryout",
     "prefixes": "runtime.prefixes",
     "ptoco.voter": "ptoco.player",
+    "runtime.torch.memory": "runtime.memory",
     "terminal": "cli.terminal",
 }
 RENAMED = {

@@ -20,8 +20,8 @@ from ensembles.members.huggingface import weights
 from ensembles.members.huggingface.loader import load_model
 from ensembles.members.huggingface.options import LoadOptions
 from ensembles.runtime import forks
+from ensembles.runtime.memory import page_dropper
 from ensembles.runtime.torch.linear import PackedLinear
-from ensembles.runtime.torch.memory import page_dropper
 from ensembles.runtime.torch.narrow import NarrowLinear
 from tests.support.tiny import FAMILIES, save_tiny, tiny_model, tiny_tokenizer
 

@@ -10,7 +10,7 @@ from ensembles.members.huggingface.options import DEFAULT_CACHE_BYTES, LoadOptio
 from ensembles.members.local import LocalMember
 from ensembles.members.tokens.pretrained import load_vocabulary
 from ensembles.members.tokens.vocabulary import Vocabulary
-from ensembles.runtime.torch.memory import return_freed_memory
+from ensembles.runtime.memory import return_freed_memory
 
 if TYPE_CHECKING:
     from ensembles.runtime.torch.runner import Runner

@@ -13,10 +13,10 @@ from ensembles.members.huggingface.devices import using
 from ensembles.members.huggingface.loader import load_model
 from ensembles.members.huggingface.options import LoadOptions
 from ensembles.runtime.forks import Gate
+from ensembles.runtime.memory import on_huge_pages, return_freed_memory
 from ensembles.runtime.torch.batched import BatchedRunner
 from ensembles.runtime.torch.kernels import Kernel, bfloat16_product, fault_of, int8_product
 from ensembles.runtime.torch.linear import can_pack, pack_linear_layers
-from ensembles.runtime.torch.memory import return_freed_memory
 from ensembles.runtime.torch.norms import shorten_norms
 from ensembles.runtime.torch.runner import Runner
 from ensembles.runtime.torch.stepwise import StepwiseRunner
@@ -54,9 +54,10 @@ def _runner_for(model: Any, options: LoadOptions, rounding: Kernel | None) -> Ru
     with using(model.device):
         runner = BatchedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
     if options.pack_weights and can_pack(model):
-        pack_linear_layers(model, rounding)
+        with on_huge_pages():
+            pack_linear_layers(model, rounding)
+            return_freed_memory()
         shorten_norms(model)
-        return_freed_memory()
     return runner
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from ensembles.runtime.torch.memory import page_dropper
+from ensembles.runtime.memory import page_dropper
 
 LINEAR = (nn.Linear, Conv1D)
 BLOCK = 256  # rows widened at a time; they stay in the processor's cache

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ensembles.runtime.torch.memory import return_freed_memory
+from ensembles.runtime.memory import return_freed_memory
 
 
 class KeyValues:
