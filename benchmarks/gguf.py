@@ -35,7 +35,8 @@ class Stock:
     def __init__(self, member, flash_attn, build=None):
         """`build` is a folder of llama.cpp's libraries, to use in place of the installed ones."""
         self.alone, self.flash_attn, self.build = PToco([member]), flash_attn, build
-        options = dict(model_path=member.name, flash_attn=flash_attn, n_threads=THREADS, n_threads_batch=THREADS)
+        threads = {"n_threads": THREADS, "n_threads_batch": THREADS}
+        options = {"model_path": member.name, "flash_attn": flash_attn, **threads}
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.stock_llama", json.dumps(options)],
             env=os.environ | ({"LLAMA_CPP_LIB_PATH": build} if build else {}),
@@ -85,9 +86,8 @@ def run(files, sections, repeats, other_builds=()):
     ensemble.generate("Hello", max_tokens=4)
     stock = slower(ensemble, other_builds)
     print(f"{processor()}, {THREADS} threads, llama-cpp-python {llama_cpp.__version__}")
-    print(
-        f"seconds, ours / {Path(stock.alone.name).name} with flash_attn={stock.flash_attn}, {stock.build or 'this build'}"
-    )
+    build = stock.build or "the same build"
+    print(f"seconds, ours / {Path(stock.alone.name).name} with flash_attn={stock.flash_attn}, in {build}")
     prose, rag = ([[text] for text in texts * repeats] for texts in (prompts.PROSE, prompts.RAG))
     rows = {
         "prose": ("the pair, open prose", ensemble, stock, prose, LONG_ANSWER, 1.8),

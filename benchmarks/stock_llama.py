@@ -1,6 +1,6 @@
 """llama-cpp-python's bare greedy loop. Each line of input is a prompt's tokens and a text to match in length.
 
-It has a process to itself: OpenMP's threads stop spinning, and so slow down, once a process has more of them than cores.
+It has a process to itself, because OpenMP's threads slow down once a process has more of them than cores.
 """
 
 import itertools
