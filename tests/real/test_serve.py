@@ -1,8 +1,10 @@
-"""The official client against the real pair."""
+"""The official client, and LlamaIndex's, against the real pair."""
 
 import json
 
 import pytest
+from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.llms.openai_like import OpenAILike
 from pydantic import BaseModel
 
 from tests.support.serving import WEATHER, asking, serving
@@ -30,3 +32,19 @@ def test_the_openai_client_chats_streams_calls_a_tool_and_parses_an_object(pair)
         question = asking("Extract the person: Maria is 34 years old.", max_tokens=64)
         person = api.chat.parse(**question, response_format=Person).choices[0].message.parsed
         assert person == Person(name="Maria", age=34)
+
+
+async def test_a_llamaindex_agent_answers_from_its_tool(pair):
+    asked = []
+
+    def count_stock(item: str) -> str:
+        """Look up how many of an item are in the warehouse."""
+        asked.append(item)
+        return "4172 in stock"
+
+    with serving(pair) as api:
+        settings = {"is_chat_model": True, "is_function_calling_model": True, "temperature": 0, "max_tokens": 48}
+        llm = OpenAILike(model="ensemble", api_base=f"{api.url}/v1", api_key="unused", timeout=300, **settings)
+        answer = await FunctionAgent(tools=[count_stock], llm=llm).run("How many bolts are in the warehouse?")
+    assert asked == ["bolts"]
+    assert "4172" in str(answer).replace(",", "")
