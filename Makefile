@@ -38,10 +38,10 @@ bench: .venv/installed-gguf
 	$(INSTALL) --editable ".[dev,ray,server]"
 	touch $@
 
-# pip compiles llama.cpp, which takes minutes, and then keeps the wheel in its cache.
+# pip compiles llama.cpp, which takes minutes. A wheel from its cache may have been built with other flags.
 .venv/installed-gguf: .venv/installed-dev
 	CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/.ci/lean-llama.cmake $$CMAKE_ARGS" \
-		$(INSTALL) --editable ".[gguf]"
+		$(INSTALL) --no-cache-dir --editable ".[gguf]"
 	touch $@
 
 # Every lower bound in pyproject.toml becomes a pin, so a bound that cannot be installed fails here.
