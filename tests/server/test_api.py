@@ -121,6 +121,13 @@ def test_an_object_is_parsed_and_a_cut_one_ends_with_length(api):
     assert "A large town" in api.prompts[-1]
 
 
+def test_json_mode_shows_no_schema(api):
+    reply = api.chat.create(**asking("Object"), response_format={"type": "json_object"})
+    assert reply.choices[0].message.content == REPLIES["Object"]
+    assert "a JSON object" in api.prompts[-1]
+    assert "type" not in api.prompts[-1]
+
+
 def test_reasoning_is_apart_from_the_answer(api):
     with api.chat.stream(**asking("Think"), stream_options={"include_usage": True}) as stream:
         replies = [stream.get_final_completion(), api.chat.create(**asking("Think"))]

@@ -46,6 +46,7 @@ def test_chat_openai_needs_no_setting(labels, objects):
     model = chat_openai(labels)
     assert model.invoke(QUESTION).text == "".join(chunk.text for chunk in model.stream(QUESTION)) == "loan"
     assert chat_openai(objects).with_structured_output(Ticket).invoke(QUESTION) == Ticket(topic="loan")
+    assert chat_openai(objects).with_structured_output(method="json_mode").invoke(QUESTION).keys() == {"topic"}
 
 
 def test_openai_like_needs_a_temperature_of_0_and_is_told_so(labels, objects):

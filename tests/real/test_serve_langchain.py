@@ -1,0 +1,47 @@
+"""LangChain's standard suite through `ChatOpenAI`. By default it leaves out images, audio and PDFs."""
+
+import pytest
+from langchain_openai import ChatOpenAI
+from langchain_tests.integration_tests import ChatModelIntegrationTests
+
+from tests.support.serving import serving
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def api(pair):
+    with serving(pair.with_members(pair.members, weights=[1, 2]), max_tokens=64) as api:
+        yield api
+
+
+class TestStandardIntegration(ChatModelIntegrationTests):
+    @pytest.fixture(autouse=True)
+    def _address(self, api):
+        self.base_url = f"{api.url}/v1"
+
+    @property
+    def chat_model_class(self):
+        return ChatOpenAI
+
+    @property
+    def chat_model_params(self):
+        return {
+            "model": "ensemble",
+            "base_url": self.base_url,
+            "api_key": "unused",
+            "stream_usage": True,
+            "max_retries": 0,
+        }
+
+    @property
+    def supports_json_mode(self):
+        return True
+
+    @property
+    def supports_anthropic_inputs(self):
+        return True
+
+    @property
+    def supports_model_override(self):
+        return False  # a server has one model
