@@ -6,8 +6,8 @@ Keys and values are written at explicit positions, so rolling back is shortening
     keep 2, then compute [188, 9] at positions 2 and 3
 """
 
-from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from ensembles.runtime.prefixes import common_prefix
 
@@ -16,6 +16,8 @@ MAX_FINISHED = 256  # every new request is compared with each of these
 TAKE_OVER = 0.9
 
 Memory = TypeVar("Memory")
+Snapshot: TypeAlias = dict[int, Any]
+"""The state of each recurrent layer after some tokens."""
 
 
 class Store(Protocol[Memory]):
@@ -34,26 +36,31 @@ class Slot(Generic[Memory]):
     size: int
     held: int
     """How many tokens its memory could hold: more than `size` if it was taken over from a longer sequence."""
+    snapshots: dict[int, Snapshot] = field(default_factory=dict)
+    """By the number of tokens read."""
 
 
 class Cache(Generic[Memory]):
     """Finished sequences are evicted, least recently used first, to stay within `capacity` tokens."""
 
-    def __init__(self, capacity: int, store: Store[Memory], max_finished: int = MAX_FINISHED) -> None:
+    def __init__(
+        self, capacity: int, store: Store[Memory], max_finished: int = MAX_FINISHED, overhead: int = 0
+    ) -> None:
         self.running: dict[int, Slot[Memory]] = {}
         self.finished: list[Slot[Memory]] = []
         self._capacity = capacity
         self._store = store
         self._max_finished = max_finished
+        self._overhead = overhead
 
     def source(self, sequence: int, tokens: list[int]) -> tuple[Slot[Memory] | None, int]:
         """The slot that a sequence would go on from, and how many of `tokens` it has."""
         if own := self.running.get(sequence):
-            return own, common_prefix(own.tokens, tokens)
+            return own, self._shared(own, tokens)
         source, longest = None, 0
         for slot in (*self.finished[::-1], *self.running.values()):
             could_be_longer = slot.tokens[longest : longest + 1] == tokens[longest : longest + 1]  # rules out most
-            if could_be_longer and (shared := common_prefix(slot.tokens, tokens)) > longest:
+            if could_be_longer and (shared := self._shared(slot, tokens)) > longest:
                 source, longest = slot, shared
         return source, longest
 
@@ -80,19 +87,22 @@ class Cache(Generic[Memory]):
         while self.finished:
             self._store.free(self.finished.pop().memory)
 
+    def _shared(self, slot: Slot[Memory], tokens: list[int]) -> int:
+        return common_prefix(slot.tokens, tokens)
+
     def _start_from(self, source: Slot[Memory] | None, shared: int, size: int) -> Slot[Memory]:
         if source is None:
-            self._make_room(size)
+            self._make_room(size, slots=1)
             return Slot(self._store.allocate(size, None, 0), [], size, size)
         if source not in self.finished:
-            self._make_room(size)
+            self._make_room(size, slots=1)
             return self._copy(source, shared, size)
         self.finished.remove(source)
-        if shared < TAKE_OVER * len(source.tokens) and self._make_room(source.held + size):
+        if shared < TAKE_OVER * len(source.tokens) and self._make_room(source.held + size, slots=2):
             self.finished.append(source)
             return self._copy(source, shared, size)
-        self._make_room(size)
-        if source.held < size or not self._make_room(source.held):
+        self._make_room(size, slots=1)
+        if source.held < size or not self._make_room(source.held, slots=1):
             del source.tokens[shared:]
             self._move(source, size)
         source.size = size
@@ -105,11 +115,12 @@ class Cache(Generic[Memory]):
         old, slot.memory, slot.held = slot.memory, self._store.allocate(size, slot.memory, len(slot.tokens)), size
         self._store.free(old)
 
-    def _make_room(self, size: int) -> bool:
+    def _make_room(self, size: int, slots: int = 0) -> bool:
         """Evict, then take back what running sequences hold in excess. False if `size` more still does not fit."""
-        excess = sum(slot.held for slot in (*self.running.values(), *self.finished)) + size - self._capacity
+        held = [slot.held for slot in (*self.running.values(), *self.finished)]
+        excess = sum(held) + size + (len(held) + slots) * self._overhead - self._capacity
         while self.finished and (excess > 0 or len(self.finished) > self._max_finished):
-            excess -= self.finished[0].held
+            excess -= self.finished[0].held + self._overhead
             self._store.free(self.finished.pop(0).memory)
         for slot in self.running.values():
             if excess > 0 and slot.held > slot.size:

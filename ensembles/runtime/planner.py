@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Generic
+from typing import Any, Generic
 
 from ensembles.runtime.cache import MAX_FINISHED, Cache, Memory, Slot, Store
 from ensembles.runtime.forks import Lock, renew_after_fork
@@ -23,8 +23,10 @@ FEW_TOKENS = 16  # a query with no more than these to compute is in every pass
 class Planner:
     """One for each set of weights, whichever ensembles use them. This one has a budget, and takes queries whole."""
 
-    def __init__(self, capacity: int | None = None) -> None:
+    def __init__(self, capacity: int | None = None, overhead: int = 0) -> None:
         self.capacity = capacity
+        self.overhead = overhead
+        """What a sequence takes whatever its length, in tokens."""
         self.renew()
         renew_after_fork(self)
 
@@ -40,7 +42,7 @@ class Planner:
         """For sequences that may reach these lengths. Those too large for the whole budget run alone."""
         if self.capacity is None or not self.admitted:
             return True
-        return sum(length + SLACK for length in (*self.admitted.values(), *lengths)) <= self.capacity
+        return sum(length + SLACK + self.overhead for length in (*self.admitted.values(), *lengths)) <= self.capacity
 
     def admit(self, sequence: int, length: int) -> None:
         self.admitted[sequence] = length
@@ -57,12 +59,16 @@ class Planner:
 class CachingPlanner(Planner, Generic[Memory]):
     """For a runtime that computes many sequences in one pass, and keeps their keys and values in `store`."""
 
-    def __init__(self, capacity: int, chunk: int, store: Store[Memory], max_finished: int = MAX_FINISHED) -> None:
+    cache_type: type[Cache[Any]] = Cache
+
+    def __init__(
+        self, capacity: int, chunk: int, store: Store[Memory], max_finished: int = MAX_FINISHED, overhead: int = 0
+    ) -> None:
         self.chunk = chunk
         """Prompt tokens for one pass: few enough that running streams keep moving."""
-        self._new_cache = partial(Cache, capacity, store, max_finished)
+        self._new_cache = partial(self.cache_type, capacity, store, max_finished, overhead)
         self._lock = Lock()
-        super().__init__(capacity)
+        super().__init__(capacity, overhead)
 
     def renew(self) -> None:
         super().renew()

@@ -7,7 +7,7 @@ Each token attends to the cache and to its own ancestors. A continuation's last 
 
 from typing import Generic
 
-from ensembles.runtime.cache import Memory
+from ensembles.runtime.cache import Memory, Snapshot
 
 
 class Span(Generic[Memory]):
@@ -33,3 +33,5 @@ class Span(Generic[Memory]):
                 route.append(children[route[-1], token])
         self.trunk = len(unread) + len(branches[0] if branches else ())
         """The tokens up to the end of the first branch lie at their own positions, so they can stay cached."""
+        self.snapshots: dict[int, Snapshot] = {}
+        """For recurrent layers, by the number of tokens read: the one at `start`, and those for the pass to fill."""

@@ -31,7 +31,7 @@ def test_cached_probabilities_equal_uncached_ones(family):
     model = tiny_model(tokenizer, family, initializer_range=0.2)
     member = HuggingFaceMember(model, tokenizer)
     member.load()
-    assert isinstance(member._runner, BatchedRunner) == (family not in ("granitemoehybrid", "bloom"))
+    assert isinstance(member._runner, BatchedRunner) == (family != "bloom")
     member.planner.chunk = 20
 
     def some(count):

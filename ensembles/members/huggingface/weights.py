@@ -18,6 +18,7 @@ from ensembles.runtime.torch.batched import BatchedRunner
 from ensembles.runtime.torch.kernels import Kernel, bfloat16_product, fault_of, int8_product
 from ensembles.runtime.torch.linear import can_pack, pack_linear_layers
 from ensembles.runtime.torch.norms import shorten_norms
+from ensembles.runtime.torch.recurrent import RecurrentRunner
 from ensembles.runtime.torch.runner import Runner
 from ensembles.runtime.torch.stepwise import StepwiseRunner
 
@@ -52,7 +53,11 @@ def _runner_for(model: Any, options: LoadOptions, rounding: Kernel | None) -> Ru
         )
     # First, because it compares two passes, which packed layers could round differently.
     with using(model.device):
-        runner = BatchedRunner.fitting(model, options.cache_bytes) or StepwiseRunner(model)
+        runner = (
+            BatchedRunner.fitting(model, options.cache_bytes)
+            or RecurrentRunner.fitting(model, options.cache_bytes)
+            or StepwiseRunner(model)
+        )
     if options.pack_weights and can_pack(model):
         with on_huge_pages():
             pack_linear_layers(model, rounding)

@@ -21,20 +21,24 @@ logger = logging.getLogger(__name__)
 
 CHUNK = {"cpu": 192}
 CHUNK_ON_ACCELERATOR = 2048
-PROBE_CELLS = 8
+PROBE_CELLS = 16
+ATTENTION = frozenset({"attention", "full_attention", "sliding_attention"})
 
 
 class BatchedRunner(Runner):
     planner: CachingPlanner[Table]
+    _layer_types = ATTENTION
+    _probe_tokens: tuple[int, ...] = (11, 23, 37, 41)
 
     def __init__(self, model: Any, cache_bytes: int) -> None:
         super().__init__(model)
         self.pool, self.store = Pool(PROBE_CELLS), KeyValues()
         with self._running():
             self._probe()
-        capacity = max(1, cache_bytes // max(1, self.store.nbytes // PROBE_CELLS))
+        token_bytes = max(1, self.store.nbytes // PROBE_CELLS)
+        capacity = max(1, cache_bytes // token_bytes)
         self.pool = Pool(capacity)
-        self.planner = CachingPlanner(capacity, CHUNK.get(self.device.type, CHUNK_ON_ACCELERATOR), self.pool)
+        self.planner = self._new_planner(capacity, CHUNK.get(self.device.type, CHUNK_ON_ACCELERATOR), token_bytes)
 
     @property
     def cache(self) -> Cache[Table]:
@@ -46,9 +50,8 @@ class BatchedRunner(Runner):
         config = model.config.get_text_config()
         # Long RoPE switches its frequencies on the furthest position in the pass, so requests would affect each other.
         if (
-            not model.is_backend_compatible()
-            or not set(getattr(config, "layer_types", None) or ())
-            <= {"attention", "full_attention", "sliding_attention"}
+            not cls._suits(model)
+            or not set(getattr(config, "layer_types", None) or ()) <= cls._layer_types
             or "longrope" in str(getattr(config, "rope_parameters", ""))
         ):
             return None
@@ -60,17 +63,29 @@ class BatchedRunner(Runner):
             model.set_attn_implementation(original)
             return None
 
+    @staticmethod
+    def _suits(model: Any) -> bool:
+        return bool(model.is_backend_compatible())
+
+    def _new_planner(self, capacity: int, chunk: int, token_bytes: int) -> CachingPlanner[Table]:
+        return CachingPlanner(capacity, chunk, self.pool)
+
+    def _switch_layers(self) -> None:
+        self.model.set_attn_implementation(BATCHED_ATTENTION)
+
     def _probe(self) -> None:
-        """Switch to batched attention, and compare it with the model's own."""
-        tokens = [11, 23, 37, 41]
+        """Switch to batched layers, and compare them with the model's own."""
+        tokens = list(self._probe_tokens)
         if getattr(self.model.config.get_text_config(), "attn_logit_softcapping", None):
             self.model.set_attn_implementation("eager")
         expected = self.model(torch.tensor([tokens], device=self.device), use_cache=False).logits[0, 2:].float()
-        self.model.set_attn_implementation(BATCHED_ATTENTION)
+        self._switch_layers()
         memory = Table()
-        self._forward(self._batch([Span(memory, 0, tokens[:2], [])]), [1])
-        batch = self._batch([Span(Table(), 0, [5, 7, 13], []), Span(memory, 2, tokens[2:], [])])
-        error = (self._forward(batch, [3, 4]).float() - expected).norm() / expected.norm()
+        start, rest = Span(memory, 0, tokens[:2], []), Span(memory, 2, tokens[2:], [])
+        start.snapshots = rest.snapshots = {2: {}}
+        self._forward(self._batch([start]), [1])
+        batch = self._batch([Span(Table(), 0, [5, 7, 13], []), rest])
+        error = (self._forward(batch, list(range(3, 3 + len(expected)))).float() - expected).norm() / expected.norm()
         if not error < (0.1 if self.model.dtype.itemsize < 4 else 0.01):
             raise NotImplementedError("its batched logits differ")
         config = self.model.config.get_text_config()

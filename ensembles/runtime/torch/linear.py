@@ -116,8 +116,8 @@ def _is_plain_lora(module: Any) -> bool:
 
 
 def _is_called(name: str) -> bool:
-    """Routers and recurrent mixers often multiply by a layer's weight themselves."""
-    return not {"gate", "router", "mixer", "mamba"} & set(name.split("."))
+    """Routers often multiply by a layer's weight themselves, and so do recurrent mixers between their two ends."""
+    return name.endswith((".in_proj", ".out_proj")) or not {"gate", "router", "mixer", "mamba"} & set(name.split("."))
 
 
 def _alike(layers: list[nn.Module]) -> bool:
