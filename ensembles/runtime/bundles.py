@@ -37,7 +37,7 @@ class Bundle(NamedTuple):
 
 
 class _Part(NamedTuple):
-    count: int
+    new: int
     length: int
     offset: int
     span: Span[Table]
@@ -45,14 +45,14 @@ class _Part(NamedTuple):
 
 @dataclass
 class _Group:
-    count: int
+    new: int
     length: int
     parts: list[_Part] = field(default_factory=list)
 
     def takes(self, part: _Part, rule: Bundling) -> bool:
         length, others = max(self.length, part.length), len(self.parts)
-        added = ((others + 1) * length - others * self.length) * (self.count + GATHER)
-        return length <= rule.longest and added - part.length * (part.count + GATHER) <= rule.padding * (1 + GATHER)
+        added = ((others + 1) * length - others * self.length) * (self.new + GATHER)
+        return length <= rule.longest and added - part.length * (part.new + GATHER) <= rule.padding * (1 + GATHER)
 
 
 def bundles(spans: Sequence[Span[Table]], window: int | None, rule: Bundling) -> list[Bundle]:
@@ -63,20 +63,20 @@ def bundles(spans: Sequence[Span[Table]], window: int | None, rule: Bundling) ->
         parts.append(_Part(len(span.tokens), cached + len(span.tokens), offset, span))
         offset += len(span.tokens)
     groups: list[_Group] = []
-    for part in sorted(parts, key=lambda part: (part.count, part.length), reverse=True):
+    for part in sorted(parts, key=lambda part: (part.new, part.length), reverse=True):
         group = next((group for group in groups if group.takes(part, rule)), None)
         if group is None:
-            groups.append(group := _Group(part.count, part.length))
+            groups.append(group := _Group(part.new, part.length))
         group.parts.append(part)
         group.length = max(group.length, part.length)
     return [_padded(group, window) for group in groups]
 
 
 def _padded(group: _Group, window: int | None) -> Bundle:
-    shape = (len(group.parts), group.count, group.length + -group.length % ROUND)
+    shape = (len(group.parts), group.new, group.length + -group.length % ROUND)
     bundle = Bundle(np.empty(shape[:2], np.intp), np.empty(shape[::2], np.intp), np.zeros(shape, np.bool_))
     for (count, length, offset, span), tokens, cells, visible in zip(group.parts, *bundle, strict=True):
-        own = np.minimum(np.arange(group.count), count - 1)
+        own = np.minimum(np.arange(group.new), count - 1)
         tokens[:] = offset + own
         cells[:length], cells[length:] = span.memory.cells[-length:], span.memory.cells[-1]
         visible[:, :length] = _visible(span, length - count, window)[own] if count > 1 else True

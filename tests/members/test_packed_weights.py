@@ -3,6 +3,7 @@ import pickle
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from ensembles import InvalidInputError, PToco
@@ -193,3 +194,23 @@ def test_without_quantized_operators_the_default_loads_and_int8_says_why_not(mon
     assert worst_error(HuggingFaceMember(model, tiny_tokenizer()), model) < 1e-4
     with pytest.raises(InvalidInputError, match=r"cannot run with torch .* no attribute 'linear_prepack'"):
         HuggingFaceMember(model, tiny_tokenizer(), quantization="int8").load()
+
+
+def test_a_norm_with_a_dummy_weight_is_left_alone():
+    tokenizer = tiny_tokenizer()
+    config = AutoConfig.for_model("falcon_mamba", vocab_size=len(tokenizer), hidden_size=32, num_hidden_layers=2)
+    model = AutoModelForCausalLM.from_config(config).eval()
+    assert worst_error(HuggingFaceMember(model, tokenizer), model) < 1e-4
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="no bfloat16 products")
+@pytest.mark.parametrize("family", ["llama", "gemma2", "mistral"])
+def test_bfloat16_reads_a_long_prompt_with_little_more_error(family, tmp_path):
+    model, tokens = published(family), list(range(5, 85))
+    member = HuggingFaceMember(saved(model, tmp_path), dtype="bfloat16")
+    (rounded,) = member.predict([Query(tokens, 5)])[0].tops
+    member._runner.rounds_prompts = False
+    member.release(0)
+    member.clear_cache()
+    assert member.predict([Query(tokens, 5)])[0].tops != [rounded]
+    assert [p for _, p in rounded] == pytest.approx([uncached(model, tokens)[t].item() for t, _ in rounded], rel=0.03)

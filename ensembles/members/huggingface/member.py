@@ -36,6 +36,7 @@ class HuggingFaceMember(LocalMember["Runner"]):
         quantization: Literal["int8"] | None = None,
         quantization_config: Any = None,
         pack_weights: bool = True,
+        capture: bool = True,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
         template_options: Mapping[str, Any] | None = None,
         **unknown: Any,
@@ -53,6 +54,7 @@ class HuggingFaceMember(LocalMember["Runner"]):
                 "quantization": quantization,
                 "quantization_config": quantization_config,
                 "pack_weights": pack_weights,
+                "capture": capture,
                 "cache_bytes": cache_bytes,
                 **unknown,
             }
@@ -135,6 +137,6 @@ class HuggingFaceMember(LocalMember["Runner"]):
         config = self.config()
         if config is None:
             return super().identity
-        config.pop("cache_bytes", None)
+        config = {key: value for key, value in config.items() if key not in ("cache_bytes", "capture")}
         self._notice_new_files()
         return f"{config!r} @ {self._stamp}" if self._stamp else repr(config)

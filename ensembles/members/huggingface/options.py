@@ -18,6 +18,7 @@ class LoadOptions(Options):
     quantization: Literal["int8"] | None = None
     quantization_config: dict[str, Any] | None = None
     pack_weights: bool = True
+    capture: bool = True
     cache_bytes: int = Field(DEFAULT_CACHE_BYTES, ge=1)
 
     def check_int8(self) -> None:

@@ -15,6 +15,7 @@ from ensembles.members.huggingface.options import LoadOptions
 from ensembles.runtime.forks import Gate
 from ensembles.runtime.memory import on_huge_pages, return_freed_memory
 from ensembles.runtime.torch.batched import BatchedRunner
+from ensembles.runtime.torch.capture import capture_passes
 from ensembles.runtime.torch.kernels import Kernel, bfloat16_product, fault_of, int8_product
 from ensembles.runtime.torch.linear import can_pack, pack_linear_layers
 from ensembles.runtime.torch.norms import shorten_norms
@@ -58,11 +59,18 @@ def _runner_for(model: Any, options: LoadOptions, rounding: Kernel | None) -> Ru
             or RecurrentRunner.fitting(model, options.cache_bytes)
             or StepwiseRunner(model)
         )
-    if options.pack_weights and can_pack(model):
+    if not can_pack(model):
+        return runner
+    products = []
+    if options.pack_weights:
         with on_huge_pages():
-            pack_linear_layers(model, rounding)
+            products = pack_linear_layers(model, rounding)
             return_freed_memory()
         shorten_norms(model)
+    if isinstance(runner, BatchedRunner):
+        runner.rounds_prompts = rounding is bfloat16_product
+    if options.capture and type(runner) is BatchedRunner:
+        capture_passes(model, products)
     return runner
 
 

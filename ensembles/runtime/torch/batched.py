@@ -27,6 +27,8 @@ ATTENTION = frozenset({"attention", "full_attention", "sliding_attention"})
 
 class BatchedRunner(Runner):
     planner: CachingPlanner[Table]
+    rounds_prompts = False
+    """Whether attention multiplies in bfloat16 while it reads a prompt."""
     _layer_types = ATTENTION
     _probe_tokens: tuple[int, ...] = (11, 23, 37, 41)
 
@@ -112,17 +114,8 @@ class BatchedRunner(Runner):
     def _batch(self, spans: Sequence[Span[Table]]) -> Batch:
         self.pool.assign(spans)
         self.store.resize(self.pool.size)
-        return Batch(spans, self.store)
+        return Batch(spans, self.store, self.rounds_prompts)
 
     def _forward(self, batch: Batch, rows: list[int]) -> Tensor:
-        tokens = [token for span in batch.spans for token in span.tokens]
-        positions = [position for span in batch.spans for position in span.positions]
-        output = self.model(
-            input_ids=torch.tensor([tokens], device=self.device),
-            position_ids=torch.tensor([positions], device=self.device),
-            logits_to_keep=torch.tensor(rows, device=self.device),
-            use_cache=False,
-            batch=batch,
-        )
-        logits: Tensor = output.logits[0]  # [rows, vocabulary]
+        logits: Tensor = self.model(**batch.inputs(rows, self.device)).logits[0]  # [rows, vocabulary]
         return logits

@@ -8,11 +8,21 @@ import math
 import platform
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-Product = Callable[[Tensor], Tensor]
+
+@dataclass
+class Product:
+    multiply: Callable[[Tensor], Tensor]
+    packed: object
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.multiply(x)
+
+
 Kernel = Callable[[Tensor, Tensor | None], Product]
 
 ROTATED_BLOCK = 64  # channels; the head size and widths of most models are multiples of it
@@ -44,7 +54,7 @@ def float16_product(weight: Tensor, bias: Tensor | None) -> Product:
     """Reads half the bytes and multiplies in float32."""
     _need_fbgemm()
     packed, multiply = torch.ops.quantized.linear_prepack_fp16(weight, bias), torch.ops.quantized.linear_dynamic_fp16
-    return lambda x: multiply(x, packed)
+    return Product(lambda x: multiply(x, packed), packed)
 
 
 def bfloat16_product(weight: Tensor, bias: Tensor | None) -> Product:
@@ -52,13 +62,18 @@ def bfloat16_product(weight: Tensor, bias: Tensor | None) -> Product:
     if not torch.cpu._is_avx512_bf16_supported():  # oneDNN would emulate them, slowly
         raise NotImplementedError("the processor has no bfloat16 products")
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16().contiguous())
-    multiply = torch.ops.mkldnn._linear_pointwise.default
 
     def product(x: Tensor) -> Tensor:
-        y: Tensor = multiply(x.bfloat16(), packed, None, "none", [], "").float()
+        y: Tensor = _onednn_linear(x.bfloat16(), packed).float()
         return y if bias is None else y.add_(bias)
 
-    return product
+    return Product(product, packed)
+
+
+@torch.jit.script_if_tracing  # the tracer cannot record the empty list
+def _onednn_linear(x: Tensor, packed: Tensor) -> Tensor:
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
+    return y
 
 
 def int8_product(weight: Tensor, bias: Tensor | None) -> Product:
@@ -70,20 +85,16 @@ def int8_product(weight: Tensor, bias: Tensor | None) -> Product:
     _need_fbgemm()
     rotation = _hadamard(math.gcd(weight.shape[1], ROTATED_BLOCK))
     packed = _pack_int8(_rotate(weight, rotation))
-    on_its_own_scale = torch.ops.quantized.linear_dynamic
-    on_a_given_scale = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
 
     def product(x: Tensor) -> Tensor:
         x = _rotate(x, rotation)  # [..., tokens, channels]
-        if x.numel() == x.shape[-1]:
-            y: Tensor = on_its_own_scale(x, packed, reduce_range=True)
-        else:
-            # The kernel has one scale for all tokens, so a large one would cost other requests their precision.
-            scales = x.abs().amax(dim=-1, keepdim=True).clamp_(min=SMALLEST_SCALE)
-            y = on_a_given_scale(x.div_(scales), 1 / INPUT_LEVELS, INPUT_LEVELS, packed).mul_(scales)
+        # The kernel has one scale for all tokens, so a large one would cost other requests their precision.
+        scales = x.abs().amax(dim=-1, keepdim=True).clamp_(min=SMALLEST_SCALE)
+        y: Tensor = multiply(x.div_(scales), 1 / INPUT_LEVELS, INPUT_LEVELS, packed).mul_(scales)
         return y if bias is None else y.add_(bias)
 
-    return product
+    return Product(product, packed)
 
 
 def _need_fbgemm() -> None:
@@ -101,7 +112,7 @@ def _pack_int8(weight: Tensor) -> object:
 
 
 def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    return x.reshape(-1, len(rotation)).mm(rotation).view(x.shape)
+    return x.reshape(-1, len(rotation)).mm(rotation).view_as(x)
 
 
 @functools.cache

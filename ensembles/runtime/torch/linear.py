@@ -1,7 +1,7 @@
 """Replacing a model's linear layers with packed ones."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ LORA = ("peft.tuners.lora.layer", "Linear")
 
 
 class PackedLinear(nn.Module):
-    def __init__(self, product: Product) -> None:
+    def __init__(self, product: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self.product = product
         self.weight = torch.empty(0)  # models read its dtype and device
@@ -55,9 +55,9 @@ def widen_all_but_linear_layers(model: nn.Module) -> None:
         parameter.data = parameter.data.float()
 
 
-def pack_linear_layers(model: Any, rounding: Kernel | None = None) -> None:
+def pack_linear_layers(model: Any, rounding: Kernel | None = None) -> list[Product]:
     """For a model that `can_pack`. Without a kernel that rounds, a layer is packed only if that loses nothing."""
-    has_float16 = not fault_of(float16_product)
+    has_float16, products = not fault_of(float16_product), []
     head = [name for name, module in model.named_children() if module is model.get_output_embeddings()]
     # Names, not modules: each float32 weight must be free to go as soon as it is packed.
     # The head is the largest, so it goes while there is most room.
@@ -69,12 +69,14 @@ def pack_linear_layers(model: Any, rounding: Kernel | None = None) -> None:
         if kernel is None:
             continue
         if len(names) == 1:
-            model.set_submodule(names[0], PackedLinear(kernel(weights[0], biases[0])))
+            products.append(kernel(weights[0], biases[0]))
+            model.set_submodule(names[0], PackedLinear(products[-1]))
             continue
-        joined = kernel(torch.cat(weights), None if biases[0] is None else torch.cat(biases))
-        shared = SharedProduct(joined, [len(weight) for weight in weights])
+        products.append(kernel(torch.cat(weights), None if biases[0] is None else torch.cat(biases)))
+        shared = SharedProduct(products[-1], [len(weight) for weight in weights])
         for index, name in enumerate(names):
             model.set_submodule(name, PackedLinear(functools.partial(shared.part, index)))
+    return products
 
 
 def _widen(model: nn.Module, name: str) -> nn.Module:

@@ -20,6 +20,7 @@ def shorten_norms(model: Any) -> None:
 def _is_plain_norm(module: Any) -> bool:
     return (
         type(module).__name__.endswith("RMSNorm")
-        and all(getattr(module, name, None) is not None for name in ("weight", "variance_epsilon"))
+        and isinstance(getattr(module, "weight", None), torch.nn.Parameter)  # a norm without one may keep a dummy
+        and hasattr(module, "variance_epsilon")
         and len(inspect.signature(module.forward).parameters) == 1
     )

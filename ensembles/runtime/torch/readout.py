@@ -19,7 +19,10 @@ class Wanted(NamedTuple):
 
 def read_out(logits: Tensor, wanted: Sequence[Wanted]) -> list[Prediction]:
     """`logits` is [rows, vocabulary]. Unless all are wanted, only the top k leave the device."""
-    temperatures, whole, scored_rows, scored_tokens = np.ones((len(logits), 1), np.float32), [], [], []
+    temperatures = np.ones((len(logits), 1), np.float32)
+    whole: list[int] = []
+    scored_rows: list[int] = []
+    scored_tokens: list[int] = []
     for query, rows in wanted:
         if query.continuations:
             scored_rows += itertools.chain(*rows)

@@ -44,7 +44,8 @@ class Runner(ABC):
                 if not is_out_of_memory(error):
                     raise
                 self._clear_cache()
-                raise MemberUnavailableError(f"out of memory; lower cache_bytes or max_running ({error})") from error
+                cause = str(error).strip().rpartition("\n")[2]  # from a captured pass, a traceback comes first
+                raise MemberUnavailableError(f"out of memory; lower cache_bytes or max_running ({cause})") from error
 
     def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
         with self._running():

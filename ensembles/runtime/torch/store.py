@@ -1,14 +1,16 @@
 """The tensors behind the pool's cells."""
 
+from dataclasses import dataclass, field
+
 from torch import Tensor
 
 from ensembles.runtime.memory import return_freed_memory
 
 
+@dataclass
 class KeyValues:
-    def __init__(self) -> None:
-        self.layers: list[list[Tensor]] = []  # keys and values, each [heads, cells, dim]
-        self.size = 0
+    size: int = 0
+    layers: list[list[Tensor]] = field(default_factory=list)  # keys and values, each [heads, size, dim]
 
     @property
     def nbytes(self) -> int:
