@@ -46,7 +46,7 @@ def test_a_child_forked_during_a_pass_answers_as_its_parent_does(monkeypatch):
         held.set()
         assert os.getpid() != parent or gate.wait(60)
 
-    member._runner.model.model.layers[1].register_forward_pre_hook(hold)
+    member._runner.model.register_forward_pre_hook(hold)
     thread = threading.Thread(target=ensemble.generate, args=("The dog",), kwargs=CALL)
     thread.start()
     held.wait()
