@@ -12,7 +12,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 from ensembles.runtime.prefixes import common_prefix
 
 MAX_FINISHED = 256  # every new request is compared with each of these
-# A finished sequence is taken over rather than copied when this share of it is reused.
+# A finished sequence is taken over, rather than kept beside the new one, when this share of it is reused.
 TAKE_OVER = 0.9
 
 Memory = TypeVar("Memory")
@@ -23,8 +23,8 @@ Snapshot: TypeAlias = dict[int, Any]
 class Store(Protocol[Memory]):
     """Where a runtime keeps keys and values."""
 
-    def allocate(self, size: int, source: Memory | None, length: int) -> Memory:
-        """Room for `size` tokens, which starts with the first `length` of `source`."""
+    def allocate(self, source: Memory | None, length: int) -> Memory:
+        """For a new sequence, which shares the first `length` tokens of `source` and grows as it is written."""
 
     def free(self, memory: Memory) -> None: ...
 
@@ -33,9 +33,8 @@ class Store(Protocol[Memory]):
 class Slot(Generic[Memory]):
     memory: Memory
     tokens: list[int]
-    size: int
     held: int
-    """How many tokens its memory could hold: more than `size` if it was taken over from a longer sequence."""
+    """How many tokens of the budget are set aside for it. A shared prefix counts for each slot that has it."""
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     """By the number of tokens read."""
 
@@ -73,10 +72,8 @@ class Cache(Generic[Memory]):
         return slot
 
     def grow(self, slot: Slot[Memory], size: int) -> None:
-        if size > slot.held:
-            self._make_room(size - slot.held)
-            self._move(slot, size)
-        slot.size = size
+        slot.held = size
+        self._make_room(0)
 
     def finish(self, sequence: int) -> None:
         if slot := self.running.pop(sequence, None):
@@ -91,39 +88,24 @@ class Cache(Generic[Memory]):
         return common_prefix(slot.tokens, tokens)
 
     def _start_from(self, source: Slot[Memory] | None, shared: int, size: int) -> Slot[Memory]:
-        if source is None:
-            self._make_room(size, slots=1)
-            return Slot(self._store.allocate(size, None, 0), [], size, size)
-        if source not in self.finished:
-            self._make_room(size, slots=1)
-            return self._copy(source, shared, size)
-        self.finished.remove(source)
-        if shared < TAKE_OVER * len(source.tokens) and self._make_room(source.held + size, slots=2):
+        if source and source in self.finished:
+            self.finished.remove(source)
+            if shared >= TAKE_OVER * len(source.tokens) or not self._make_room(source.held + size, slots=2):
+                self._make_room(size, slots=1)
+                source.held = size
+                return source
             self.finished.append(source)
-            return self._copy(source, shared, size)
-        self._make_room(size, slots=1)
-        if source.held < size or not self._make_room(source.held, slots=1):
-            del source.tokens[shared:]
-            self._move(source, size)
-        source.size = size
-        return source
-
-    def _copy(self, source: Slot[Memory], length: int, size: int) -> Slot[Memory]:
-        return Slot(self._store.allocate(size, source.memory, length), source.tokens[:length], size, size)
-
-    def _move(self, slot: Slot[Memory], size: int) -> None:
-        old, slot.memory, slot.held = slot.memory, self._store.allocate(size, slot.memory, len(slot.tokens)), size
-        self._store.free(old)
+        else:
+            self._make_room(size, slots=1)
+        if source is None:
+            return Slot(self._store.allocate(None, 0), [], size)
+        return Slot(self._store.allocate(source.memory, shared), source.tokens[:shared], size)
 
     def _make_room(self, size: int, slots: int = 0) -> bool:
-        """Evict, then take back what running sequences hold in excess. False if `size` more still does not fit."""
+        """Evict for that many more tokens, in that many more slots. False if they still do not fit."""
         held = [slot.held for slot in (*self.running.values(), *self.finished)]
         excess = sum(held) + size + (len(held) + slots) * self._overhead - self._capacity
         while self.finished and (excess > 0 or len(self.finished) > self._max_finished):
             excess -= self.finished[0].held + self._overhead
             self._store.free(self.finished.pop(0).memory)
-        for slot in self.running.values():
-            if excess > 0 and slot.held > slot.size:
-                excess -= slot.held - slot.size
-                self._move(slot, slot.size)
         return excess <= 0

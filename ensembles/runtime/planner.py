@@ -116,7 +116,7 @@ class CachingPlanner(Planner, Generic[Memory]):
     def spans(self, queries: Sequence[Query]) -> Iterator[list[Span[Memory]]]:
         """What to compute for each query. It counts as cached only if the pass succeeds."""
         with self._caching():
-            slots = [self._slot(query) for query in queries]  # all first: making room for one can move another
+            slots = [self._slot(query) for query in queries]
             spans = [
                 Span(slot.memory, len(slot.tokens), query.tokens[len(slot.tokens) :], _branches(query))
                 for query, slot in zip(queries, slots, strict=True)
@@ -134,7 +134,7 @@ class CachingPlanner(Planner, Generic[Memory]):
         needed = len(query.tokens) + sum(map(len, _branches(query)))
         size = max(needed, self.admitted.get(query.sequence, len(query.tokens) + query.room)) + SLACK
         slot = self.cache.open(query.sequence, query.tokens[:-1], size)
-        if slot.size < needed:
+        if slot.held < needed:
             self.cache.grow(slot, needed + query.room + SLACK)
         return slot
 

@@ -45,7 +45,7 @@ class Pool:
     def used(self) -> int:
         return int(np.count_nonzero(self._users))
 
-    def allocate(self, size: int, source: Table | None, length: int) -> Table:
+    def allocate(self, source: Table | None, length: int) -> Table:
         table = Table(source.cells[:length]) if source else Table()
         self._users[table.cells] += 1
         return table

@@ -46,7 +46,7 @@ class CellStore:
     def renew(self) -> None:
         self._in_use: dict[int, Cells] = {}
 
-    def allocate(self, size: int, source: Cells | None, length: int) -> Cells:
+    def allocate(self, source: Cells | None, length: int) -> Cells:
         id = next((id for id in range(self._ids) if id not in self._in_use), None)
         if id is None:
             raise MemberUnavailableError("its cache has no room for another sequence; list the model fewer times")
@@ -68,7 +68,7 @@ class CellStore:
     @contextlib.contextmanager
     def branches(self, source: Cells, length: int, count: int) -> Iterator[list[int]]:
         """The ids of `count` copies that last for one pass."""
-        copies = [self.allocate(length, source, length) for _ in range(count)]
+        copies = [self.allocate(source, length) for _ in range(count)]
         try:
             yield [copy.id for copy in copies]
         finally:
