@@ -1,13 +1,11 @@
-"""The pair in Q8_0 against its slower member alone in llama-cpp-python.
+"""The pair, in Q8_0 and in transformers, against its slower member alone in llama-cpp-python.
 
-python -m benchmarks.gguf [prose rag batch alone] [--repeats N] [--folder DIR] [--other-build DIR]
+python -m benchmarks.gguf [prose rag batch alone transformers] [--repeats N] [--folder DIR] [--other-build DIR]
 """
 
 import argparse
 import json
 import os
-import platform
-import re
 import subprocess
 import sys
 import tempfile
@@ -19,13 +17,15 @@ import joblib
 import llama_cpp
 
 from benchmarks import prompts
-from benchmarks.harness import cold, report, seconds
+from benchmarks.harness import SETTINGS, cold, processor, report, seconds
 from ensembles import PToco
+from ensembles.members import HuggingFaceMember
 from tests.support.gguf_files import convert
 from tests.support.models import GRANITE, SMOL
 
-SECTIONS = ["prose", "rag", "batch", "alone"]
+SECTIONS = ["prose", "rag", "batch", "alone", "transformers"]
 LONG_ANSWER = 128
+TARGETS = {"int8": 2.0}
 THREADS = joblib.cpu_count(only_physical_cores=True)
 
 
@@ -75,12 +75,6 @@ def compare(name, ensemble, stock, batches, max_tokens, target):
     report(name, turns, target)
 
 
-def processor():
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return named[1] if named else platform.processor()
-
-
 def run(files, sections, repeats, other_builds=()):
     ensemble = PToco(files)
     ensemble.generate("Hello", max_tokens=4)
@@ -96,7 +90,12 @@ def run(files, sections, repeats, other_builds=()):
         "alone": ("one member alone, open prose", stock.alone, stock, prose, LONG_ANSWER, 1.1),
     }
     for section in sections:
-        compare(*rows[section])
+        if section in rows:
+            compare(*rows[section])
+    for name, options in SETTINGS.items() if "transformers" in sections else ():
+        with PToco([HuggingFaceMember(model, **options) for model in (SMOL, GRANITE)]) as pair:
+            pair.generate("Hello", max_tokens=4)
+            compare(f"the pair in transformers, {name}, open prose", pair, stock, prose, LONG_ANSWER, TARGETS.get(name))
 
 
 def pair_in(folder):
@@ -108,7 +107,7 @@ def pair_in(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=" ".join(SECTIONS))
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", help="where the pair's files are written, or found; by default a temporary one")
     parser.add_argument("--other-build", action="append", default=[], help="another llama_cpp/lib for the baseline")
     arguments = parser.parse_args()

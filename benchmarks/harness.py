@@ -1,12 +1,19 @@
 """Timing ours against a baseline in turns, so that a change in the machine's speed touches both."""
 
+import platform
+import re
 import statistics
 import time
+from pathlib import Path
 
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+SETTINGS = {"default": {}, "bfloat16": {"dtype": "bfloat16"}, "int8": {"quantization": "int8"}}
 
-from benchmarks.prompts import PROSE
+
+def processor():
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    named = re.search(r"model name\s*: (.*)", info)
+    features = [feature for feature in ("avx2", "avx512_vnni", "avx512_bf16", "amx_bf16") if feature in info]
+    return " ".join([named[1] if named else platform.processor(), *features])
 
 
 def seconds(work):
@@ -38,29 +45,3 @@ def cold(ensemble, work):
     forget_prefixes(ensemble)
     start = time.perf_counter()
     return work(), time.perf_counter() - start
-
-
-class Stock:
-    """Greedy `transformers.generate`, made to write as much text as the ensemble did."""
-
-    def __init__(self, name, device, dtype):
-        self.name = name
-        self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
-        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
-
-    def generate(self, prompts, texts):
-        conversations = [[{"role": "user", "content": prompt}] for prompt in prompts]
-        inputs = self.tokenizer.apply_chat_template(
-            conversations, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True
-        )
-        count = max(len(self.tokenizer.encode(text, add_special_tokens=False)) for text in texts)
-        with torch.inference_mode():
-            limits = {"min_new_tokens": count, "max_new_tokens": count}
-            return self.model.generate(**inputs.to(self.model.device), do_sample=False, **limits).cpu()
-
-
-def slower(stocks):
-    def time_for_prose(stock):
-        return min(seconds(lambda: stock.generate(PROSE[:1], PROSE[:1])) for _ in range(3))
-
-    return max(stocks, key=time_for_prose)

@@ -1,12 +1,15 @@
 """What each lever is worth: the time for a token with it, over the time without it."""
 
+import contextlib
 import threading
 from functools import partial
+from unittest import mock
 
 from benchmarks import prompts
 from benchmarks.harness import cold, report
 from ensembles import PToco
 from ensembles.members import HuggingFaceMember
+from ensembles.members.huggingface import weights
 
 SHORT_ANSWER = 48  # short turns, so that both sides meet the same machine
 # Each kind of work is its batches of prompts, and the tokens to write for each prompt.
@@ -37,10 +40,17 @@ def levers(ensemble, stock, repeats):
         compare("members at once", ensemble, other, passes, repeats)
     with variant(pack_weights=False) as other:
         compare("packed weights", ensemble, other, passes, repeats)
+    with variant(capture=False) as other:
+        compare("recorded passes", ensemble, other, passes, repeats)
+    with mock.patch.object(weights, "on_huge_pages", contextlib.nullcontext):
+        other = variant(cache_bytes=2**30).load()  # another budget, so that it has weights of its own
+    with other:
+        compare("huge pages", ensemble, other, passes, repeats)
+    with variant(dtype="bfloat16") as other:
+        compare("bfloat16", other, ensemble, passes, repeats)
     with variant(quantization="int8") as other:
         compare("int8", other, ensemble, passes, repeats)
-    alone = PToco([member for member in ensemble.members if member.name == stock.name])
-    compare("all members / one", ensemble, alone, passes, repeats)
+    compare("all members / the first", ensemble, PToco(ensemble.members[:1]), passes, repeats)
 
 
 def compare(lever, with_it, without, kinds, repeats):

@@ -1,37 +1,60 @@
-"""The ensemble against stock `transformers.generate` on its slower member.
+"""The pair in transformers against stock `generate` on its slower member, in that member's fastest dtype.
 
-python -m benchmarks.speed [single batch prefix pedal overhead levers] [--repeats N] [-m MODEL -m MODEL]
+python -m benchmarks.speed [reading single batch operations prefix pedal overhead levers] [--repeats N] [-m A -m B]
 """
 
 import argparse
 import asyncio
 import contextlib
-import platform
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
 import transformers
-from ensembles.evaluation.scoring import read_number
 
 from benchmarks import prompts
-from benchmarks.harness import Stock, cold, forget_prefixes, report, seconds, slower
+from benchmarks.harness import SETTINGS, cold, forget_prefixes, processor, report, seconds
 from benchmarks.levers import levers
+from benchmarks.stock import Stock
 from ensembles import PToco
+from ensembles.members import HuggingFaceMember
 from ensembles.pedal.method import Pedal, PedalOptions
+from ensembles.scoring.text import read_number
 from langchain_ensembles import ChatPToco, PedalChain
+from tests.support.operations import operations as operations_of
 
 PAIR = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
 LONG_ANSWER = 128
 
 
+def reading(ensemble, stock, repeats):
+    prompt = long_prompt(ensemble, 1000)
+    stock.choose([prompt], [""])
+    for name, options in SETTINGS.items():
+        with PToco([HuggingFaceMember(member.name, **options) for member in ensemble.members]) as pair:
+            read = partial(pair.generate, prompt, max_tokens=1)
+            read()
+            turns = [(cold(pair, read)[1], stock.seconds([prompt], [""])) for _ in range(2 * repeats)]
+        report(f"reading 1,000 tokens, {name}", turns, 1.5 if name == "bfloat16" else None)
+
+
+def operations(ensemble, stock, repeats):
+    """As a GPU would be sent them, so without a recording. The prompts have 64 different starts, and mixed lengths."""
+    for name in stock.names:
+        with PToco([HuggingFaceMember(name, capture=False)]) as alone:
+            texts = [alone.tokenize(f"{n}. {prompt}") for n, prompt in enumerate(prompts.MIXED * 4)]
+            many, one = (operations_of(alone.members[0], own).total() for own in (texts, texts[:1]))
+        report(f"operations, 64 / 1, {name.split('/')[-1]}", [(many, one)], 1.2)
+
+
 def single(ensemble, stock, repeats):
+    stock.choose(prompts.PROSE[:1], prompts.PROSE[:1])
     for kind, texts in prompts.KINDS.items():
         turns, lengths = [], []
-        for prompt in texts * repeats:
+        for prompt in texts * max(1, repeats // 2):
             reply, ours = cold(ensemble, partial(ensemble.generate, prompt, max_tokens=LONG_ANSWER))
-            turns.append((ours, seconds(lambda: stock.generate([prompt], [reply.text]))))  # noqa: B023
+            turns.append((ours, stock.seconds([prompt], [reply.text])))
             lengths.append(reply.usage.output_tokens)
         report(f"{kind}, {min(lengths)} to {max(lengths)} tokens", turns, 1.25)
 
@@ -49,11 +72,12 @@ def batch(ensemble, stock, repeats):
         "threads": by_threads,
         "asyncio": lambda: asyncio.run(by_tasks()),
     }
+    stock.choose(prompts.MIXED, prompts.SHORT)
     turns = {way: [] for way in ways}
     for _ in range(repeats):
         runs = {way: cold(ensemble, work) for way, work in ways.items()}
         texts = [reply.text for reply in runs["batch"][0]]
-        theirs = seconds(lambda: stock.generate(prompts.MIXED, texts))  # noqa: B023
+        theirs = stock.seconds(prompts.MIXED, texts)
         for way, (_, ours) in runs.items():
             turns[way].append((ours, theirs))
     for way in ways:
@@ -81,6 +105,7 @@ def prefix(ensemble, stock, repeats):
 
 
 def pedal(ensemble, stock, repeats):
+    stock.choose(prompts.PROSE[:1], prompts.PROSE[:1])
     alone = PToco([member for member in ensemble.members if member.name == stock.name])
     parts = Pedal(PedalOptions())
     first_set = parts.exemplar_sets(prompts.EXAMPLES)[0]
@@ -94,7 +119,7 @@ def pedal(ensemble, stock, repeats):
             start = time.perf_counter()
             candidate = chain.invoke(question).response_metadata["pedal"]["candidates"][0]
             ours, prompt = time.perf_counter() - start, parts.prompts.candidate(first_set, {"question": question})
-            turns.append((ours, seconds(lambda: stock.generate([prompt], [candidate]))))  # noqa: B023
+            turns.append((ours, stock.seconds([prompt], [candidate])))
         report(f"PEDAL 3 x 3, warm{', early_stop' * early_stop}", turns, 1.3)
 
 
@@ -133,7 +158,7 @@ def overhead(ensemble, stock, repeats):
                 end = time.perf_counter()
             shares.append((end - start - time_in_passes(events), end - start))
             outside[length] = shares[-1][0] / rounds
-            # From the first pass on: tokenizing the prompt and copying its cached prefix happen once, not each round.
+            # From the first pass on: tokenizing the prompt and finding its cached prefix happen once, not each round.
             between[length] = (end - min(events)[0] - time_in_passes(events)) / rounds
         per_round.append((between[2000], between[200]))
         with_start.append((outside[2000], outside[200]))
@@ -142,22 +167,22 @@ def overhead(ensemble, stock, repeats):
     report("the same with the request's start-up spread in", with_start)
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (single, batch, prefix, pedal, overhead, levers)}
+USUAL = (reading, single, batch, operations, prefix)
+SCENARIOS = {scenario.__name__: scenario for scenario in (*USUAL, pedal, overhead, levers)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS)[:-1], help=", ".join(SCENARIOS))
+    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS)[: len(USUAL)], help=", ".join(SCENARIOS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("-m", "--model", action="append")
     arguments = parser.parse_args()
     chosen = [SCENARIOS[name] for name in arguments.scenarios]
     with PToco(arguments.model or PAIR) as ensemble:
         ensemble.generate("Hello", max_tokens=2)
-        model = ensemble.members[0]._runner.model
-        stock = slower([Stock(member.name, model.device, model.dtype) for member in ensemble.members])
-        print(f"{platform.machine()}, {torch.get_num_threads()} threads, {model.device}, {model.dtype}")
-        print(f"torch {torch.__version__}, transformers {transformers.__version__}, baseline {stock.name}")
+        stock = Stock([member.name for member in ensemble.members], ensemble.members[0].device)
+        print(f"{processor()}, {torch.get_num_threads()} threads, {ensemble.members[0].device}")
+        print(f"torch {torch.__version__}, transformers {transformers.__version__}")
         print("Median seconds, ours / baseline = median ratio (lowest to highest)")
         for scenario in chosen:
             scenario(ensemble, stock, arguments.repeats)

@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import Stock
+from benchmarks.stock import load
 from ensembles import EnsembleError, PToco
 from ensembles.evaluation import intervals
 from ensembles.members import HuggingFaceMember
@@ -75,19 +75,19 @@ def plain(text):
 
 
 def stock(name, dtype):
-    own = Stock(name, "cpu", dtype)
+    model, tokenizer = load(name, dtype, "cpu")
 
     def answer(rows):
         prompts = [
-            own.tokenizer.apply_chat_template(
+            tokenizer.apply_chat_template(
                 row["question"][0], tools=tools_of(row), add_generation_prompt=True, tokenize=False
             )
             for row in rows
         ]
-        inputs = own.tokenizer(prompts, add_special_tokens=False, padding=True, return_tensors="pt")
-        written = own.model.generate(**inputs, do_sample=False, max_new_tokens=MAX_TOKENS)
-        texts = own.tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :])
-        return [{"text": text.replace(own.tokenizer.pad_token, ""), "calls": parse(text)} for text in texts]
+        inputs = tokenizer(prompts, add_special_tokens=False, padding=True, return_tensors="pt")
+        written = model.generate(**inputs, do_sample=False, max_new_tokens=MAX_TOKENS)
+        texts = tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :])
+        return [{"text": text.replace(tokenizer.pad_token, ""), "calls": parse(text)} for text in texts]
 
     return answer
 
