@@ -98,19 +98,19 @@ def test_requests_share_a_pass_and_a_prefix(tiny, passes):
 
 
 @pytest.mark.parametrize(
-    ("pair_cost", "share", "sizes", "steps"),
-    [(1.2, 1, [6, 9], 3), (4, 1, [1, 1, 1, 1, 7], 1), (5, 0.5, [1, 1, 1, 1, 7], 1)],
+    ("cost_of_four", "share", "sizes", "steps"),
+    [(2.3, 1, [6, 9], 3), (4, 1, [1, 1, 1, 1, 7], 1), (5, 0.5, [1, 1, 1, 1, 7], 1)],
 )
 def test_a_few_rows_go_one_at_a_time_and_without_drafts_where_that_is_faster(
-    tiny, passes, uncalibrated, monkeypatch, pair_cost, share, sizes, steps
+    tiny, passes, uncalibrated, monkeypatch, cost_of_four, share, sizes, steps
 ):
     def clock():
-        return sum(pair_cost if len(rows) == 2 else 1 for rows in passes)
+        return sum(cost_of_four if len(rows) == 4 else 1 for rows in passes)
 
     monkeypatch.setattr(Context, "calibrate", uncalibrated)
     monkeypatch.setattr(context, "time", SimpleNamespace(thread_time=clock))
     made = tiny()
-    member = member_of(made, cache_tokens=int(1000 * pair_cost))
+    member = member_of(made, cache_tokens=int(1000 * cost_of_four))
     for tokens in ([5, 6, 7, 8], [9] * 7):
         query = Query(tokens, 3, draft=[3, 4], wants_logits=True)
         (prediction,) = member.predict([query], share)

@@ -16,7 +16,7 @@ from ensembles.runtime.queries import Logits
 
 BATCH = 512  # tokens computed at once
 FEW_ROWS = 5
-SLOW_PAIR = 1.75  # the cost of two rows together, in passes of one
+SLOW_FOUR = 3  # the cost of four rows together, in passes of one, past which a draft does not pay
 _FULL = 1
 
 
@@ -48,10 +48,10 @@ class Context:
         weakref.finalize(self, _free, self._handle, self._batch, model, os.getpid()).atexit = False
         self._memory = llama().llama_get_memory(self._handle)
         self.few_are_slow: bool | None = None
-        """Whether a few rows together take longer than one at a time. None until `calibrate`."""
+        """Whether a few rows together gain nothing on one at a time. None until `calibrate`."""
 
     def calibrate(self) -> None:
-        """For an empty cache. Two rows or more get another kernel, which on some processors is far slower for a few."""
+        """For an empty cache. Two rows or more get another kernel, which in some builds is far slower for a few."""
 
         def cost(count: int) -> float:
             start = time.thread_time()
@@ -59,8 +59,8 @@ class Context:
             self.cut(0, 0)
             return time.thread_time() - start
 
-        costs = [cost(count) for count in (1, 2, 1, 2, 1)]
-        self.few_are_slow = min(costs[1::2]) > SLOW_PAIR * min(costs[::2]) > 0
+        costs = [cost(count) for count in (1, 4, 1, 4, 1)]
+        self.few_are_slow = min(costs[1::2]) > SLOW_FOUR * min(costs[::2]) > 0
 
     def use_threads(self, count: int) -> None:
         llama().llama_set_n_threads(self._handle, count, count)
