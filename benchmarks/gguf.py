@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -101,7 +102,8 @@ def run(files, sections, repeats, other_builds=()):
 def pair_in(folder):
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = {name: Path(folder, f"{Path(name).name}-Q8_0.gguf") for name in (SMOL, GRANITE)}
-    return [path if path.exists() else convert(name, path, "Q8_0") for name, path in paths.items()]
+    with ThreadPoolExecutor(1) as aside:  # torch's threads end with it; left idle, they would slow llama.cpp's
+        return [p if p.exists() else aside.submit(convert, name, p, "Q8_0").result() for name, p in paths.items()]
 
 
 def main():

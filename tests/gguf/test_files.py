@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from ensembles import InvalidInputError, MemberUnavailableError, PToco
 from ensembles.cli import app
 from ensembles.members import GGUFMember
+from ensembles.runtime import memory
 from ensembles.runtime.llama import binding
 from ensembles.runtime.llama.binding import llama
 from tests.support.gguf_files import NEEDS_BINDING, tiny_gguf
@@ -80,6 +81,21 @@ def test_a_new_file_under_the_same_name_is_another_model(tiny, tmp_path):
     member.close()
     assert member.identity != identity
     assert says(member) == says(other)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("policy", "limit", "mapped"), [("[madvise]", 2**30, False), ("[madvise]", 1000, True), ("[never]", 2**30, True)]
+)
+def test_small_weights_are_copied_where_there_are_huge_pages(policy, limit, mapped, tiny, tmp_path, monkeypatch):
+    expected = says(tiny()[0])
+    (tmp_path / "enabled").write_text(policy)
+    monkeypatch.setattr(memory, "HUGE_PAGE_POLICY", tmp_path / "enabled")
+    monkeypatch.setattr("ensembles.runtime.llama.model.MAX_COPIED_BYTES", limit)
+    member = GGUFMember(shutil.copy(tiny()[0], tmp_path / "a.gguf"))
+    member.load()
+    assert (member.name in Path("/proc/self/maps").read_text()) == mapped
+    assert says(member) == expected
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.options import Options
 from ensembles.runtime.forks import Gate
 from ensembles.runtime.llama.binding import llama
-from ensembles.runtime.llama.model import Model, check_file
+from ensembles.runtime.llama.model import Model, check_file, is_worth_copying
 from ensembles.runtime.llama.runner import LlamaRunner
 
 DEFAULT_CACHE_TOKENS = 8192
@@ -44,6 +44,7 @@ class Header:
     stamp: str
     vocabulary: Vocabulary
     window: int
+    weight_bytes: int
 
 
 _headers: weakref.WeakValueDictionary[tuple[Path, str], Header] = weakref.WeakValueDictionary()
@@ -158,7 +159,7 @@ def _header_of(name: str, path: Path, stamp: str) -> Header:
         raise InvalidInputError(
             f"{name} is not a causal language model (it is a {kind}). Choose a text-generation model."
         )
-    return Header(path, stamp, GGUFVocabulary(name, path, model), int(window))
+    return Header(path, stamp, GGUFVocabulary(name, path, model), int(window), model.weight_bytes)
 
 
 def _shared_runner(name: str, header: Header, options: GGUFOptions) -> LlamaRunner:
@@ -176,6 +177,6 @@ def _shared_runner(name: str, header: Header, options: GGUFOptions) -> LlamaRunn
         key = header.path.resolve(), header.stamp, layers, options.cache_tokens, threads
         runner = _runners.get(key)
         if runner is None:
-            model = Model(name, header.path, layers)
+            model = Model(name, header.path, layers, copy=not layers and is_worth_copying(header.weight_bytes))
             runner = _runners[key] = LlamaRunner(model, options.cache_tokens, threads, layers)
         return runner

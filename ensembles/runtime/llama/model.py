@@ -1,5 +1,6 @@
 """A GGUF file that llama.cpp has opened: its metadata, its tokenizer and, unless left out, its weights."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ensembles.errors import InvalidInputError, MemberUnavailableError
+from ensembles.runtime import memory
 from ensembles.runtime.llama.binding import llama, logged_errors
 
 Overrides = dict[str, bool | str]
+MAX_COPIED_BYTES = 2 * 2**30  # copying takes seconds for each GB, and other processes cannot share a copy
 
 _TRIAL = """
 import os, sys
@@ -52,17 +55,31 @@ def check_file(name: str, path: Path) -> None:
         )
 
 
+def is_worth_copying(weight_bytes: int) -> bool:
+    """Rather than mapping the file. On huge pages, which a copy can have, a CPU writes about a tenth faster."""
+    policy = memory.HUGE_PAGE_POLICY
+    return weight_bytes <= MAX_COPIED_BYTES and policy.exists() and "[never]" not in policy.read_text()
+
+
 class Model:
     """Freed with its last reference. Any thread may call."""
 
     def __init__(
-        self, name: str, path: Path, gpu_layers: int | None = None, overrides: Overrides | None = None
+        self,
+        name: str,
+        path: Path,
+        gpu_layers: int | None = None,
+        overrides: Overrides | None = None,
+        *,
+        copy: bool = False,
     ) -> None:
         """Without `gpu_layers`, no weights are loaded. `overrides` replace the file's metadata."""
         parameters = llama().llama_model_default_params()
         parameters.vocab_only, parameters.n_gpu_layers = gpu_layers is None, gpu_layers or 0
         parameters.kv_overrides = _as_array(overrides or {})
-        with logged_errors() as errors:
+        if copy:
+            parameters.load_mode = llama().LLAMA_LOAD_MODE_NONE
+        with logged_errors() as errors, memory.on_huge_pages() if copy else contextlib.nullcontext():
             self.handle = llama().llama_model_load_from_file(os.fsencode(path), parameters)
         if not self.handle and any("allocate" in error for error in errors):
             raise MemberUnavailableError(
@@ -77,6 +94,7 @@ class Model:
         weakref.finalize(self, llama().llama_model_free, self.handle).atexit = False
         self.vocab = llama().llama_model_get_vocab(self.handle)
         self.size: int = llama().llama_vocab_n_tokens(self.vocab)
+        self.weight_bytes: int = llama().llama_model_size(self.handle)
 
     def metadata(self, key: str) -> str:
         """Empty if the file does not say. In `key`, {} stands for the architecture."""
