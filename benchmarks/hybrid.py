@@ -18,7 +18,7 @@ from benchmarks.harness import cold, report, seconds
 from ensembles import PToco
 from ensembles.members import HuggingFaceMember
 
-NEW_TOKENS = 48
+NEW_TOKENS = 32
 SHAPES = {
     "Qwen3.5": {
         "model_type": "qwen3_5_text",

@@ -36,12 +36,13 @@ BATCHED = {
     "granitemoehybrid": FAMILIES["granitemoehybrid"],
     "mamba2": {**_MAMBA, "num_heads": 4, "head_dim": 16, "n_groups": 1, "chunk_size": 8},
 }
+STEPWISE = {"mamba": _MAMBA, "recurrent_gemma": {**FAMILIES["llama"], "num_hidden_layers": 3, "lru_width": 32}}
 
 
 def model_of(family, tokenizer):
     shared = {"initializer_range": 0.2, "vocab_size": len(tokenizer), "eos_token_id": 1, "pad_token_id": 1}
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shared, **BATCHED.get(family, _MAMBA)))
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shared, **(BATCHED | STEPWISE)[family]))
     for name, parameter in model.named_parameters():
         if name.endswith("A_log"):  # a state that fades within a token or two would hide a wrong one
             parameter.data.fill_(-3)
@@ -212,6 +213,14 @@ def test_a_model_that_fails_the_check_is_left_as_it_was():
         assert isinstance(member._runner, StepwiseRunner)
         assert list(map(type, member._runner.model.modules())) == list(map(type, model.modules()))
         assert member._runner.model.config._attn_implementation == model.config._attn_implementation
+
+
+@pytest.mark.parametrize("family", STEPWISE)
+def test_models_that_run_one_request_at_a_time_keep_requests_apart(family):
+    (model, member), rng = loaded(family), random.Random(0)
+    texts = [some(rng, 12), some(rng, 12)]
+    for length in (1, 8, 9, 8, 12):
+        check(model, member, [Query(text[:length], 5, sequence=n) for n, text in enumerate(texts)])
 
 
 def test_states_are_freed_with_the_cache():

@@ -65,6 +65,9 @@ class StepwiseRunner(Runner):
             # Stop one token short, since the reply can merge into the prompt's last token.
             head = tokens[:-1] if self._continues(tokens[:-1], tokens) else tokens
             logits, cache = self._forward(head, 0, None)
+            if cache is None:  # RecurrentGemma keeps its state in its layers, where requests would mix it up
+                self._cache_name = None
+                return self._logits(tokens, snapshots)
             snapshots.append((head, cache))
         # Not every recurrent layer can take several tokens on top of a state.
         for position in range(len(snapshots[-1][0]), len(tokens)):
@@ -84,4 +87,4 @@ class StepwiseRunner(Runner):
         if self._cache_name:
             arguments |= {self._cache_name: cache, "use_cache": True}
         output = self.model(input_ids=torch.tensor([tokens], device=self.device), **arguments)
-        return output.logits[0, -1:], self._cache_name and output[self._cache_name]
+        return output.logits[0, -1:], self._cache_name and output.get(self._cache_name)
