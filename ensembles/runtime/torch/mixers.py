@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache
 
-from ensembles.runtime.runs import Run
+from ensembles.runtime.segments import Segment
 
 
 def is_mixer(module: nn.Module) -> bool:
@@ -21,8 +21,8 @@ class BatchedMixer(nn.Module):
         super().__init__()
         self.inner = inner
         self.index: int = inner.layer_idx
-        self.calls: list[tuple[list[Run], Tensor]] = []
-        """For the pass under way, the runs of each call and their rows, [runs, tokens]."""
+        self.calls: list[tuple[list[Segment], Tensor]] = []
+        """For the pass under way, the segments of each call and their rows, [segments, tokens]."""
         self._cache = DynamicCache(config=config)
         pair = torch.ones(1, 2, config.hidden_size, dtype=dtype, device=next(inner.parameters()).device)
         inner(pair, self._cache)  # this shapes the states, and later calls go on from whatever is in their places
@@ -37,15 +37,16 @@ class BatchedMixer(nn.Module):
 
     def forward(self, hidden_states: Tensor, *_: Any, **__: Any) -> Tensor:
         output = torch.empty_like(hidden_states)
-        for runs, places in self.calls:
-            rows = places.to(output.device)
-            states = [torch.cat(parts) for parts in zip(*(run.before[self.index] for run in runs), strict=True)]
-            output[0, rows] = self._read(hidden_states[0, rows], states)
-            for run, *parts in zip(runs, *(state.split(1) for state in states), strict=True):
-                # A view would keep the states of the whole call alive.
-                run.after[self.index] = [part.clone() for part in parts] if run.is_kept and len(runs) > 1 else parts
-        for run in (run for runs, _ in self.calls for run in runs if not run.is_kept):
-            run.after.clear()
+        for segments, rows in self.calls:
+            here = rows.to(output.device)  # layers may be on several devices
+            before = [segment.before[self.index] for segment in segments]
+            states = [torch.cat(parts) for parts in zip(*before, strict=True)]
+            output[0, here] = self._read(hidden_states[0, here], states)
+            for segment, *parts in zip(segments, *(state.split(1) for state in states), strict=True):
+                copied = segment.is_kept and len(segments) > 1  # a view would keep the whole call's states alive
+                segment.after[self.index] = [part.clone() for part in parts] if copied else parts
+        for segment in (segment for segments, _ in self.calls for segment in segments if not segment.is_kept):
+            segment.after.clear()
         return output
 
     def _read(self, hidden: Tensor, states: list[Tensor]) -> Tensor:

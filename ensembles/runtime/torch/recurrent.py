@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ensembles.runtime.pool import Table
-from ensembles.runtime.runs import LONGEST_STEPPED, calls_for
+from ensembles.runtime.segments import LONGEST_STEPPED, calls_for
 from ensembles.runtime.snapshots import SNAPSHOTS, SnapshotPlanner
 from ensembles.runtime.torch.attention import Batch
 from ensembles.runtime.torch.batched import ATTENTION, BatchedRunner
@@ -46,8 +46,8 @@ class RecurrentRunner(BatchedRunner):
     def _forward(self, batch: Batch, rows: list[int]) -> Tensor:
         blank = {mixer.index: mixer.blank for mixer in self._mixers.values()}
         calls = [
-            (runs, torch.tensor([run.rows for run in runs], device=self.device))
-            for runs in calls_for(batch.spans, blank)
+            (segments, torch.tensor([segment.rows for segment in segments], device=self.device))
+            for segments in calls_for(batch.spans, blank)
         ]
         for mixer in self._mixers.values():
             mixer.calls = calls

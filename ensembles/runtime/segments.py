@@ -1,6 +1,6 @@
-"""Cutting a pass into runs: tokens that a recurrent layer reads in one go, from one state.
+"""Cutting a pass into segments: tokens that a recurrent layer reads in one go, from one state.
 
-A run ends wherever its state is needed, for a snapshot or a branch. Runs of one length share a call:
+A segment ends wherever its state is needed, for a snapshot or a branch. Segments of one length share a call:
 
     spans  [a]  [b, c]  [d, ..., y, z], with a snapshot before z        calls  [a] [b]    [d, ..., y]    [c] [z]
 """
@@ -16,7 +16,7 @@ from ensembles.runtime.spans import Span
 LONGEST_STEPPED = 8  # a layer pads several tokens to 64 or 256, so a few are quicker one by one
 
 
-class Run(NamedTuple):
+class Segment(NamedTuple):
     rows: range
     """Among all the tokens of the pass."""
     before: Snapshot
@@ -25,18 +25,19 @@ class Run(NamedTuple):
     """Whether `after` outlives the pass."""
 
 
-def calls_for(spans: Sequence[Span[Any]], blank: Snapshot) -> list[list[Run]]:
-    """Each run comes in a later call than the one that it follows. `blank` is the state before any token."""
-    calls: defaultdict[tuple[int, int], list[Run]] = defaultdict(list)
+def calls_for(spans: Sequence[Span[Any]], blank: Snapshot) -> list[list[Segment]]:
+    """Each segment comes in a later call than the one that it follows. `blank` is the state before any token."""
+    calls: defaultdict[tuple[int, int], list[Segment]] = defaultdict(list)
     offset = 0
     for span in spans:
         kept = {length - span.start - 1: snapshot for length, snapshot in span.snapshots.items()}
-        after = {-1: (0, kept[-1] if span.start else blank)}  # by token, how many runs lead there, and the state
+        after = {-1: (0, kept[-1] if span.start else blank)}  # by token, how many segments lead there, and the state
         for first, stop in _bounds(span):
             depth, before = after[span.parents[first]]
-            run = Run(range(offset + first, offset + stop), before, kept.get(stop - 1, {}), stop - 1 in kept)
-            calls[depth, stop - first].append(run)
-            after[stop - 1] = depth + 1, run.after
+            rows = range(offset + first, offset + stop)
+            segment = Segment(rows, before, kept.get(stop - 1, {}), stop - 1 in kept)
+            calls[depth, stop - first].append(segment)
+            after[stop - 1] = depth + 1, segment.after
         offset += len(span.tokens)
     return [calls[key] for key in sorted(calls)]
 
