@@ -130,7 +130,7 @@ class Pedal(Asking):
         options: Mapping[str, Any] | None = None,
     ) -> Steps[Decision]:
         """One question as a generator of calls, for `run` or `arun`. `options` go to the models."""
-        asked, stronger = self._layout.question(question, variables or {}, _set(options or {})), self.escalate_to
+        asked, stronger = self.question(question, variables or {}, _set(options or {})), self.escalate_to
 
         def escalate(doubtful: Decision) -> Steps[Decision]:
             if isinstance(stronger, Pedal):
@@ -147,8 +147,15 @@ class Pedal(Asking):
         judge, turns = self.judge or self.models[0], self.settings.layout == "turns"
         variables = {**question.variables, "question": question.text}
         vote = Vote(self._layout.method, variables, judge, count_texts=turns, min_confidence=needed)
+        return vote.decide(self.calls_for(question))
+
+    def question(self, question: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]) -> Question:
+        return self._layout.question(question, variables, options)
+
+    def calls_for(self, question: Question) -> list[Call]:
+        """What is asked before any fit: every model under every exemplar set."""
         made = self._layout.method.calls([self._layout.prompt(question, one_set) for one_set in self.sets])
-        return vote.decide([replace(call.with_options(question.options), to=to) for call in made for to in self.models])
+        return [replace(call.with_options(question.options), to=to) for call in made for to in self.models]
 
     @property
     def name(self) -> str:
