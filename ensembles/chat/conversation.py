@@ -18,6 +18,7 @@ from ensembles.members.base import Member
 from ensembles.options import CallOptions
 
 SCHEMA_PROMPT = "Give your answer as JSON that follows this schema:\n{schema}"
+OBJECT_PROMPT = "Give your answer as a JSON object."  # shown {"type": "object"}, small models copy its key
 
 _templates: weakref.WeakKeyDictionary[Member, Template] = weakref.WeakKeyDictionary()
 
@@ -94,7 +95,8 @@ class Conversation:
     def _instruction(self) -> str:
         if self._call.json_schema is None:
             return ""
-        wording = SCHEMA_PROMPT if self._call.schema_prompt is None else self._call.schema_prompt
+        usual = OBJECT_PROMPT if self._call.json_schema == {"type": "object"} else SCHEMA_PROMPT
+        wording = usual if self._call.schema_prompt is None else self._call.schema_prompt
         return wording.replace("{schema}", json.dumps(self._call.json_schema, ensure_ascii=False, default=str))
 
     def _measure(self) -> int:

@@ -188,8 +188,6 @@ class ChatBody(Body):
         match self.response_format:
             case {"type": "json_schema", "json_schema": {"description": str(description), "schema": dict(schema)}}:
                 options["json_schema"] = {"description": description, **schema}
-            case {"type": "json_object"}:  # shown {"type": "object"}, small models copy its key
-                options["schema_prompt"] = "Give your answer as a JSON object."
         return options
 
 

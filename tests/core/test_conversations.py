@@ -193,6 +193,11 @@ def test_the_line_about_the_schema(wording, system):
     assert fake.prompts == [f"{system}user:\nQ\nassistant:\n", "user:\nQ\nassistant:\n"]
 
 
+def test_any_object_is_asked_for_without_showing_a_key_to_copy():
+    PToco([fake := FakeMember("{}")]).generate("Q", json_schema={"type": "object"})
+    assert fake.prompts == ["system:\nGive your answer as a JSON object.\nuser:\nQ\nassistant:\n"]
+
+
 UNIQUE = {"type": "array", "uniqueItems": True}
 
 
