@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit import TracerWarning, optimized_execution  # type: ignore[attr-defined]
 from torch.overrides import TorchFunctionMode
 from transformers.modeling_outputs import CausalLMOutput
 
@@ -50,7 +51,7 @@ class _Replay:
         self._kinds: list[Kind] = example["batch"].kinds
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "`torch.jit.")
-            warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)  # about shapes, which are tried below
+            warnings.filterwarnings("ignore", category=TracerWarning)  # about shapes, which are tried below
             root = _Root(self._recorded, [*model.parameters(), *model.buffers(), *(p.packed for p in products)])
             traced = torch.jit.trace(root, self._arguments(example), check_trace=False)
         self._recording = traced.forward
@@ -66,11 +67,11 @@ class _Replay:
         return self._forward(**inputs)
 
     def _forward(self, **inputs: Any) -> Any:
-        model = self._model()
+        model: Any = self._model()
         return type(model).forward(model, **inputs)
 
     def _replay(self, inputs: dict[str, Any]) -> Any:
-        with torch.jit.optimized_execution(False):  # or it would compile anew for each shape
+        with optimized_execution(False):  # or it would compile anew for each shape
             return self._recording(*self._arguments(inputs))
 
     def _arguments(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
@@ -87,7 +88,7 @@ class _Replay:
 class _Root(nn.Module):
     """Holds the weights. Any that the tracer does not find here become constants, which torch keeps for good."""
 
-    def __init__(self, work: Callable[..., Tensor], weights: Sequence[object]) -> None:
+    def __init__(self, work: Callable[..., Tensor], weights: Sequence[Any]) -> None:
         super().__init__()
         self._work = work
         for index, held in enumerate(weights):

@@ -70,7 +70,8 @@ def bfloat16_product(weight: Tensor, bias: Tensor | None) -> Product:
     return Product(product, packed)
 
 
-@torch.jit.script_if_tracing  # the tracer cannot record the empty list
+# The tracer cannot record the empty list.
+@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
 def _onednn_linear(x: Tensor, packed: Tensor) -> Tensor:
     y: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
     return y
