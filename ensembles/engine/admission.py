@@ -35,6 +35,8 @@ class Ticket:
     number: int = field(default_factory=_numbers.__next__)
     unasked: list[Query] = field(default_factory=list)
     in_flight: set[int] = field(default_factory=set)
+    rounds: int = 0
+    """Of queries. In the first, members read the prompt."""
     abandoned: bool = False
     retired: bool = False
 

@@ -66,6 +66,7 @@ class Scheduler:
     def _advance(self, ticket: Ticket) -> None:
         job, handle = ticket.job, ticket.handle
         sharing = max([1, *(len(planner.admitted) for planner in ticket.planners.values())])
+        ticket.rounds += 1
         try:
             ticket.unasked = [] if handle.over else job.advance(handle.emit, max(0, DRAFTED_PASS // sharing - 1))
             if not ticket.unasked:
@@ -103,9 +104,16 @@ class Scheduler:
                 else:
                     passes.setdefault(planner, []).append(pending)
         self._passing |= {planner: batch[0].member for planner, batch in passes.items()}
-        on_cpu = sum(member.device == "cpu" for member in self._passing.values())
+        core_share = self._core_share(tickets) if passes else 1.0
         for planner, batch in passes.items():
-            self._ask(planner, batch, 1 / max(1, on_cpu))
+            self._ask(planner, batch, core_share)
+
+    def _core_share(self, tickets: Sequence[Ticket]) -> float:
+        """A member that rests for a round keeps its cores: waking more threads for one short pass doubles its time."""
+        members = dict(self._passing)
+        for ticket in (ticket for ticket in tickets if ticket.rounds > 1):
+            members |= {ticket.planners[sequence]: claim.member for sequence, claim in ticket.job.claims.items()}
+        return 1 / max(1, sum(member.device == "cpu" for member in members.values()))
 
     def _ask(self, planner: Planner, batch: list[Pending], core_share: float) -> None:
         def run() -> None:

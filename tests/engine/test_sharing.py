@@ -153,3 +153,14 @@ def test_a_wrapper_forwards_everything():
         setattr(inner, name, lambda *given, heard=heard: heard.append(list(given)))
         getattr(wrapper, name)(*arguments)
         assert heard == [arguments]
+
+
+def test_a_member_keeps_its_share_of_the_cores_while_another_rests():
+    members, shares = [tiny_member(kind=kind) for kind in ("byte_level", "sentencepiece")], []
+    for member in members:
+        member.predict = lambda queries, share, own=member.predict: shares.append(share) or own(queries, share)
+    reply = PToco(members, drafts=False).generate("The fox", raw=True, max_tokens=40, trace=True)
+    assert len(shares) < 2 * len(reply.trace)
+    assert set(shares) == {0.5}
+    PToco(members[:1]).generate("The fox", raw=True, max_tokens=3)
+    assert shares[-1] == 1
