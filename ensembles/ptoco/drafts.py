@@ -3,10 +3,10 @@
 A guess only decides which predictions are fetched ahead of time, so a wrong one costs time and changes nothing.
 """
 
-MATCH_LENGTHS = (24, 12, 6)
+# For a match of so many bytes, how many tokens to check. In llama.cpp a pass over four costs two passes over one.
+DRAFTS = {24: 3, 12: 2, 6: 1}
 GUESS_BYTES = 48
 CONFIRMED_BYTES = 8
-SHORT_DRAFT = 3  # tokens; a pass over four costs about as much as a pass over one
 LONGEST_PAUSE = 8
 
 
@@ -28,13 +28,13 @@ class Drafter:
         if self._pause:
             self._pause -= 1
             return b"", 0
-        for length in MATCH_LENGTHS:
+        for length, tokens in DRAFTS.items():
             found = self._text.rfind(self._text[-length:], 0, -1)
             if found >= 0:
                 self._guess = bytes(self._text[found + length : found + length + GUESS_BYTES])
                 self._guessed_at = len(self._text)
-                break
-        return self._guess, limit if self._on_track else min(limit, SHORT_DRAFT)
+                return self._guess, limit if self._on_track else min(limit, tokens)
+        return b"", 0
 
     def _judge_last_guess(self) -> None:
         written = self._text[self._guessed_at : self._guessed_at + GUESS_BYTES] if self._guess else b""

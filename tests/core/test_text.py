@@ -4,6 +4,7 @@ import pytest
 
 from ensembles import PToco
 from ensembles.members import FakeMember
+from ensembles.ptoco.drafts import Drafter
 
 
 def both(text, tokens=(), **options):
@@ -79,3 +80,10 @@ def test_the_stop_string_that_ends_first_counts_however_the_text_is_split():
 def test_a_member_of_weight_zero_has_no_say():
     member = FakeMember({" the": 0.4, " a": 0.3, " an": 0.3}, tokens=[" the", " a", " an"])
     assert PToco([member, FakeMember("z", window=3)], weights=[1, 0]).generate("Q", raw=True).text == " the"
+
+
+@pytest.mark.parametrize(("repeated", "tokens"), [(5, 0), (6, 1), (12, 2), (30, 3)])
+def test_a_longer_match_earns_a_longer_draft(repeated, tokens):
+    text = b"abcdefghijklmnopqrstuvwxyz0123456789"
+    guess, length = Drafter(text + b" " + text[:repeated]).guess(7)
+    assert (guess[:4], length) == (text[repeated:][:4] if tokens else b"", tokens)
