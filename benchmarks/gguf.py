@@ -109,7 +109,7 @@ def pair_in(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=" ".join(SECTIONS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--folder", help="where the pair's files are written, or found; by default a temporary one")
     parser.add_argument("--other-build", action="append", default=[], help="another llama_cpp/lib for the baseline")
     arguments = parser.parse_args()

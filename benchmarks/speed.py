@@ -40,7 +40,7 @@ def reading(ensemble, stock, repeats):
 
 
 def operations(ensemble, stock, repeats):
-    """As a GPU would be sent them, so without a recording. The prompts have 64 different starts, and mixed lengths."""
+    """Of a pass that is not recorded. The prompts have 64 different starts, and mixed lengths."""
     for name in stock.names:
         with PToco([HuggingFaceMember(name, capture=False)]) as alone:
             texts = [alone.tokenize(f"{n}. {prompt}") for n, prompt in enumerate(prompts.MIXED * 4)]
@@ -52,7 +52,7 @@ def single(ensemble, stock, repeats):
     stock.choose(prompts.PROSE[:1], prompts.PROSE[:1])
     for kind, texts in prompts.KINDS.items():
         turns, lengths = [], []
-        for prompt in texts * max(1, repeats // 2):
+        for prompt in texts * repeats:
             reply, ours = cold(ensemble, partial(ensemble.generate, prompt, max_tokens=LONG_ANSWER))
             turns.append((ours, stock.seconds([prompt], [reply.text])))
             lengths.append(reply.usage.output_tokens)
@@ -174,7 +174,7 @@ SCENARIOS = {scenario.__name__: scenario for scenario in (*USUAL, pedal, overhea
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS)[: len(USUAL)], help=", ".join(SCENARIOS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("-m", "--model", action="append")
     arguments = parser.parse_args()
     chosen = [SCENARIOS[name] for name in arguments.scenarios]

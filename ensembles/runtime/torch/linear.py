@@ -37,7 +37,9 @@ class SharedProduct:
     def part(self, index: int, x: Tensor) -> Tensor:
         if index not in self._waiting or self._waiting[index][0] is not x:
             outputs = self._product(x).split_with_sizes(self._widths, dim=-1)
-            self._waiting = {sibling: (x, output.contiguous()) for sibling, output in enumerate(outputs)}
+            if len(outputs) > 2:  # attention may view these in any shape; a gate only multiplies its two
+                outputs = tuple(output.contiguous() for output in outputs)
+            self._waiting = {sibling: (x, output) for sibling, output in enumerate(outputs)}
         return self._waiting.pop(index)[1]
 
 
