@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from ensembles.runtime.memory import return_freed_memory
 from ensembles.runtime.torch.kernels import Kernel, Product, bfloat16_product, fault_of, fits_float16, float16_product
 from ensembles.runtime.torch.narrow import LINEAR, NarrowLinear
 
@@ -64,6 +65,7 @@ def pack_linear_layers(model: Any, rounding: Kernel | None = None) -> list[Produ
     # Names, not modules: each float32 weight must be free to go as soon as it is packed.
     # The head is the largest, so it goes while there is most room.
     for names in sorted(_groups(model), key=lambda names: names != head):
+        return_freed_memory()  # or the float32 copies that lay between packed weights would add up
         weights, biases = zip(*(_parameters(_widen(model, name)) for name in names), strict=True)
         # In bfloat16, logits near 20 would be an eighth apart. The head sees few tokens, so it has little to gain.
         exact = rounding is None or (rounding is bfloat16_product and names == head)
