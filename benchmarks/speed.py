@@ -4,10 +4,8 @@ python -m benchmarks.speed [reading single batch operations prefix pedal overhea
 """
 
 import argparse
-import asyncio
 import contextlib
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
@@ -28,15 +26,20 @@ PAIR = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
 LONG_ANSWER = 128
 
 
+def settings(ensemble):
+    for name, options in SETTINGS.items():
+        with PToco([HuggingFaceMember(member.name, **options) for member in ensemble.members]) as pair:
+            pair.generate(prompts.RAG[0], max_tokens=2)
+            yield name, pair
+
+
 def reading(ensemble, stock, repeats):
     prompt = long_prompt(ensemble, 1000)
     stock.choose([prompt], [""])
-    for name, options in SETTINGS.items():
-        with PToco([HuggingFaceMember(member.name, **options) for member in ensemble.members]) as pair:
-            read = partial(pair.generate, prompt, max_tokens=1)
-            read()
-            turns = [(cold(pair, read)[1], stock.seconds([prompt], [""])) for _ in range(2 * repeats)]
-        report(f"reading 1,000 tokens, {name}", turns, 1.5 if name == "bfloat16" else None)
+    for name, pair in settings(ensemble):
+        read = partial(pair.generate, prompt, max_tokens=1)
+        turns = [(cold(pair, read)[1], stock.seconds([prompt], [""])) for _ in range(2 * repeats)]
+        report(f"reading 1,000 tokens, {name}", turns, None if name == "default" else 1.5)
 
 
 def operations(ensemble, stock, repeats):
@@ -56,32 +59,17 @@ def single(ensemble, stock, repeats):
             reply, ours = cold(ensemble, partial(ensemble.generate, prompt, max_tokens=LONG_ANSWER))
             turns.append((ours, stock.seconds([prompt], [reply.text])))
             lengths.append(reply.usage.output_tokens)
-        report(f"{kind}, {min(lengths)} to {max(lengths)} tokens", turns, 1.25)
+        report(f"{kind}, {min(lengths)} to {max(lengths)} tokens", turns)
 
 
 def batch(ensemble, stock, repeats):
-    def by_threads():
-        with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(lambda prompt: ensemble.generate(prompt, max_tokens=96), prompts.MIXED))
-
-    async def by_tasks():
-        return await asyncio.gather(*(ensemble.agenerate(prompt, max_tokens=96) for prompt in prompts.MIXED))
-
-    ways = {
-        "batch": lambda: ensemble.generate_many(prompts.MIXED, max_tokens=96),
-        "threads": by_threads,
-        "asyncio": lambda: asyncio.run(by_tasks()),
-    }
     stock.choose(prompts.MIXED, prompts.SHORT)
-    turns = {way: [] for way in ways}
-    for _ in range(repeats):
-        runs = {way: cold(ensemble, work) for way, work in ways.items()}
-        texts = [reply.text for reply in runs["batch"][0]]
-        theirs = stock.seconds(prompts.MIXED, texts)
-        for way, (_, ours) in runs.items():
-            turns[way].append((ours, theirs))
-    for way in ways:
-        report(f"16 requests through {way}", turns[way], 1.1)
+    for name, pair in settings(ensemble):
+        turns = []
+        for _ in range(repeats):
+            replies, ours = cold(pair, partial(pair.generate_many, prompts.MIXED, max_tokens=96))
+            turns.append((ours, stock.seconds(prompts.MIXED, [reply.text for reply in replies])))
+        report(f"16 requests, {name}", turns)
 
 
 def long_prompt(ensemble, tokens):
@@ -120,7 +108,7 @@ def pedal(ensemble, stock, repeats):
             candidate = chain.invoke(question).response_metadata["pedal"]["candidates"][0]
             ours, prompt = time.perf_counter() - start, parts.prompts.candidate(first_set, {"question": question})
             turns.append((ours, stock.seconds([prompt], [candidate])))
-        report(f"PEDAL 3 x 3, warm{', early_stop' * early_stop}", turns, 1.3)
+        report(f"PEDAL 3 x 3, warm{', early_stop' * early_stop}", turns)
 
 
 @contextlib.contextmanager
