@@ -27,6 +27,11 @@ def page_dropper(address: int, size: int) -> Callable[[], object]:
     return lambda: _advise(start, end, mmap.MADV_DONTNEED)
 
 
+def huge_page_policy() -> str:
+    """When the system gives them: "always", "madvise" (on request) or "never"."""
+    return HUGE_PAGE_POLICY.read_text().partition("[")[2].partition("]")[0] if HUGE_PAGE_POLICY.exists() else "never"
+
+
 @contextlib.contextmanager
 def on_huge_pages() -> Iterator[None]:
     """Move the memory that is allocated and filled meanwhile onto huge pages, if the system gives them on request.
@@ -36,7 +41,7 @@ def on_huge_pages() -> Iterator[None]:
     """
     before = _huge_page_frames()
     yield
-    if HUGE_PAGE_POLICY.exists() and "[madvise]" in HUGE_PAGE_POLICY.read_text():
+    if huge_page_policy() == "madvise":
         for start in _huge_page_frames() - before:
             if _is_mostly_resident(start):  # otherwise it would take more memory
                 _advise(start, start + HUGE_PAGE, MADV_COLLAPSE)

@@ -57,8 +57,7 @@ def check_file(name: str, path: Path) -> None:
 
 def is_worth_copying(weight_bytes: int) -> bool:
     """Rather than mapping the file. On huge pages, which a copy can have, a CPU writes about a tenth faster."""
-    policy = memory.HUGE_PAGE_POLICY
-    return weight_bytes <= MAX_COPIED_BYTES and policy.exists() and "[never]" not in policy.read_text()
+    return weight_bytes <= MAX_COPIED_BYTES and memory.huge_page_policy() != "never"
 
 
 class Model:

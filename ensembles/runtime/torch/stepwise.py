@@ -51,9 +51,8 @@ class StepwiseRunner(Runner):
             logits = torch.cat(
                 [first, *(self._logits(query.tokens + tokens[:n], branch) for n in range(1, len(tokens)))]
             )
-            logprobs += read_out(logits, [Wanted(replace(query, continuations=[tokens]), [range(len(tokens))])])[
-                0
-            ].logprobs
+            (scored,) = read_out(logits, [Wanted(replace(query, continuations=[tokens]), [range(len(tokens))])])
+            logprobs += scored.logprobs
         return Prediction([], logprobs=logprobs)
 
     def _logits(self, tokens: list[int], snapshots: Snapshots) -> Tensor:
