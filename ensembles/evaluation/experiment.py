@@ -79,7 +79,7 @@ def _complete(
         solver.check(left)
     records: dict[str, list[Record]] = {solver.method: [] for solver in solvers}
     for solver, left in zip(solvers, unsolved, strict=True):
-        for member in (member for ensemble in solver.pedal.ensembles if left for member in ensemble.members):
+        for member in (member for ensemble in solver.ensembles if left for member in ensemble.members):
             member.load()
             member.clear_cache()  # or a method would be credited with prompts that an earlier one read
         with contextlib.closing(solver.solve(left, ROWS_AT_ONCE)) as solved:

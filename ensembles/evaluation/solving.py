@@ -81,6 +81,10 @@ class Solver:
     def key(self) -> tuple[str, int, str]:
         return self.method, self.seed, self.stamp
 
+    @property
+    def ensembles(self) -> list[PToco]:
+        return self.pedal.ensembles
+
     def check(self, rows: Iterable[int]) -> None:
         """A row that cannot be asked should fail now, not an hour in."""
         for row in (self.task.rows[index] for index in rows):

@@ -8,9 +8,10 @@ import openai
 import pytest
 
 import langchain_ensembles
-from ensembles import LowConfidenceError, Pedal, PToco
+from ensembles import InvalidInputError, LowConfidenceError, Pedal, PToco
 from ensembles.evaluation import evaluate, load_task
 from ensembles.members import FakeMember, GGUFMember, HuggingFaceMember
+from ensembles.pedal.prompts import Prompts
 from llama_index.llms import ensembles as llama_index_ensembles
 from tests.released import scripted
 from tests.released.checks import missing_flags, missing_names, read, same_methods, saved_again
@@ -173,3 +174,10 @@ def test_its_pickles_open_and_run(tmp_path):
     assert stored["chat"].invoke("Q").text == stored["llm"].invoke("Q") == "ok"
     assert stored["chat_pedal"].invoke("Q").text == stored["chain"].invoke("Q").text == "ok"
     assert stored["llama_index"].complete("Q").text == stored["pedal_llm"].complete("Q").text == "ok"
+
+
+def test_prompts_can_require_a_variable():
+    prompts = Prompts("{examples} {context} {question}", None, "\n", None, None)
+    prompts.require("context")
+    with pytest.raises(InvalidInputError, match=r"must contain \{source\}"):
+        prompts.require("source")
