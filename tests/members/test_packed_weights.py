@@ -100,7 +100,7 @@ def test_int8_rounds_the_probabilities_a_little(family):
     assert 1e-4 < worst_error(HuggingFaceMember(model, tiny_tokenizer(), quantization="int8"), model) < 0.1
 
 
-@pytest.mark.parametrize("tokens", [1, 5])
+@pytest.mark.parametrize("tokens", [1, 5, 40])
 def test_int8_keeps_small_channels_beside_an_outlier(tokens):
     torch.manual_seed(0)
     weight, x = torch.randn(48, 256), torch.randn(tokens, 256)
@@ -205,12 +205,13 @@ def test_a_norm_with_a_dummy_weight_is_left_alone():
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="no bfloat16 products")
 @pytest.mark.parametrize("family", ["llama", "gemma2", "mistral"])
-def test_bfloat16_reads_a_long_prompt_with_little_more_error(family, tmp_path):
+@pytest.mark.parametrize(("options", "error"), [({"dtype": "bfloat16"}, 0.03), ({"quantization": "int8"}, 0.1)])
+def test_attention_in_bfloat16_reads_a_long_prompt_with_little_more_error(family, options, error, tmp_path):
     model, tokens = published(family), list(range(5, 85))
-    member = HuggingFaceMember(saved(model, tmp_path), dtype="bfloat16")
+    member = HuggingFaceMember(saved(model, tmp_path), **options)
     (rounded,) = member.predict([Query(tokens, 5)])[0].tops
     member._runner.rounds_prompts = False
     member.release(0)
     member.clear_cache()
     assert member.predict([Query(tokens, 5)])[0].tops != [rounded]
-    assert [p for _, p in rounded] == pytest.approx([uncached(model, tokens)[t].item() for t, _ in rounded], rel=0.03)
+    assert [p for _, p in rounded] == pytest.approx([uncached(model, tokens)[t].item() for t, _ in rounded], rel=error)

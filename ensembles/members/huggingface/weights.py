@@ -68,7 +68,7 @@ def _runner_for(model: Any, options: LoadOptions, rounding: Kernel | None) -> Ru
             return_freed_memory()
         shorten_norms(model)
     if isinstance(runner, BatchedRunner):
-        runner.rounds_prompts = rounding is bfloat16_product
+        runner.rounds_prompts = rounding is not None and not fault_of(bfloat16_product)
     if options.capture and type(runner) is BatchedRunner:
         capture_passes(model, products)
     return runner

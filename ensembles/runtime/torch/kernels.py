@@ -112,8 +112,13 @@ def _pack_int8(weight: Tensor) -> object:
     return torch.ops.quantized.linear_prepack(rounded, None)
 
 
-def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    return x.reshape(-1, len(rotation)).mm(rotation).view_as(x)
+# The tracer would freeze the choice.
+@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
+def _rotate(x: Tensor, rotation: Tensor, many_tokens: int = 32) -> Tensor:
+    """By a symmetric matrix. oneDNN takes longer to start, and on AMD processors is then twice as fast."""
+    blocks = x.reshape(-1, rotation.size(0))
+    rotated: Tensor = blocks.mm(rotation) if x.numel() < many_tokens * x.size(-1) else _onednn_linear(blocks, rotation)
+    return rotated.view_as(x)
 
 
 @functools.cache
