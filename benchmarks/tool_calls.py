@@ -16,8 +16,8 @@ from pathlib import Path
 
 from benchmarks.stock import load
 from ensembles import EnsembleError, PToco
-from ensembles.evaluation import intervals
 from ensembles.members import HuggingFaceMember
+from ensembles.scoring import intervals
 
 BATCH, MAX_TOKENS = 8, 200
 TYPES = {"dict": "object", "float": "number", "tuple": "array"}

@@ -1,6 +1,5 @@
 """Ensembles of language models. Importing this package imports neither torch nor a framework."""
 
-from ensembles import _moved  # noqa: F401
 from ensembles.errors import (
     ContextOverflowError,
     EnsembleError,

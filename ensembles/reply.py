@@ -74,6 +74,8 @@ class Reply:
     trace: list[Round] | None
     logprobs: list[dict[str, Any]] | None = None
     """On request, in OpenAI's shape. Their bytes spell `text`."""
+    round_logprobs: tuple[float, ...] = ()
+    """With `logprobs`, one for each round after any reasoning: the text, the tool calls and the end."""
 
     def metadata(self) -> dict[str, Any]:
         """Everything but the content, as plain JSON values."""

@@ -15,8 +15,10 @@ from pydantic import BaseModel
 from ensembles.adapters.fields import AdapterFields
 from ensembles.adapters.keywords import as_tool, rooted
 from ensembles.adapters.ptoco import PTocoFields
-from ensembles.pedal.calls import Call, Completion, Messages, Respondent, Results, status_of
-from ensembles.pedal.respondents import Local
+from ensembles.errors import InvalidInputError
+from ensembles.pedal.backends import Local
+from ensembles.pedal.calls import Backend, Call, Completion, Messages, Results
+from ensembles.pedal.retries import status_of
 
 M = TypeVar("M")
 _FIELDS = {
@@ -42,7 +44,7 @@ class Context:
         return messages
 
 
-class Foreign(Respondent):
+class Foreign(Backend):
     _takes_temperature = True
 
     def __init__(self, model: Any, name: str) -> None:
@@ -112,7 +114,7 @@ class Own(Local):
     As a `Local` it can also score labels, and be saved.
     """
 
-    def __init__(self, model: PTocoFields, through: Respondent) -> None:
+    def __init__(self, model: PTocoFields, through: Backend) -> None:
         defaults = vars(type(model).model_construct())
         super().__init__(model.ensemble, {k: v for k, v in model._call_options({}).items() if v != defaults[k]})
         self._through = through
@@ -181,3 +183,16 @@ def finished(completion: Completion, options: Mapping[str, Any], answering: Answ
     completion = answering.read(completion) if answering else completion
     one_only = options.get("parallel_tool_calls") is False
     return replace(completion, tool_calls=completion.tool_calls[:1]) if one_only else completion
+
+
+def set_up_for(model: M, call: Call) -> M:
+    """A copy of a framework's model with the call's temperature and seed.
+
+    Providers differ in the keywords that a call accepts, but in both frameworks they all have these fields.
+    """
+    fields = getattr(type(model), "model_fields", {})
+    if call.temperature and "temperature" not in fields:
+        raise InvalidInputError(f'method="usc" samples, and {type(model).__name__} has no temperature to set.')
+    wanted = {"temperature": call.temperature, "seed": call.seed}
+    update = {k: v for k, v in wanted.items() if k in fields and v is not None and getattr(model, k) != v}
+    return model.model_copy(update=update) if update else model  # type: ignore[attr-defined]

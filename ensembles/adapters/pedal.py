@@ -21,7 +21,7 @@ from ensembles.pedal.method import PedalOptions
 from ensembles.rows.files import Row, fields_of
 
 Adapt = Callable[[Any], Any]
-"""Makes a respondent of a framework's model, and leaves any other model as it is."""
+"""Makes a backend of a framework's model, and leaves any other model as it is."""
 File = str | os.PathLike[str]
 
 _MODELS = ("models", "judge", "escalate_to")

@@ -46,11 +46,6 @@ class PTocoFields(AdapterFields, ReplyOptions, shown(EnsembleOptions.model_field
         self.__dict__.update(ensemble.options)
         self._check()
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """An older pickle lacks the newer options."""
-        fields = {**vars(ReplyOptions()), **state["__dict__"], **dict(state["__dict__"]["ensemble"].options)}
-        super().__setstate__({**state, "__dict__": fields})
-
     def _checked(self, name: str, value: Any) -> Any:
         if name in ReplyOptions.model_fields:
             return getattr(CallOptions.of({} if value is None else {name: value}), name)

@@ -19,8 +19,8 @@ from ensembles.errors import EnsembleError, InvalidInputError
 from ensembles.evaluation.fitted import asking_of
 from ensembles.evaluation.tasks import TASK_NAMES, Task, load_task
 from ensembles.pedal import config as pedal_config
+from ensembles.pedal.backends import Local
 from ensembles.pedal.ensemble import Pedal
-from ensembles.pedal.respondents import Local
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import read_text
 from ensembles.scoring.scorers import SCORERS, ScorerLike

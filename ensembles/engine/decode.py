@@ -8,7 +8,7 @@ from ensembles.errors import IncompleteOutputError, InvalidToolCallError, Member
 from ensembles.members.base import Prediction, Query
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.decoding import Decoding
-from ensembles.ptoco.logprobs import openai_logprobs
+from ensembles.ptoco.logprobs import openai_logprobs, round_logprobs
 from ensembles.ptoco.player import Seat
 from ensembles.ptoco.solo import Solo
 from ensembles.reply import Chunk, Dropout, MemberUsage, Reply, Usage
@@ -70,6 +70,7 @@ class Decode(Job[Reply]):
             dropped=self._dropped,
             trace=decoding.trace,
             logprobs=logprobs,
+            round_logprobs=round_logprobs(decoding.odds or [], content.start),
         )
         if content.invalid_calls:
             raise InvalidToolCallError.of(content.invalid_calls, reply)

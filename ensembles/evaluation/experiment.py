@@ -18,8 +18,7 @@ from ensembles.evaluation.results import Results
 from ensembles.evaluation.solving import Setup, Solver, check_given
 from ensembles.evaluation.tasks import Task
 from ensembles.ptoco.ensemble import PToco
-from ensembles.rows.journal import Line, open_journal
-from ensembles.rows.journal import Progress as Progress
+from ensembles.rows.journal import Line, Progress, open_journal
 
 ROWS_AT_ONCE = 16
 
@@ -79,7 +78,7 @@ def _complete(
         solver.check(left)
     records: dict[str, list[Record]] = {solver.method: [] for solver in solvers}
     for solver, left in zip(solvers, unsolved, strict=True):
-        for member in (member for ensemble in solver.ensembles if left for member in ensemble.members):
+        for member in (member for ensemble in solver.pedal.ensembles if left for member in ensemble.members):
             member.load()
             member.clear_cache()  # or a method would be credited with prompts that an earlier one read
         with contextlib.closing(solver.solve(left, ROWS_AT_ONCE)) as solved:

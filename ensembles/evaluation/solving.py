@@ -17,10 +17,10 @@ from ensembles.evaluation.journal import Record
 from ensembles.evaluation.methods import PEDAL_OPTIONS
 from ensembles.evaluation.tasks import Task
 from ensembles.options import CallOptions
+from ensembles.pedal.backends import Local
 from ensembles.pedal.calls import Steps
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
-from ensembles.pedal.respondents import Local
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row, fields_of
 from ensembles.scoring.values import as_calls
@@ -80,10 +80,6 @@ class Solver:
     @property
     def key(self) -> tuple[str, int, str]:
         return self.method, self.seed, self.stamp
-
-    @property
-    def ensembles(self) -> list[PToco]:
-        return self.pedal.ensembles
 
     def check(self, rows: Iterable[int]) -> None:
         """A row that cannot be asked should fail now, not an hour in."""

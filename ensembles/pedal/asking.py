@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from ensembles.chat.messages import Prompt, several
 from ensembles.options import ReplyOptions
-from ensembles.pedal import calls
+from ensembles.pedal import calls, retries
+from ensembles.pedal.backends import adispatch
 from ensembles.pedal.calls import Results, Steps
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.method import PedalOptions
-from ensembles.pedal.respondents import adispatch
 from ensembles.rows.files import fields_of
 
 T = TypeVar("T")
@@ -62,10 +62,10 @@ class Asking(ABC):
         return await self.arun(self._many(questions, shared, return_exceptions))
 
     def run(self, steps: Steps[T], context: Any = None) -> T:
-        return calls.run(steps, partial(self.dispatch, context=context), self.options.max_attempts)
+        return retries.run(steps, partial(self.dispatch, context=context), self.options.max_attempts)
 
     async def arun(self, steps: Steps[T], context: Any = None) -> T:
-        return await calls.arun(steps, partial(adispatch, context=context), self.options.max_attempts)
+        return await retries.arun(steps, partial(adispatch, context=context), self.options.max_attempts)
 
     def _one(
         self,

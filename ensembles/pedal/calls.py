@@ -1,27 +1,20 @@
-"""Making the calls that PEDAL asks for, through whatever an adapter supplies, and retrying the transient failures."""
+"""A call to a model, its result, and logic that yields calls instead of making them."""
 
 import asyncio
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-import tenacity
-
 from ensembles.errors import (
-    EnsembleError,
+    ContextOverflowError,
     IncompleteOutputError,
-    InvalidInputError,
     InvalidOutputError,
-    MemberUnavailableError,
-    QueueFullError,
 )
 from ensembles.options import CallKeywords
 from ensembles.reply import ToolCall, Usage
 
 T = TypeVar("T")
-M = TypeVar("M")
 Messages = list[dict[str, Any]]
 
 
@@ -35,9 +28,11 @@ class Call:
     seed: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """Tools, a schema and whatever else the caller asked for."""
-    to: "Respondent | None" = None
+    to: "Backend | None" = None
     continuations: tuple[str, ...] = ()
-    """Replies to be scored. With any, nothing is written."""
+    """Replies to be scored. With any, nothing is generated."""
+    logprobs: bool = False
+    """Whether to ask for `Completion.logprobs`, of a backend that can give them."""
 
     def with_options(self, options: Mapping[str, Any]) -> "Call":
         """The caller's seed shifts a sample's own, or all samples would be the same."""
@@ -64,6 +59,8 @@ class Completion:
     """The model's own reply object."""
     numbers: Sequence[Any] = ()
     """An embedding, or each continuation's log-probability and count of tokens."""
+    logprobs: Sequence[float] = ()
+    """Of each token that the model generated, where they were asked for and it gives them."""
 
 
 Results = Sequence[Completion | Exception]
@@ -71,7 +68,7 @@ Steps = Generator[list[Call], Results, T]
 """Logic that yields the calls it wants made and is sent their results."""
 
 
-class Respondent(ABC):
+class Backend(ABC):
     """Whatever answers calls: a model of ours or of a framework, a function, or an embedding model."""
 
     name: str
@@ -90,34 +87,16 @@ class Respondent(ABC):
 
     @property
     def identity(self) -> str:
-        """Equal only for respondents that answer alike."""
+        """Equal only for backends that answer alike."""
+        return self.name
+
+    @property
+    def signature(self) -> str:
+        """Like `identity`, for a saved file: the same on any machine, and with any key."""
         return self.name
 
     def close(self) -> None:  # noqa: B027
         """Free what it holds."""
-
-
-def run(steps: Steps[T], ask: Callable[[list[Call]], Results], max_attempts: int) -> T:
-    calls, outcome = _advance(steps, None)
-    while calls is not None:
-        batch = _Batch(calls)
-        for attempt in tenacity.Retrying(**batch.retry_policy(max_attempts)):
-            with attempt:
-                batch.record(ask(batch.open_calls()))
-        calls, outcome = _advance(steps, batch.results())
-    return outcome  # type: ignore[no-any-return]
-
-
-async def arun(steps: Steps[T], ask: Callable[[list[Call]], Awaitable[Results]], max_attempts: int) -> T:
-    """The steps advance in a thread, since compiling a schema or finding a window would hold up the loop."""
-    calls, outcome = await asyncio.to_thread(_advance, steps, None)
-    while calls is not None:
-        batch = _Batch(calls)
-        async for attempt in tenacity.AsyncRetrying(**batch.retry_policy(max_attempts)):
-            with attempt:
-                batch.record(await ask(batch.open_calls()))
-        calls, outcome = await asyncio.to_thread(_advance, steps, batch.results())
-    return outcome  # type: ignore[no-any-return]
 
 
 def together(many: Sequence[Steps[T]], *, return_exceptions: bool = False) -> Steps[list[Any]]:
@@ -128,7 +107,7 @@ def together(many: Sequence[Steps[T]], *, return_exceptions: bool = False) -> St
         wanted = {}
         for index, results in answered.items():
             try:
-                calls, outcomes[index] = _advance(many[index], results)
+                calls, outcomes[index] = advance(many[index], results)
             except Exception as error:
                 if not return_exceptions:
                     raise
@@ -141,7 +120,7 @@ def together(many: Sequence[Steps[T]], *, return_exceptions: bool = False) -> St
         answered = {index: [next(returned) for _ in calls] for index, calls in wanted.items()}
 
 
-def _advance(steps: Steps[Any], results: Any) -> tuple[list[Call] | None, Any]:
+def advance(steps: Steps[Any], results: Any) -> tuple[list[Call] | None, Any]:
     """The next calls, or else the outcome."""
     try:
         return steps.send(results), None
@@ -155,68 +134,11 @@ def completed(result: Completion | Exception) -> Completion:
     return result
 
 
-class _Batch:
-    """Calls made together, of which only those that failed transiently are made again."""
-
-    def __init__(self, calls: list[Call]) -> None:
-        self._calls = calls
-        self._open = list(range(len(calls)))
-        self._results: dict[int, Completion | Exception] = {}
-
-    def open_calls(self) -> list[Call]:
-        return [self._calls[index] for index in self._open]
-
-    def record(self, results: Results) -> None:
-        self._results.update(zip(self._open, results, strict=True))
-        self._open = [index for index in self._open if is_transient(self._results[index])]
-
-    def results(self) -> Results:
-        return list(self._results.values())
-
-    def retry_policy(self, max_attempts: int) -> dict[str, Any]:
-        return {
-            "retry": tenacity.retry_if_result(lambda _: bool(self._open)),
-            "stop": tenacity.stop_after_attempt(max_attempts),
-            "wait": tenacity.wait_random_exponential(multiplier=0.5, max=8),
-            "retry_error_callback": lambda _: None,  # what still fails is reported among the results
-        }
-
-
-def is_transient(result: Completion | Exception) -> bool:
-    """Each provider has exceptions of its own, so they are known by their status or their names."""
-    if isinstance(result, Completion | EnsembleError):
-        return isinstance(result, MemberUnavailableError | QueueFullError)
-    if isinstance(retryable := getattr(result, "is_retryable", None), bool):
-        return retryable
-    if isinstance(status := status_of(result), int):
-        return status in (408, 429) or status >= 500
-    names = " ".join(kind.__name__ for kind in type(result).__mro__)
-    return bool(re.search("Timeout|Connect|RateLimit|Throttling|TransportError", names))
-
-
-def status_of(error: object) -> Any:
-    return getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
-
-
 def is_overflow(result: Completion | Exception) -> bool:
-    """A rate limit may also speak of too many tokens, and a time-out of taking too long."""
-    pattern = "ContextOverflow|context.(length|window|size)" + "|too long|too many tokens" * (not is_transient(result))
-    return isinstance(result, Exception) and bool(re.search(pattern, f"{type(result).__name__} {result}", re.I))
+    """A backend turns its provider's own error into this one."""
+    return isinstance(result, ContextOverflowError)
 
 
 def is_lasting(error: Exception) -> bool:
     """Whether it is a model's own failure on this question, which would be the same another day."""
-    return isinstance(error, IncompleteOutputError | InvalidOutputError) or is_overflow(error)
-
-
-def set_up_for(model: M, call: Call) -> M:
-    """A copy of a framework's model with the call's temperature and seed.
-
-    Providers differ in the keywords that a call accepts, but in both frameworks they all have these fields.
-    """
-    fields = getattr(type(model), "model_fields", {})
-    if call.temperature and "temperature" not in fields:
-        raise InvalidInputError(f'method="usc" samples, and {type(model).__name__} has no temperature to set.')
-    wanted = {"temperature": call.temperature, "seed": call.seed}
-    update = {k: v for k, v in wanted.items() if k in fields and v is not None and getattr(model, k) != v}
-    return model.model_copy(update=update) if update else model  # type: ignore[attr-defined]
+    return isinstance(error, IncompleteOutputError | InvalidOutputError | ContextOverflowError)

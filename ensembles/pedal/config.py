@@ -10,7 +10,7 @@ from ensembles.atomic import write_text
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
 from ensembles.options import EnsembleOptions
-from ensembles.pedal.respondents import Local
+from ensembles.pedal.backends import Local
 from ensembles.ptoco import config
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row

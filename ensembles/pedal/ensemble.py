@@ -15,6 +15,7 @@ from ensembles.errors import InvalidInputError
 from ensembles.options import Options, refuse_unknown
 from ensembles.pedal import config
 from ensembles.pedal.asking import Asking, Tools
+from ensembles.pedal.backends import Backend, Function, Local, ModelLike, backends_of, dispatch
 from ensembles.pedal.calls import Call, Steps
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.escalation import ask_model, unless_doubtful
@@ -23,7 +24,6 @@ from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.layouts import Text, Turns
 from ensembles.pedal.method import PedalOptions, Vote
-from ensembles.pedal.respondents import Function, Local, Respondent, RespondentLike, dispatch, respondents_of
 from ensembles.pedal.wording import Question
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
@@ -57,15 +57,15 @@ class Pedal(Asking):
 
     def __init__(
         self,
-        models: RespondentLike | Sequence[RespondentLike],
+        models: ModelLike | Sequence[ModelLike],
         examples: Any = None,
         system: str | None = None,
         prompt: str | None = None,
         json_schema: Mapping[str, Any] | None = None,
         min_confidence: float | None = None,
-        escalate_to: "RespondentLike | Pedal | None" = None,
+        escalate_to: "ModelLike | Pedal | None" = None,
         *,
-        judge: RespondentLike | None = None,
+        judge: ModelLike | None = None,
         tools: Tools | None = None,
         tool_choice: str | None = None,
         parallel_tool_calls: bool | None = None,
@@ -84,7 +84,7 @@ class Pedal(Asking):
         if not listed:
             raise InvalidInputError("A Pedal needs at least one model: pass models=[...].")
         stronger = listed[0] if escalate_to is None or isinstance(escalate_to, Pedal) else escalate_to
-        *self.models, own_judge, own_stronger = respondents_of([*listed, judge or listed[0], stronger])
+        *self.models, own_judge, own_stronger = backends_of([*listed, judge or listed[0], stronger])
         self.judge = own_judge if judge else None
         self.escalate_to = escalate_to if escalate_to is None or isinstance(escalate_to, Pedal) else own_stronger
         self.fitted: Fitted | None = None
@@ -244,7 +244,7 @@ class Pedal(Asking):
         return f"Pedal({self.name!r})"
 
 
-def _identity(model: Respondent | Pedal) -> str:
+def _identity(model: Backend | Pedal) -> str:
     """Two functions of one name may well differ."""
     if isinstance(model, Pedal):
         return model.fingerprint

@@ -14,7 +14,7 @@ from pydantic import Field
 from ensembles.errors import InvalidInputError
 from ensembles.options import Options
 from ensembles.pedal import answers, exemplars, selection
-from ensembles.pedal.calls import Call, Completion, Messages, Respondent, Results, is_overflow
+from ensembles.pedal.calls import Backend, Call, Completion, Messages, Results, is_overflow
 from ensembles.pedal.calls import Steps as Steps
 from ensembles.pedal.decision import DecidedBy
 from ensembles.pedal.decision import Decision as Decision
@@ -86,9 +86,6 @@ class Method:
         return [replace(call, temperature=temperature, seed=seed) for seed, call in enumerate(calls, first)]
 
 
-Pedal = Method  # its name in release 0.1.0, which pickles hold
-
-
 class Vote:
     """One question. With `count_texts`, equal texts are votes for one answer, as equal calls and values always are."""
 
@@ -96,7 +93,7 @@ class Vote:
         self,
         method: Method,
         variables: Mapping[str, Any],
-        judge: Respondent | None = None,
+        judge: Backend | None = None,
         *,
         judge_window: int | None = None,
         count_texts: bool = False,

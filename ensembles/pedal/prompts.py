@@ -77,10 +77,6 @@ class Prompts:
         """A candidate's prompt with what is not yet known left blank, for measuring."""
         return self.candidate(exemplars, dict.fromkeys({"question", *self._needed}, "") | dict(variables or {}))
 
-    def require(self, variable: str) -> None:
-        if self._prompt is not None:
-            fields_in("prompt", self._prompt, variable)
-
     def selection(self, candidates: Sequence[str], variables: Mapping[str, Any]) -> str:
         labels = [f"Response {number}" for number in range(1, len(candidates) + 1)]
         own = {

@@ -69,10 +69,12 @@ class Decoding:
         self._agreed_rounds += all(favourite(ballot).startswith(winner) for ballot in ballots if ballot)
         if self.trace is not None:
             self.trace.append(Round(ballots, [player.resting for player in self.players], groups, winner))
+        odds = self._odds(tops, groups, winner) if self.odds is not None else {}
         if winner == END:
             self.finish_reason = "stop"
+            if self.odds is not None:
+                self.odds.append(Odds(b"", odds.get(END, 1.0), odds))
             return ""
-        odds = self._odds(tops, groups, winner) if self.odds is not None else {}
         for player, ballot in zip(self.players, ballots, strict=True):
             player.carried = self._rule.carry(ballot, winner)
         return self.write(winner, tops[0], odds)

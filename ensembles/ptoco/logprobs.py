@@ -1,5 +1,6 @@
 """How probable each round's winner was, in OpenAI's shape."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +35,16 @@ def openai_logprobs(rounds: Sequence[Odds], start: int, length: int, count: int)
     return entries
 
 
+def round_logprobs(rounds: Sequence[Odds], start: int) -> tuple[float, ...]:
+    """Of the rounds that wrote anything from character `start` on, and of the one that ended the reply."""
+    skipped = len(b"".join(odds.written for odds in rounds).decode(errors="ignore")[:start].encode())
+    ends = itertools.accumulate(len(odds.written) for odds in rounds)
+    return tuple(_log(odds.p) for odds, end in zip(rounds, ends, strict=True) if end > skipped or not odds.written)
+
+
 def _entry(text: bytes, p: float) -> dict[str, Any]:
-    logprob = math.log(min(p, 1.0)) if p > 0 else -9999.0  # OpenAI's stand-in, since JSON has no infinity
-    return {"token": spell(text), "logprob": logprob, "bytes": None if text == END else list(text)}
+    return {"token": spell(text), "logprob": _log(p), "bytes": None if text == END else list(text)}
+
+
+def _log(p: float) -> float:
+    return math.log(min(p, 1.0)) if p > 0 else -9999.0  # OpenAI's stand-in, since JSON has no infinity

@@ -13,10 +13,10 @@ from langchain_core.runnables.config import merge_configs
 
 from ensembles.adapters import foreign
 from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.foreign import Answering
+from ensembles.adapters.foreign import Answering, set_up_for
 from ensembles.adapters.ptoco import PTocoFields
 from ensembles.errors import InvalidInputError
-from ensembles.pedal.calls import Call, Messages, Results, set_up_for
+from ensembles.pedal.calls import Call, Messages, Results
 from langchain_ensembles.meter import Meter
 from langchain_ensembles.translate import core_messages
 

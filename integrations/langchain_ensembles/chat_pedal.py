@@ -15,9 +15,9 @@ from langchain_core.runnables.config import ensure_config, get_callback_manager_
 from ensembles.adapters.pedal import PedalFields, steps_for
 from ensembles.errors import InvalidToolCallError
 from ensembles.options import CallOptions
+from ensembles.pedal.backends import Local
 from ensembles.pedal.calls import Steps
 from ensembles.pedal.decision import Decision
-from ensembles.pedal.respondents import Local
 from langchain_ensembles.asking import Context, adapt
 from langchain_ensembles.chat_model import EnsembleChatModel
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused

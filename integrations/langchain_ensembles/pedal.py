@@ -55,12 +55,6 @@ class PedalChain(Runnable[Input, AIMessage]):
             options = {**self._few_shot.options, **options, **self._askers(), "examples": pool, "layout": "text"}
         self.pedal = pedal_of(adapt, pedal, config_file, options)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if "pedal" not in state:  # pickled by release 0.1.0
-            options = dict(state["_pedal"].options)
-            self.pedal = Pedal(**self._askers(), examples=Drawn(state["_sets"] or [[]]), layout="text", **options)
-
     def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
         with langchain_errors():
             return self._call_with_config(self._invoke, input, config, **kwargs)

@@ -26,10 +26,8 @@ from ensembles import errors
 from ensembles.adapters.keywords import is_recursive, rooted
 from ensembles.chat.schemas import schema_of
 from ensembles.reply import ToolCall, Usage
-from langchain_ensembles.errors import for_langchain
 
 PROVIDER = "llm-ensembles"
-ContextOverflowError = for_langchain(errors.ContextOverflowError)  # pickles know it by this path
 _INVALID = "Invalid: "
 # Earlier reasoning is not shown again, and a message lists its calls apart from its content.
 _SKIPPED_BLOCKS = {

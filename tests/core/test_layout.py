@@ -35,11 +35,3 @@ def test_no_import_cycle_even_inside_functions():
 def test_imports_stay_apart(module, absent):
     program = f"import sys, {module}; print([name for name in {absent} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
-
-
-def test_a_renamed_class_keeps_its_earlier_path_and_name():
-    from ensembles.ptoco.voter import Voter
-
-    from ensembles.ptoco.player import Player
-
-    assert Voter is Player

@@ -4,11 +4,11 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from ensembles.evaluation.scoring import is_correct
 
 from ensembles import InvalidInputError
 from ensembles.evaluation import files, load_task
 from ensembles.evaluation.published import DATA_SETS
+from ensembles.scoring.text import is_correct
 
 CLEAN = [("Zoë, how many?", "1200"), ("Why?", "-3.5")]
 

@@ -1,12 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ensembles.evaluation.scoring import is_correct
 
 from ensembles import InvalidInputError, ToolCall
-from ensembles.evaluation import intervals
-from ensembles.scoring import algebra
+from ensembles.scoring import algebra, intervals
 from ensembles.scoring.scorers import scorer_for
+from ensembles.scoring.text import is_correct
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,16 @@ import httpx
 import pytest
 
 from ensembles import ContextOverflowError, InvalidInputError, Usage
-from ensembles.pedal import calls, selection
+from ensembles.pedal import retries, selection
 from ensembles.pedal.calls import Completion
 from ensembles.pedal.exemplars import distinct_sets
-from ensembles.pedal.method import Pedal, PedalOptions
+from ensembles.pedal.method import Method, PedalOptions
 from tests.support.fakes import EXAMPLES, names
 
 
 def decide(candidates, judge=None, examples=EXAMPLES, variables=None, judge_window=None, **options):
     """The decision, and each batch of calls that led to it."""
-    pedal, batches, remaining = Pedal(PedalOptions.of(options)), [], list(candidates)
+    pedal, batches, remaining = Method(PedalOptions.of(options)), [], list(candidates)
 
     def ask(batch):
         batches.append(batch)
@@ -21,7 +21,7 @@ def decide(candidates, judge=None, examples=EXAMPLES, variables=None, judge_wind
         return [text if isinstance(text, Exception) else Completion(text, Usage(10, 1)) for text in texts]
 
     steps = pedal.steps({"question": "Why?", **(variables or {})}, pedal.exemplar_sets(examples), judge_window)
-    return calls.run(steps, ask, pedal.options.max_attempts), batches
+    return retries.run(steps, ask, pedal.options.max_attempts), batches
 
 
 def last_word(text):

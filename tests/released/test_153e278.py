@@ -1,11 +1,9 @@
 """What release 153e278 promised. The files in the folder of that name were written by it, and never change."""
 
-import pickle
 import shutil
 from pathlib import Path
 
 import pytest
-from ensembles.evaluation.scoring import is_correct
 
 import langchain_ensembles
 from ensembles import PToco
@@ -20,29 +18,9 @@ STORED = Path(__file__).parent / "153e278"
 NAMES = {
     "ensembles": "PToco Chunk Reply ToolCall Usage EnsembleError InvalidInputError ContextOverflowError MemberError "
     "MemberUnavailableError IncompleteOutputError QueueFullError RequestTimeoutError",
-    "ensembles.adapter": "PTocoFields",
-    "ensembles.cli": "app",
-    "ensembles.config": "read write VERSION",
-    "ensembles.ensemble": "PToco Model",
-    "ensembles.errors": "EnsembleError",
     "ensembles.evaluation": "evaluate load_task tune",
-    "ensembles.evaluation.files": "Row read_rows",
-    "ensembles.evaluation.results": "Results Summary",
-    "ensembles.evaluation.scoring": "is_correct read_number read_choice read_words reader_for as_number",
-    "ensembles.evaluation.tasks": "Task",
-    "ensembles.evaluation.tuning": "Tuning",
     "ensembles.members": "FakeMember HuggingFaceMember LlamaCppMember VLLMMember",
-    "ensembles.members.base": "Member Query Prediction Answer TopK",
-    "ensembles.members.huggingface.member": "HuggingFaceMember",
-    "ensembles.members.llamacpp": "LlamaCppMember",
-    "ensembles.members.pretrained": "load_vocabulary",
-    "ensembles.members.server": "ServerMember",
-    "ensembles.members.vllm": "VLLMMember",
-    "ensembles.members.vocabulary": "Vocabulary",
-    "ensembles.options": "CallOptions CallKeywords EnsembleOptions",
-    "ensembles.pedal.method": "Pedal PedalOptions Decision",
-    "ensembles.ptoco.vote": "END Group PrefixRule Round",
-    "ensembles.reply": "Reply Dropout MemberUsage",
+    "ensembles.members.base": "Member Query Prediction",
     "langchain_ensembles": "ChatPToco PTocoLLM PedalChain",
     "llama_index.llms.ensembles": "PTocoLLM PedalLLM PedalSynthesizer",
 }
@@ -163,24 +141,11 @@ def test_evaluating_and_tuning(tmp_path):
     assert [summary.accuracy.value for summary in results.summaries] == [100] * 3
     assert (results.records["greedy:1"][0].text, results.verdict[:15]) == ("ok!", "No method beats")
     assert tune(**shared).ensemble.name == "a"
-    assert is_correct(text="It is 1,200.", expected="1200")
 
 
 def test_its_ensemble_file_opens_whole(tmp_path):
     opened = PToco.from_config(path=STORED / "ensemble.json", trust_remote_code=False)
     assert saved_again(opened, tmp_path) == read(STORED / "ensemble.json")
-
-
-def test_its_pickles_open_and_run():
-    stored, saved = pickle.loads((STORED / "objects.pickle").read_bytes()), PToco.from_config(STORED / "ensemble.json")
-    assert [member.config() for member in stored["ensemble"].members] == [member.config() for member in saved.members]
-    assert stored["ensemble"].vote_options == saved.vote_options
-    assert (stored["reply"].text, stored["reply"].metadata()["trace"][0]["winner"]) == ("ok", "o")
-    for name in ("chat", "llm", "llama_index"):
-        assert (stored[name].ensemble, stored[name].max_tokens) == (stored["ensemble"], 9)
-        stored[name].ensemble = PToco([FakeMember("ok")])
-    assert stored["chat"].invoke("Q").text == stored["llm"].invoke("Q") == stored["chain"].invoke("Q").text == "ok"
-    assert stored["llama_index"].complete("Q").text == stored["pedal_llm"].complete("Q").text == "ok"
 
 
 def test_its_eval_folder_resumes_without_running_a_model(tmp_path):

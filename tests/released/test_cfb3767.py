@@ -1,6 +1,5 @@
 """What release cfb3767 added. The files in the folder of that name were written by it, and never change."""
 
-import pickle
 import shutil
 from pathlib import Path
 
@@ -8,10 +7,9 @@ import openai
 import pytest
 
 import langchain_ensembles
-from ensembles import InvalidInputError, LowConfidenceError, Pedal, PToco
+from ensembles import LowConfidenceError, Pedal, PToco
 from ensembles.evaluation import evaluate, load_task
 from ensembles.members import FakeMember, GGUFMember, HuggingFaceMember
-from ensembles.pedal.prompts import Prompts
 from llama_index.llms import ensembles as llama_index_ensembles
 from tests.released import scripted
 from tests.released.checks import missing_flags, missing_names, read, same_methods, saved_again
@@ -158,26 +156,3 @@ def test_its_eval_folder_resumes_without_running_a_model(tmp_path):
     task = load_task(data=STORED / "rows.jsonl", rows=3, tools=None, tool_choice=None, scorer=None, **deployed)
     results = evaluate(PToco(["org/a", "org/b"]), task, out=shutil.copytree(STORED / "eval", tmp_path / "eval"))
     assert same_methods(results, STORED / "eval/summary.json")
-
-
-def test_its_pickles_open_and_run(tmp_path):
-    stored = pickle.loads((STORED / "objects.pickle").read_bytes())
-    for name, file in {"ensemble": "ensemble", "pedal": "pedal", "fitted": "numbers"}.items():
-        assert saved_again(stored[name], tmp_path) == read(STORED / f"{file}.json")
-    assert decides_as_stored(stored["embedded"], "nearest")
-    assert (stored["reply"].logprobs[0]["token"], stored["scores"][0][0].tokens) == ("o", 2)
-    for decision in (stored["decision"], stored["doubt"].decision):
-        assert (decision.text, decision.metadata()["confidence"]) == ("ok", 2 / 3)
-    for name in ("chat", "llm", "llama_index"):
-        assert (stored[name].ensemble, stored[name].top_p) == (stored["ensemble"], 0.9)
-        stored[name].ensemble = PToco([FakeMember("ok")])
-    assert stored["chat"].invoke("Q").text == stored["llm"].invoke("Q") == "ok"
-    assert stored["chat_pedal"].invoke("Q").text == stored["chain"].invoke("Q").text == "ok"
-    assert stored["llama_index"].complete("Q").text == stored["pedal_llm"].complete("Q").text == "ok"
-
-
-def test_prompts_can_require_a_variable():
-    prompts = Prompts("{examples} {context} {question}", None, "\n", None, None)
-    prompts.require("context")
-    with pytest.raises(InvalidInputError, match=r"must contain \{source\}"):
-        prompts.require("source")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ensembles.errors import InvalidInputError
 from ensembles.members.tokens.pretrained import loading
-from ensembles.pedal.calls import Call, Completion, Respondent, Results
+from ensembles.pedal.calls import Backend, Call, Completion, Results
 from ensembles.reply import Usage
 from ensembles.runtime.forks import Lock
 
@@ -18,7 +18,7 @@ EmbedderLike = str | Callable[[list[str]], Any]
 """The name of an encoder, whose token vectors are averaged, or a function from texts to their vectors."""
 
 
-class Embedder(Respondent):
+class Embedder(Backend):
     def __init__(self, source: EmbedderLike) -> None:
         if not (isinstance(source, str) or callable(source)):
             raise InvalidInputError(f"embedder is a model's name or a function of texts; got {source!r:.60}.")

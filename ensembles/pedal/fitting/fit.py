@@ -15,8 +15,8 @@ from pydantic import Field
 
 from ensembles.errors import InvalidInputError
 from ensembles.options import Options
-from ensembles.pedal import calls
-from ensembles.pedal.calls import Respondent, together
+from ensembles.pedal import retries
+from ensembles.pedal.calls import Backend, together
 from ensembles.pedal.fitting.embedding import Embedder
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.fitting.journal import journal_at
@@ -49,7 +49,7 @@ class FitOptions(Options):
 
 
 def fit(
-    models: Sequence[Respondent],
+    models: Sequence[Backend],
     wording: Wording,
     options: PedalOptions,
     examples: list[Row],
@@ -73,7 +73,7 @@ def fit(
         raise InvalidInputError("Too few rows are left once the exemplars are drawn. Label more, or lower n_shots.")
 
     with journal_at(how.journal) as journal:
-        run = partial(calls.run, ask=journal.ask, max_attempts=options.max_attempts)
+        run = partial(retries.run, ask=journal.ask, max_attempts=options.max_attempts)
         run(labelled.embed())
         tryout, cases = Tryout(panel, scorer, journal, run, how.progress), _cases(panel, parts, tried)
         tryout.run([parts.fitted[index] for index in tried], cases, nearest=how.nearest)

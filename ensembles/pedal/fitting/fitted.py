@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from ensembles.pedal import answers, config
-from ensembles.pedal.calls import Respondent, Steps, is_lasting
+from ensembles.pedal.calls import Backend, Steps, is_lasting
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.fitting.embedding import Embedder
 from ensembles.pedal.fitting.labelled import Labelled
@@ -91,7 +91,7 @@ class Fitted:
     def of(
         cls,
         entry: Mapping[str, Any],
-        models: list[Respondent],
+        models: list[Backend],
         wording: Wording,
         options: PedalOptions,
         embedder: Embedder | None,

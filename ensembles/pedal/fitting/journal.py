@@ -10,9 +10,9 @@ from time import perf_counter
 from typing import Any
 
 from ensembles.errors import IncompleteOutputError
-from ensembles.pedal.calls import Call, Completion, Respondent, Results, is_lasting
+from ensembles.pedal.backends import Local, dispatch
+from ensembles.pedal.calls import Backend, Call, Completion, Results, is_lasting
 from ensembles.pedal.fitting.embedding import Embedder
-from ensembles.pedal.respondents import Local, dispatch
 from ensembles.reply import ToolCall, Usage
 from ensembles.rows.journal import Line, open_journal
 
@@ -20,7 +20,7 @@ from ensembles.rows.journal import Line, open_journal
 class Journal:
     def __init__(self, lines: list[Line], save: Callable[[Line], None]) -> None:
         self._lines, self._save = {line["call"]: line for line in lines}, save
-        self._identities: dict[Respondent, str] = {}
+        self._identities: dict[Backend, str] = {}
         self.seconds = 0.0
         """What all calls so far took when they were first made."""
 
@@ -45,14 +45,14 @@ class Journal:
         failed = {index: result for index, result in results.items() if isinstance(result, Exception)}
         return [failed.get(index) or self._result(list(own.values())) for index, own in enumerate(keys)]
 
-    def _identity(self, respondent: Respondent) -> str:
-        """Respondents that describe themselves alike, as lambdas do, are told apart by their order."""
-        if respondent not in self._identities:
-            identity = respondent.identity
-            while not isinstance(respondent, Local) and identity in self._identities.values():
+    def _identity(self, backend: Backend) -> str:
+        """Backends that describe themselves alike, as lambdas do, are told apart by their order."""
+        if backend not in self._identities:
+            identity = backend.identity
+            while not isinstance(backend, Local) and identity in self._identities.values():
                 identity += "'"
-            self._identities[respondent] = identity
-        return self._identities[respondent]
+            self._identities[backend] = identity
+        return self._identities[backend]
 
     def _result(self, keys: list[str]) -> Completion | Exception:
         lines = [self._lines[key] for key in keys]

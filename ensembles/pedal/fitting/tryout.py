@@ -8,11 +8,11 @@ from typing import Any
 
 from ensembles.errors import InvalidInputError
 from ensembles.pedal import answers
+from ensembles.pedal.backends import Function, Local
 from ensembles.pedal.calls import Completion, Steps, is_lasting, together
 from ensembles.pedal.fitting import features
 from ensembles.pedal.fitting.journal import Journal
 from ensembles.pedal.fitting.voters import NEIGHBOURS, Case, Exemplars, Panel, Voter
-from ensembles.pedal.respondents import Function, Local
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import Scorer

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from ensembles.chat.calls import SHARED
 from ensembles.pedal import answers, selection
-from ensembles.pedal.calls import Call, Completion, Respondent, Steps, together
+from ensembles.pedal.backends import Local
+from ensembles.pedal.calls import Backend, Call, Completion, Steps, together
 from ensembles.pedal.fitting.labelled import Labelled, Surroundings
 from ensembles.pedal.method import USC_TEMPERATURE, PedalOptions
-from ensembles.pedal.respondents import Local
 from ensembles.pedal.wording import Question, Wording
 from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Usage
@@ -70,7 +70,7 @@ class Panel:
 
     def __init__(
         self,
-        models: Sequence[Respondent],
+        models: Sequence[Backend],
         wording: Wording,
         labelled: Labelled,
         scorer: str,
@@ -116,7 +116,7 @@ class Panel:
 
     def call(self, case: Case, voter: Voter) -> Call:
         messages = self.wording.messages(case.question, self.exemplars(case, voter))
-        return Call(messages, self._stop, options=case.question.options, to=self._respondent(voter.models))
+        return Call(messages, self._stop, options=case.question.options, to=self._backend(voter.models))
 
     def hear(self, case: Case, voters: Sequence[Voter]) -> Steps[None]:
         yield from together([self.consult(case, voter, voters) for voter in voters if voter.kind != "likelihood"])
@@ -158,7 +158,7 @@ class Panel:
         case.usage = sum((completion.usage for completion in completions), case.usage)
         return completions
 
-    def _respondent(self, models: tuple[int, ...]) -> Respondent:
+    def _backend(self, models: tuple[int, ...]) -> Backend:
         if len(models) == 1:
             return self.models[models[0]]
         if models not in self._ensembles:
@@ -168,8 +168,8 @@ class Panel:
         return self._ensembles[models]
 
     def close(self) -> None:
-        for respondent in filter(None, [*self._ensembles.values(), self.labelled.embedder]):
-            respondent.close()
+        for backend in filter(None, [*self._ensembles.values(), self.labelled.embedder]):
+            backend.close()
 
 
 def continuation(completion: Completion) -> str:

@@ -16,11 +16,11 @@ from llama_index.core.tools import BaseTool, FunctionTool
 
 from ensembles.adapters import foreign
 from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.foreign import Answering
+from ensembles.adapters.foreign import Answering, set_up_for
 from ensembles.adapters.ptoco import PTocoFields
 from ensembles.errors import InvalidInputError
-from ensembles.pedal.calls import Call, Completion, Results, set_up_for
-from ensembles.pedal.respondents import in_threads
+from ensembles.pedal.backends import in_threads
+from ensembles.pedal.calls import Call, Completion, Results
 from ensembles.reply import ToolCall, Usage, call_id
 from llama_index.llms.ensembles.tools import SchemaMetadata, mended
 from llama_index.llms.ensembles.translate import chat_message

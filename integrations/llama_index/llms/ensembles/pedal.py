@@ -13,10 +13,9 @@ from pydantic import BaseModel, Field
 from ensembles.adapters.pedal import PedalFields, content, details, overheads, steps_for
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallOptions, ReplyOptions
+from ensembles.pedal.backends import Local
 from ensembles.pedal.calls import Steps
 from ensembles.pedal.decision import Decision
-from ensembles.pedal.exemplars import Drawn
-from ensembles.pedal.respondents import Local
 from ensembles.reply import Reply
 from llama_index.llms.ensembles.asking import Asker, Context, adapt, text_arguments
 from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses
@@ -50,12 +49,7 @@ class PedalLLM(PedalFields, EnsembleLLM):
         self.__dict__.update({"llm": llm, "judge": judge} if text else {})
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        if "pedal" not in (fields := state["__dict__"]):  # pickled by release 0.1.0
-            old = state["__pydantic_private__"]
-            self.__init__(examples=Drawn(old["_sets"]), **fields, **dict(old["_pedal"].options))  # type: ignore[misc]
-            self.pydantic_program_mode = PydanticProgramMode.LLM
-        else:
-            BaseModel.__setstate__(self, state)
+        BaseModel.__setstate__(self, state)  # LlamaIndex's own would call the constructor with the fields
 
     def _rewrap(self, changes: dict[str, Any]) -> None:
         llm = changes.pop("llm", None if {"models", "pedal"} & changes.keys() else self.llm)

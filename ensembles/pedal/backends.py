@@ -7,24 +7,24 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ensembles.engine.handle import Handle
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions
-from ensembles.pedal.calls import Call, Completion, Messages, Results
-from ensembles.pedal.calls import Respondent as Respondent
+from ensembles.pedal.calls import Backend, Call, Completion, Messages, Results
 from ensembles.ptoco.ensemble import Model, PToco
 from ensembles.reply import Reply, Score, Usage
 from ensembles.scoring.values import as_text
 
 T = TypeVar("T")
-RespondentLike = Model | PToco | Respondent | Callable[[Messages], Any]
+ModelLike = Model | PToco | Backend | Callable[[Messages], Any]
 FUNCTION_THREADS = 8
 
 
-class Local(Respondent):
+class Local(Backend):
     """A `PToco` of one member or of several. `defaults` are options for its calls."""
 
     def __init__(self, ensemble: PToco, defaults: Mapping[str, Any] | None = None) -> None:
@@ -47,16 +47,16 @@ class Local(Respondent):
                 for handle in handles:
                     with contextlib.suppress(Exception):
                         handle.result()
-                    results.append(_result(handle.outcome))
-        return results
+                    results.append(handle.outcome)
+        return list(map(self._result, calls, results))
 
     async def aask(self, calls: list[Call], context: Any) -> Results:
         results = []
         for start in range(0, len(calls), self.ensemble.batch_window):
             with self._started(calls[start : start + self.ensemble.batch_window]) as handles:
                 await asyncio.gather(*(handle.aresult() for handle in handles), return_exceptions=True)
-                results += [_result(handle.outcome) for handle in handles]
-        return results
+                results += [handle.outcome for handle in handles]
+        return list(map(self._result, calls, results))
 
     def close(self) -> None:
         self.ensemble.close()
@@ -80,10 +80,19 @@ class Local(Respondent):
         options = {**self.defaults, "temperature": call.temperature, "seed": call.seed, **call.options}
         if call.continuations:
             return CallOptions.of({k: v for k, v in options.items() if k in {*CallOptions.FOR_THE_PROMPT, "timeout"}})
+        options["logprobs"] = call.logprobs or options.get("logprobs", False)
         return CallOptions.of(options | call.for_ptoco(options.get("stop")))
 
+    def _result(self, call: Call, outcome: Reply | list[list[Score]] | Exception) -> Completion | Exception:
+        if isinstance(outcome, Exception):
+            return outcome
+        if isinstance(outcome, Reply):
+            return completion_of(outcome, shows_logprobs={**self.defaults, **call.options}.get("logprobs", False))
+        numbers = [(score.logprob, score.tokens) for score in outcome[0]]
+        return Completion("", Usage(sum(tokens for _, tokens in numbers)), numbers=numbers)
 
-class Function(Respondent):
+
+class Function(Backend):
     """A function from messages to text, or to a JSON value. It may be async."""
 
     def __init__(self, function: Callable[[Messages], Any]) -> None:
@@ -117,17 +126,17 @@ class Function(Respondent):
         return Completion(as_text(reply), Usage(), value=None if isinstance(reply, str) else reply)
 
 
-def respondents_of(models: Sequence[RespondentLike]) -> list[Respondent]:
+def backends_of(models: Sequence[ModelLike]) -> list[Backend]:
     """A model that is named twice is loaded once."""
     named = [model for model in models if isinstance(model, str | os.PathLike | Member)]
     members = PToco(named).members if named else ()
 
-    def respondent(model: RespondentLike) -> Respondent:
+    def backend(model: ModelLike) -> Backend:
         if isinstance(model, str | os.PathLike | Member):
             return Local(PToco([members[named.index(model)]]))
         if isinstance(model, PToco):
             return Local(model)
-        if isinstance(model, Respondent):
+        if isinstance(model, Backend):
             return model
         if callable(model) and not hasattr(model, "invoke"):
             return Function(model)
@@ -136,11 +145,11 @@ def respondents_of(models: Sequence[RespondentLike]) -> list[Respondent]:
             "For a framework's own model, use ChatPedal or PedalLLM."
         )
 
-    return [respondent(model) for model in models]
+    return [backend(model) for model in models]
 
 
 def dispatch(calls: list[Call], context: Any = None) -> Results:
-    """Every respondent works on its calls at the same time as the others."""
+    """Every backend works on its calls at the same time as the others."""
     groups = _groups(calls)
     if len(groups) == 1:
         return groups[0][0].ask(calls, context)
@@ -150,19 +159,19 @@ def dispatch(calls: list[Call], context: Any = None) -> Results:
 
 async def adispatch(calls: list[Call], context: Any = None) -> Results:
     groups = _groups(calls)
-    asked = (respondent.aask([calls[i] for i in places], context) for respondent, places in groups)
+    asked = (backend.aask([calls[i] for i in places], context) for backend, places in groups)
     return _in_order(groups, await asyncio.gather(*asked))
 
 
-def _groups(calls: list[Call]) -> list[tuple[Respondent, list[int]]]:
-    groups: dict[tuple[int, bool], tuple[Respondent, list[int]]] = {}
+def _groups(calls: list[Call]) -> list[tuple[Backend, list[int]]]:
+    groups: dict[tuple[int, bool], tuple[Backend, list[int]]] = {}
     for place, call in enumerate(calls):
         assert call.to
         groups.setdefault((id(call.to), call.judge), (call.to, []))[1].append(place)
     return list(groups.values())
 
 
-def _in_order(groups: list[tuple[Respondent, list[int]]], answered: Sequence[Results | Exception]) -> Results:
+def _in_order(groups: list[tuple[Backend, list[int]]], answered: Sequence[Results | Exception]) -> Results:
     results: dict[int, Completion | Exception] = {}
     for (_, places), some in zip(groups, answered, strict=True):
         results |= dict.fromkeys(places, some) if isinstance(some, Exception) else dict(zip(places, some, strict=True))
@@ -188,10 +197,9 @@ def _messages(call: Call) -> Messages:
     return [{"role": "user", "content": call.prompt}] if isinstance(call.prompt, str) else call.prompt
 
 
-def _result(outcome: Reply | list[list[Score]] | Exception) -> Completion | Exception:
-    if isinstance(outcome, Reply):
-        return Completion(outcome.text, outcome.usage, outcome.finish_reason, outcome.tool_calls, original=outcome)
-    if isinstance(outcome, Exception):
-        return outcome
-    numbers = [(score.logprob, score.tokens) for score in outcome[0]]
-    return Completion("", Usage(sum(tokens for _, tokens in numbers)), numbers=numbers)
+def completion_of(reply: Reply, *, shows_logprobs: bool) -> Completion:
+    """Probabilities that only the vote asked for stay out of the reply that the user is shown."""
+    shown = reply if shows_logprobs else replace(reply, logprobs=None)
+    return Completion(
+        reply.text, reply.usage, reply.finish_reason, reply.tool_calls, original=shown, logprobs=reply.round_logprobs
+    )
