@@ -22,6 +22,7 @@ from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_ca
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from ensembles.adapters.fields import AdapterFields
+from llama_index.llms.ensembles.errors import llama_index_errors
 
 Input = str | Sequence[ChatMessage]
 Responses = Generator[ChatResponse, None, None]
@@ -36,38 +37,48 @@ class StreamingLLM(AdapterFields, LLM):
     @abstractmethod
     def _arespond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> AsyncResponses: ...
 
+    def _responses(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> Responses:
+        with llama_index_errors():
+            yield from self._respond(prompt, formatted, options)
+
+    async def _aresponses(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> AsyncResponses:
+        with llama_index_errors():
+            async with aclosing(self._arespond(prompt, formatted, options)) as responses:
+                async for response in responses:
+                    yield response
+
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return _last(self._respond(messages, False, kwargs))
+        return _last(self._responses(messages, False, kwargs))
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return await _alast(self._arespond(messages, False, kwargs))
+        return await _alast(self._aresponses(messages, False, kwargs))
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> Responses:
-        return self._respond(messages, False, kwargs)
+        return self._responses(messages, False, kwargs)
 
     @llm_chat_callback()
     async def astream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> AsyncResponses:
-        return self._arespond(messages, False, kwargs)
+        return self._aresponses(messages, False, kwargs)
 
     @llm_completion_callback()
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return _completion(_last(self._respond(prompt, formatted, kwargs)))
+        return _completion(_last(self._responses(prompt, formatted, kwargs)))
 
     @llm_completion_callback()
     async def acomplete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return _completion(await _alast(self._arespond(prompt, formatted, kwargs)))
+        return _completion(await _alast(self._aresponses(prompt, formatted, kwargs)))
 
     @llm_completion_callback()
     def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseGen:
-        return (_completion(response) for response in self._respond(prompt, formatted, kwargs))
+        return (_completion(response) for response in self._responses(prompt, formatted, kwargs))
 
     @llm_completion_callback()
     async def astream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseAsyncGen:
         async def completions() -> CompletionResponseAsyncGen:
-            async with aclosing(self._arespond(prompt, formatted, kwargs)) as responses:
+            async with aclosing(self._aresponses(prompt, formatted, kwargs)) as responses:
                 async for response in responses:
                     yield _completion(response)
 

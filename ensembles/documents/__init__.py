@@ -1,0 +1,1 @@
+"""Retrieved passages: reading them, ranking them, and finding an answer in them."""

@@ -1,0 +1,36 @@
+"""Finding the passages for a question, with a function or with either framework's retriever."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ensembles.documents.passages import read_passages
+from ensembles.errors import InvalidInputError
+from ensembles.pedal.backends import FUNCTION_THREADS, in_threads
+from ensembles.pedal.calls import Backend, Call, Completion, Results
+from ensembles.reply import Usage
+
+
+class Retriever(Backend):
+    """A call's prompt is the question, and its result's `value` the passages."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.name = getattr(source, "__name__", type(source).__name__)
+        # LlamaIndex's retrievers retrieve, and LangChain's are invoked.
+        search = getattr(source, "retrieve", None) or getattr(source, "invoke", source)
+        if not callable(search):
+            raise InvalidInputError(
+                f"retriever is a function of the question, or LangChain's or LlamaIndex's retriever; got {self.name}."
+            )
+        self._search: Callable[[Any], Any] = search
+
+    def ask(self, calls: list[Call], context: Any) -> Results:
+        return in_threads(self._retrieve, calls, FUNCTION_THREADS)
+
+    def _retrieve(self, call: Call) -> Completion:
+        found = self._search(call.prompt)
+        if inspect.iscoroutine(found):
+            found = asyncio.run(found)
+        return Completion("", Usage(), value=read_passages(found, f"The result of the retriever {self.name}"))
