@@ -1,31 +1,30 @@
 """Labelled rows, from a user's file or from mappings."""
 
+import hashlib
 import json
 import os
 import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from decimal import Decimal
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ensembles.errors import InvalidInputError
-from ensembles.rows.records import column_key, csv_records, json_records
-from ensembles.scoring.text import as_number
+from ensembles.rows import cells, logs, workbooks
+from ensembles.rows.records import Records, column_key, json_records
+from ensembles.rows.tables import Wanted, csv_records
 from ensembles.scoring.values import as_text, as_value, canonical
 
 MAX_FILE_BYTES = 256 * 2**20
-_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d{1,3}(\.\d{3})+,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
-_GROUPED_DIGITS = re.compile(r"-?\d{1,3}([\u00a0\u202f]\d{3})+([.,]\d+)?")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 @dataclass(frozen=True)
 class Row:
     question: str
     answer: Any
-    """Text, an object, or a call as `{"name", "arguments"}`."""
+    """Text, an object, or a call as `{"name", "arguments"}`. None in a row that has no answer yet."""
     solution: str
     """What an exemplar shows: the answer, with its working where the source has that."""
     columns: dict[str, str] = field(default_factory=dict, hash=False)
@@ -33,6 +32,12 @@ class Row:
     tools: list[dict[str, Any]] | None = field(default=None, hash=False)
     place: str = field(default="", compare=False)
     """Where it came from, for messages."""
+    before: list[dict[str, Any]] = field(default_factory=list, hash=False)
+    """The turns before the question, system turns included, as OpenAI's chat messages."""
+    after: list[dict[str, Any]] = field(default_factory=list, hash=False)
+    """An agent's calls and their results, between the question and the answer."""
+    conversation: str = ""
+    """The same for all the rows that one logged conversation gave, and empty for any other row."""
 
     @property
     def variables(self) -> dict[str, str]:
@@ -40,11 +45,19 @@ class Row:
 
     @property
     def key(self) -> str:
-        """Equal for rows that ask the same, case and spacing aside."""
-        return "\n".join(str(canonical(text)) for _, text in sorted(self.variables.items()))
+        """Equal for rows that ask the same, case, spacing and the ids of calls aside."""
+        asked = [text for _, text in sorted(self.variables.items())]
+        texts = [*map(_turn_text, self.before), *asked, *map(_turn_text, self.after)]
+        return "\n".join(str(canonical(text)) for text in texts)
 
     def __str__(self) -> str:
         return f"{self.place or 'The row'} ({self.question[:40]!r})"
+
+
+def _turn_text(turn: Mapping[str, Any]) -> str:
+    calls = [call.get("function", call) for call in turn.get("tool_calls") or ()]
+    made = [[call["name"], as_value(call["arguments"])] for call in calls]
+    return f"{turn['role']}: {turn.get('content') or ''} {json.dumps(made, sort_keys=True) if made else ''}"
 
 
 def fields_of(prompt: str | None) -> list[str]:
@@ -66,31 +79,52 @@ def fields_in(name: str, template: str, *required: str) -> list[str]:
 
 
 def rows_of(
-    source: str | os.PathLike[str] | Iterable[Mapping[str, Any] | Row],
+    source: str | os.PathLike[str] | Iterable[Mapping[str, Any] | Row | str],
     fields: Sequence[str] = (),
     question_column: str = "question",
     answer_column: str = "answer",
+    *,
+    needs_answer: bool = True,
 ) -> list[Row]:
-    """The rows of a file or of a list. `fields` are the names in the prompt template, if there is one."""
+    """The rows of a file or of a list. `fields` are the names in the prompt template, if there is one.
+
+    Unless `needs_answer`, a row may lack its answer, and a plain string is a question.
+    """
     if isinstance(source, str | os.PathLike):
-        return read_rows(Path(source), question_column, answer_column, fields)
-    layout, rows = _Layout(question_column, answer_column, fields), []
+        return read_rows(Path(source), question_column, answer_column, fields, needs_answer=needs_answer)
+    layout = Layout(question_column, answer_column, fields, needs_answer)
+    rows = []
     for number, record in enumerate(source, 1):
-        if not isinstance(record, Row | Mapping):
+        if isinstance(record, Row):
+            rows.append(record)
+        elif isinstance(record, Mapping):
+            rows += layout.rows(f"Row {number}", record)
+        elif isinstance(record, str) and layout.text_column:
+            rows += layout.rows(f"Row {number}", {layout.text_column: record})
+        else:
             raise InvalidInputError(f"Row {number}: expected a mapping with named fields, and found {record!r:.60}.")
-        rows.append(record if isinstance(record, Row) else layout.row(f"Row {number}", record))
     return rows
 
 
-def read_rows(path: Path, question_column: str, answer_column: str, fields: Sequence[str] = ()) -> list[Row]:
-    layout = _Layout(question_column, answer_column, fields)
-    text, is_json = read_text(path), path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    needed = [column_key(column) for column in (*layout.inputs.values(), answer_column)]
-    return [
-        layout.row(f"{path}, {place}", record)
-        for place, record in (json_records(path, text, needed[-1]) if is_json else csv_records(path, text, needed))
-        if not all(map(_is_empty, record.values()))
-    ]
+def read_rows(
+    path: Path, question_column: str, answer_column: str, fields: Sequence[str] = (), *, needs_answer: bool = True
+) -> list[Row]:
+    layout = Layout(question_column, answer_column, fields, needs_answer)
+    return [row for place, record in read_records(path, layout) for row in layout.rows(f"{path}, {place}", record)]
+
+
+def read_records(path: Path, layout: "Layout") -> Records:
+    """Every record of a file that is not blank, with all its columns."""
+    suffix, wanted = path.suffix.lower(), layout.wanted
+    if suffix in workbooks.OTHER_SUFFIXES:
+        raise InvalidInputError(f"{path} is in a format that cannot be read. Save it as .xlsx, or as CSV UTF-8.")
+    if suffix in workbooks.SUFFIXES:
+        records = workbooks.workbook_records(path, wanted)
+    elif suffix in JSON_SUFFIXES:
+        records = json_records(path, read_text(path), [wanted.needed[-1], "messages"], layout.text_column)
+    else:
+        records = csv_records(path, read_text(path), wanted)
+    return [(place, record) for place, record in records if not all(map(cells.is_empty, record.values()))]
 
 
 def read_text(path: Path) -> str:
@@ -105,91 +139,131 @@ def read_text(path: Path) -> str:
         raise InvalidInputError(f"{path}, line {line}: not UTF-8 text. Save it as CSV UTF-8, or as JSON.") from None
 
 
-class _Layout:
-    """Which column holds what."""
+class Layout:
+    """Which column holds what. With None for `answer`, no answer is read."""
 
-    def __init__(self, question: str, answer: str, fields: Sequence[str]) -> None:
+    def __init__(self, question: str, answer: str | None, fields: Sequence[str], needs_answer: bool) -> None:
         self.inputs = {name: question if name == "question" else name for name in fields or ["question"]}
-        self.answer = answer
-        if column_key(answer) in map(column_key, self.inputs.values()):
+        self.answer, self.needs_answer = answer, needs_answer
+        keys = [column_key(column) for column in self.inputs.values()]
+        self.wanted = Wanted(keys, answer and column_key(answer), needs_answer)
+        if self.wanted.answer in keys:
             raise InvalidInputError(f"The prompt would give away the answer, which is the column {answer!r}.")
 
-    def row(self, where: str, record: Mapping[str, Any]) -> Row:
-        columns = {name: _text(where, column, _cell(where, record, column)) for name, column in self.inputs.items()}
+    @property
+    def text_column(self) -> str | None:
+        """The column that a plain string stands for, where one can be a row."""
+        if self.needs_answer or len(self.inputs) > 1:
+            return None
+        return next(iter(self.inputs.values()))
+
+    def rows(self, where: str, record: Mapping[str, Any]) -> list[Row]:
+        """One row, or for a whole conversation one for each of the assistant's turns."""
+        try:
+            turns = self._turns(record)
+            row = self._asked(where, record, turns)
+            if not turns:
+                return [self._answered(row, record)]
+            is_log = cells.is_empty(_find(record, self.inputs["question"]))
+            if is_log and self.answer and cells.is_empty(_find(record, self.answer)):
+                return _steps(row, turns, self.needs_answer)
+            return [self._answered(_at_end_of(turns, row), record)]
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{where}: {error}") from None
+
+    def _turns(self, record: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The messages that stand in the question's place, if any do."""
+        if "question" not in self.inputs:
+            return []
+        question = _find(record, self.inputs["question"])
+        if cells.is_empty(question):
+            messages = _find(record, "messages")
+            logged = None if cells.is_empty(messages) else cells.plain(as_value(messages))
+            if not isinstance(logged, list) or not logged:
+                return []
+            system = _find(record, "system")  # Anthropic keeps it beside the messages
+            opening = [] if cells.is_empty(system) else [{"role": "system", "content": cells.plain(system)}]
+            return logs.turns_of([*opening, *logged])
+        logged = cells.plain(question) if isinstance(question, list | tuple) else []
+        return logs.turns_of(logged) if logs.is_conversation(logged) else []
+
+    def _asked(self, where: str, record: Mapping[str, Any], turns: list[dict[str, Any]]) -> Row:
+        """The row without its answer. Where there are `turns`, the question is left for them to fill."""
+        inputs = {name: column for name, column in self.inputs.items() if name != "question" or not turns}
+        columns = {name: cells.text_of(column, _cell(record, column)) for name, column in inputs.items()}
+        tools = _tools(_find(record, "tools"), is_log=bool(turns))
+        if turns:
+            return Row("", None, "", columns, tools, where)
         question = columns.pop("question") if "question" in columns else "\n".join(columns.values()).strip()
-        answer = _cell(where, record, self.answer)
-        for value, column in ((question, self.inputs.get("question", "prompt")), (answer, self.answer)):
-            if _is_empty(value):
-                raise InvalidInputError(f"{where}: the {column} is empty. Fill it in, or delete the row.")
-        shown = _tidy_answer(where, _text(where, self.answer, answer))
-        return Row(question, _answer(where, answer, shown), shown, columns, _tools(where, record), where)
+        if not question:
+            raise _empty(self.inputs.get("question", "prompt"))
+        return Row(question, None, "", columns, tools, where)
+
+    def _answered(self, row: Row, record: Mapping[str, Any]) -> Row:
+        if self.answer is None:
+            return row
+        value = _cell(record, self.answer) if self.needs_answer else _find(record, self.answer)
+        answer, solution = cells.answer_of(self.answer, value)
+        if solution:
+            return replace(row, answer=answer, solution=solution)
+        if self.needs_answer:
+            raise _empty(self.answer)
+        return row
 
 
-def _is_empty(value: Any) -> bool:
-    return value is None or value != value or not str(value).strip()
+def _at_end_of(turns: list[dict[str, Any]], row: Row) -> Row:
+    """`row`, asking the last of the user's turns."""
+    asked = [index for index, turn in enumerate(turns) if turn["role"] == "user"]
+    if not asked or not turns[asked[-1]]["content"].strip():
+        raise InvalidInputError("the messages hold no question. Add one from the user.")
+    last = asked[-1]
+    return replace(row, question=turns[last]["content"].strip(), before=turns[:last], after=turns[last + 1 :])
 
 
-def _cell(where: str, record: Mapping[str, Any], column: str) -> Any:
+def _steps(row: Row, turns: list[dict[str, Any]], needs_answer: bool) -> list[Row]:
+    """A row for each of the assistant's turns. A greeting, which answers nothing, is only context."""
+    row = replace(row, conversation=hashlib.sha256(json.dumps(turns).encode()).hexdigest()[:16])
+    steps, is_asked = [], False
+    for index, turn in enumerate(turns):
+        if turn["role"] == "user":
+            is_asked = bool(turn["content"].strip())
+        answer = logs.said_in(turn) if turn["role"] == "assistant" else None
+        if is_asked and answer:
+            step = _at_end_of(turns[:index], row)
+            steps.append(replace(step, answer=answer, solution=as_text(answer), place=f"{row.place}, turn {index + 1}"))
+    if not needs_answer and turns[-1]["role"] != "assistant":
+        steps.append(_at_end_of(turns, row))
+    if not steps:
+        raise InvalidInputError("the messages hold no reply to the user. Add the assistant's turn, or an answer.")
+    return steps
+
+
+def _empty(column: str) -> InvalidInputError:
+    return InvalidInputError(f"the {column} is empty. Fill it in, or delete the row.")
+
+
+def _find(record: Mapping[str, Any], column: str) -> Any:
+    """None if the record lacks the column."""
+    is_there = column_key(column) in (column_key(str(name)) for name in record)
+    return _cell(record, column) if is_there else None
+
+
+def _cell(record: Mapping[str, Any], column: str) -> Any:
     values = [value for name, value in record.items() if column_key(str(name)) == column_key(column)]
     if len(values) != 1:
         raise InvalidInputError(
-            f"{where}: expected one {column!r} among {list(record)}. "
+            f"expected one {column!r} among {list(record)}. "
             "Name your columns with --question-column and --answer-column."
         )
     return values[0]
 
 
-def _text(where: str, column: str, value: Any) -> str:
-    if isinstance(value, list | dict):
-        return as_text(_plain(where, value))
-    if _SPREADSHEET_ERROR.fullmatch(str(value)):
-        raise InvalidInputError(f"{where}: the {column} must be text or a number, and is {value!r:.60}.")
-    text = "" if _is_empty(value) else f"{value:f}" if isinstance(value, Decimal) else str(value).strip()
-    # A no-break space groups a number's digits, or else stands for a space. Plain spaces between numbers make a list.
-    return re.sub("[\u00a0\u202f]", "" if _GROUPED_DIGITS.fullmatch(text) else " ", text)
-
-
-def _plain(where: str, value: Any) -> Any:
-    """A copy in JSON's own types."""
-    try:
-        return json.loads(json.dumps(value, default=float, allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInputError(f"{where}: {value!r:.60} cannot be written as JSON: {error}.") from None
-
-
-def _answer(where: str, value: Any, text: str) -> Any:
-    """A cell may spell an object, or a list of objects or strings. Other brackets are text, as in [0, 1]."""
-    if isinstance(value, list | dict):
-        return _plain(where, value)
-    if not re.match(r"""\[?\s*\{\s*(["'\u201c].*:|\}$)|\[".*"\]$""", text):
-        return text
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInputError(
-            f"{where}: the answer looks like an object or a list, but is not valid JSON: {error}."
-        ) from None
-
-
-def _tools(where: str, record: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+def _tools(cell: Any, is_log: bool) -> list[dict[str, Any]] | None:
     """A column of this name that holds plain words is about something else."""
-    cell = next((value for name, value in record.items() if column_key(str(name)) == "tools"), None)
-    if not (isinstance(cell, list | dict) or re.match(r"\s*\[?\s*\{", str(cell))):
+    if not (isinstance(cell, list | tuple | dict) or re.match(r"\s*\[?\s*\{", str(cell))):
         return None
-    tools = _plain(where, as_value(cell))
-    tools = tools if isinstance(tools, list) else [tools]
+    given = as_value(cell)
+    tools = cells.plain([logs.described(tool) for tool in (given if isinstance(given, list | tuple) else [given])])
     if not all(isinstance(tool, dict) for tool in tools):
-        raise InvalidInputError(f"{where}: the tools must be a JSON list of objects, and are {cell!r:.60}.")
-    return tools or None
-
-
-def _tidy_answer(where: str, answer: str) -> str:
-    """One spelling for each number, so that the way a file was saved does not change the exemplars."""
-    if _DECIMAL_COMMA.fullmatch(answer):
-        raise InvalidInputError(
-            f"{where}: the answer {answer!r} is ambiguous. Write a decimal with a point, or a list with spaces."
-        )
-    bare = answer.removeprefix("'").removeprefix("+").replace("\u2212", "-")  # spreadsheets mark text with a quote
-    if re.fullmatch(r"-?(0|[1-9][\d,]*)(\.\d+)?", bare) and as_number(bare) is not None:
-        return bare.replace(",", "").rstrip("0").rstrip(".") if "." in bare else bare.replace(",", "")
-    return answer
+        raise InvalidInputError(f"the tools must be a JSON list of objects, and are {cell!r:.60}.")
+    return [logs.tool_of(tool) if is_log or "input_schema" in tool else tool for tool in tools] or None

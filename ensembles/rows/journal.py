@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ensembles import atomic
 from ensembles.errors import InvalidInputError
 
 VERSION = 1
@@ -19,11 +20,16 @@ _OPENING = b'{"version": %d, "run": ' % VERSION
 
 @contextlib.contextmanager
 def open_journal(
-    path: Path | None, run: Line, parse: Callable[..., Any] = dict, upgrade: Callable[[Line], Line] = dict
+    path: Path | None,
+    run: Line,
+    parse: Callable[..., Any] = dict,
+    upgrade: Callable[[Line], Line] = dict,
+    private: bool = False,
 ) -> Iterator[tuple[list[Any], Callable[[Line], None]]]:
     """The lines so far, each through `parse(**line)`, and a function that saves one more.
 
     A file that holds another run's lines is refused. `upgrade` rewrites an earlier release's description of a run.
+    A `private` file is readable by its owner alone.
     """
     if path is None:
         yield [], lambda _: None
@@ -33,7 +39,7 @@ def open_journal(
         lock = FileLock(path.with_suffix(".lock")).acquire(blocking=False)
     except Timeout:
         raise InvalidInputError(f"Another run is writing to {path}. Wait, or choose another --out.") from None
-    with lock, path.open("a+b") as file:
+    with lock, open(path, "a+b", opener=atomic.opener(private)) as file:
 
         def append(value: Line) -> None:
             file.write(json.dumps(value).encode() + b"\n")
@@ -44,6 +50,8 @@ def open_journal(
         if not lines and not _OPENING.startswith(torn[: len(_OPENING)]):
             raise InvalidInputError(f"{path} holds something other than results. Move it, or choose another place.")
         records = _read(path, lines, run, parse, upgrade) if lines else []
+        if private:
+            path.chmod(atomic.PRIVATE)
         file.truncate(file.tell() - len(torn) if records else 0)  # a kill can leave half a line
         if not records:
             append({"version": VERSION, "run": run})

@@ -3,16 +3,17 @@
 import numbers
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from ensembles.errors import InvalidInputError
 from ensembles.options import refuse_unknown
-from ensembles.scoring import text, values
+from ensembles.scoring import labels, text, values
 
 NEARLY = 0.8  # the partial score that counts as right
+FEW_LABELS = 20  # so few distinct answers may be labels, even if none is repeated
 Marking = Callable[[Any, Any], float]
 """From an output and the expected answer to a score from 0 to 1."""
 
@@ -69,6 +70,34 @@ def _calls_right(output: Any, expected: Any) -> float:
     return float(values.read_calls(output) == values.read_calls(expected))
 
 
+def _read_set(output: Any) -> frozenset[Hashable] | None:
+    found = labels.label_set(output)
+    return None if found is None else frozenset(map(values.canonical, found))
+
+
+def _set_f1(output: Any, expected: Any) -> float:
+    found, wanted = _read_set(output), _read_set(expected)
+    if found is None or wanted is None:
+        return 0.0
+    if found == wanted:
+        return 1.0
+    return 2 * len(found & wanted) / (len(found) + len(wanted))
+
+
+def _json_scorer(schema: labels.Schema | None) -> Scorer:
+    """Where the schema has an array of an enum, its order does not count."""
+
+    def ordered(output: Any) -> Any:
+        value = values.as_value(output)
+        return labels.in_order(value, schema) if isinstance(value, dict | list) else output
+
+    return Scorer(
+        "json",
+        lambda output: values.read_value(ordered(output)),
+        lambda output, expected: values.fields_right(ordered(output), ordered(expected)),
+    )
+
+
 SCORERS = {
     scorer.name: scorer
     for scorer in (
@@ -78,7 +107,8 @@ SCORERS = {
         _of_text("choice", text.read_choice),
         _of_text("math", text.read_math, partial(text.is_correct, is_math=True)),
         _of_text("f1", _tokens, _f1, NEARLY),
-        Scorer("json", values.read_value, values.fields_right),
+        _json_scorer(None),
+        Scorer("set", _read_set, _set_f1),
         Scorer("tool_call", values.read_calls, _calls_right),
     )
 }
@@ -86,17 +116,53 @@ _KINDS: dict[object, str] = {text.read_number: "number", text.read_choice: "choi
 ScorerLike = Scorer | str | Marking | None
 
 
-def scorer_for(scorer: ScorerLike, answers: Iterable[Any]) -> Scorer:
-    """The scorer named, or else the one that suits the expected `answers`, scoring by the function if given one."""
+def scorer_for(scorer: ScorerLike, answers: Iterable[Any], schema: labels.Schema | None = None) -> Scorer:
+    """The scorer named, or else the one that suits the `answers` and `schema`, scoring by the function if given one."""
     if isinstance(scorer, Scorer):
         return scorer
-    if scorer is not None and not callable(scorer):
-        refuse_unknown([str(scorer)], SCORERS, "scorer")
-        return SCORERS[scorer]
+    expected = [answer for answer in answers if answer is not None]
+    name = _suited(expected, schema) if scorer is None or callable(scorer) else str(scorer)
+    refuse_unknown([name], SCORERS, "scorer")
+    chosen = _json_scorer(schema) if name == "json" else SCORERS[name]
+    if callable(scorer):
+        return replace(chosen, score=_checked(scorer), pass_mark=NEARLY)
+    if name == "set":
+        _check_sets(expected)
+    return chosen
+
+
+def _suited(answers: Sequence[Any], schema: labels.Schema | None) -> str:
     kinds = set(map(_kind, answers))
-    name = kinds.pop() if len(kinds) == 1 else next((k for k in ("tool_call", "json", "math") if k in kinds), "auto")
-    suited = SCORERS[name]
-    return replace(suited, score=_checked(scorer), pass_mark=NEARLY) if scorer else suited
+    if "tool_call" in kinds:
+        return "tool_call"
+    if labels.set_enum_of(schema):
+        return "set"
+    if "json" in kinds:
+        return "json"
+    if "math" in kinds:
+        return "math"
+    if _are_codes([str(answer) for answer in answers]):
+        return "exact"
+    return kinds.pop() if len(kinds) == 1 else "auto"
+
+
+def _are_codes(answers: Sequence[str]) -> bool:
+    """Whether answers that look like numbers are labels, which differ where numbers do not: 007, or 3.1 and 3.10."""
+    distinct = set(answers)
+    if any(re.fullmatch(r"0\d+(\.\d+)?", answer) for answer in distinct):
+        return True
+    if len(distinct) > max(FEW_LABELS, len(answers) / 2):  # labels repeat, and amounts seldom do
+        return False
+    spellings = {re.sub(r"\.0+$", "", answer) for answer in distinct if re.fullmatch(r"\d+\.\d+", answer)}
+    return len({text.as_number(spelling) for spelling in spellings}) < len(spellings)
+
+
+def _check_sets(answers: Sequence[Any]) -> None:
+    for answer in answers:
+        if labels.label_set(answer) is None:
+            raise InvalidInputError(
+                f'The answers are scored as sets of labels, but one is {answer!r:.60}. Write a JSON list: ["a", "b"].'
+            )
 
 
 def _kind(answer: Any) -> str:

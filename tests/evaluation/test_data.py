@@ -6,11 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from ensembles import InvalidInputError
-from ensembles.evaluation import files, load_task
+from ensembles.evaluation import load_task
 from ensembles.evaluation.published import DATA_SETS
-from ensembles.scoring.text import is_correct
+from ensembles.rows import files
+from ensembles.scoring.text import as_number, is_correct
 
-CLEAN = [("Zoë, how many?", "1200"), ("Why?", "-3.5")]
+CLEAN = [("Zoë, how many?", 1200), ("Why?", -3.5)]
 
 
 def read(tmp_path, name, content, columns=("question", "answer")):
@@ -31,7 +32,8 @@ def read(tmp_path, name, content, columns=("question", "answer")):
     ],
 )
 def test_files_as_people_save_them(tmp_path, name, content):
-    assert read(tmp_path, name, content) == CLEAN
+    found = read(tmp_path, name, content)
+    assert [(question, as_number(answer)) for question, answer in found] == CLEAN
 
 
 def test_a_cell_may_spell_a_list_of_strings(tmp_path):

@@ -1,0 +1,108 @@
+"""The records in an Excel workbook. A cell's text is what the sheet shows, so that 007 and 3.10 stay as they look."""
+
+import contextlib
+import datetime
+import re
+import warnings
+import zipfile
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ensembles.errors import InvalidInputError
+from ensembles.rows.records import Records
+from ensembles.rows.tables import HEADER_WITHIN, Wanted, names_of, records_below
+
+SUFFIXES = (".xlsx", ".xlsm")
+OTHER_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
+MAX_UNPACKED_BYTES = 256 * 2**20
+MAX_CELLS = 5_000_000
+_PADDED = re.compile(r"(?P<whole>0+)(?:\.(?P<decimals>0+))?")
+Sheet = list[list[str]]
+
+
+def workbook_records(path: Path, wanted: Wanted) -> Records:
+    """Each row with its place, from the one visible sheet that has the wanted columns."""
+    sheets = _read_sheets(path)
+    headers = {title: wanted.header_among(sheet[:HEADER_WITHIN]) for title, sheet in sheets.items()}
+    found = {title: index for title, index in headers.items() if index is not None}
+    if not found:
+        filled = (", ".join(cells) for sheet in sheets.values() for cells in sheet if any(cells))
+        raise wanted.missing(path, next(filled, ""))
+    if len(found) > 1:
+        raise InvalidInputError(f"{path} has these columns on the sheets {list(found)}. Keep one, or hide the others.")
+    ((title, index),) = found.items()
+    header, *below = sheets[title][index:]
+    # A column without a heading is kept: unlike in CSV, it cannot be the rest of another cell.
+    width = max(map(len, [header, *below]))
+    headings = [*header, *(f"column {number + 1}" for number in range(len(header), width))]
+    names = names_of(f"{path}, row {index + 1}", headings, wanted)
+    lines = [(f"row {number}", cells) for number, cells in enumerate(below, index + 2) if cells and cells != header]
+    return records_below(headings, names, lines)
+
+
+def _read_sheets(path: Path) -> dict[str, Sheet]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise InvalidInputError(
+                    f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MiB. Take a sample."
+                )
+        with (
+            warnings.catch_warnings(action="ignore"),  # about styles and the like, which are not read
+            contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+        ):
+            return {
+                sheet.title: _read_sheet(path, sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"
+            }
+    except InvalidInputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
+        if isinstance(error, OSError) and error.strerror:
+            raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InvalidInputError(
+            f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx, without a password."
+        ) from None
+
+
+def _read_sheet(path: Path, sheet: Any) -> Sheet:
+    sheet.reset_dimensions()  # some programs record the size wrongly
+    lines, count = [], 0
+    for row in sheet.iter_rows():
+        count += max(1, len(row))
+        if count > MAX_CELLS:
+            raise InvalidInputError(f"{path} has a sheet with more than the limit of {MAX_CELLS:,} cells.")
+        cells = [_shown(cell) for cell in row]
+        while cells and not cells[-1].strip():
+            cells.pop()
+        lines.append(cells)
+    return lines
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.replace("_x000D_", "")  # how Excel stores the carriage return of a pasted line break
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return _number(value, cell.number_format)
+    return str(value)
+
+
+def _number(value: float, number_format: str) -> str:
+    """With the zeros that the format adds, but never rounded by it."""
+    number, unit = Decimal(f"{value:.15g}" if isinstance(value, float) else value), ""  # Excel keeps 15 digits
+    if number_format.endswith("%"):
+        number, unit = (number * 100).normalize(), "%"
+    whole, _, decimals = f"{abs(number):f}".partition(".")
+    padding = _PADDED.fullmatch(number_format.removesuffix("%"))
+    if padding:
+        whole = whole.zfill(len(padding["whole"]))
+        decimals = decimals.ljust(len(padding["decimals"] or ""), "0")
+    sign = "-" if number < 0 else ""
+    return f"{sign}{whole}.{decimals}".removesuffix(".") + unit
