@@ -1,7 +1,9 @@
 """The assistant's turn while it is being written: what may come next, and what its text becomes."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from ensembles.chat.grammar import Grammar
 from ensembles.chat.output import END_THINK, THINK, Output
@@ -10,6 +12,9 @@ from ensembles.chat.shapes import Shape
 from ensembles.errors import IncompleteOutputError, InvalidCall, InvalidOutputError
 from ensembles.options import CallOptions
 from ensembles.reply import Chunk, ToolCall, call_id
+
+LOOP = 3
+"""A model that has written one call this often is going in circles. After twice, a new call may still come."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,13 @@ class Turn:
 
     @property
     def stopped(self) -> bool:
-        return self._output.stopped
+        """Whether the reply is over, by a stop string or by a loop of calls."""
+        return self._output.stopped or self._has_repeated(LOOP)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a call was written twice. Such a reply has said all that it had to, even if the tokens ran out."""
+        return self._has_repeated(2)
 
     def feed(self, text: str, *, final: bool = False) -> Chunk:
         """What can be shown now."""
@@ -47,8 +58,8 @@ class Turn:
         """After the final `feed`. `cut` says that the tokens ran out."""
         text, grammar = "".join(chunk.text for chunk in self._chunks), self.grammar
         # A bare number is valid JSON at any length, so being complete does not mean that it was not cut.
-        broken = self.stopped or (cut and text[-1:].isdigit() and grammar and not grammar.exhausted)
-        if self._shape.strict and grammar and (broken or not grammar.complete):
+        broken = self._output.stopped or (cut and text[-1:].isdigit() and grammar and not grammar.exhausted)
+        if self._shape.strict and grammar and (broken or not grammar.complete) and not self.repeats:
             cause = "a stop string; remove it" if self.stopped else "max_tokens or a member's window; allow more"
             raise IncompleteOutputError(f"The structured reply was cut off by {cause}.")
         written = "".join(self._written)
@@ -62,12 +73,26 @@ class Turn:
 
     def _calls(self) -> tuple[list[ToolCall], list[InvalidCall]]:
         valid, invalid, tools = [], [], self._shape.tools
-        for name, arguments in self._shape.format.parse(self._output.call_text, tools):
+        parsed = self._shape.format.parse(self._output.call_text, tools)
+        for name, arguments in {_key(*call): call for call in parsed}.values():
             if reason := tools[name].violation(arguments):
                 invalid.append(InvalidCall(call_id(), name, json.dumps(arguments, ensure_ascii=False), reason))
             else:
                 valid.append(ToolCall(call_id(), name, arguments))
         return valid, invalid
+
+    def _has_repeated(self, times: int) -> bool:
+        text, tools = self._output.call_text, self._shape.tools
+        # This runs on every round, and counting names is far cheaper than parsing.
+        if not any(text.count(name) >= times for name in tools):
+            return False
+        named = {name: schema for name, schema in tools.items() if name in text}
+        counts = Counter(_key(*call) for call in self._shape.format.parse(text, named))
+        return max(counts.values(), default=0) >= times
+
+
+def _key(name: str, arguments: dict[str, Any]) -> str:
+    return json.dumps([name, arguments], sort_keys=True)
 
 
 def _violation(schema: Schema, text: str) -> str | None:

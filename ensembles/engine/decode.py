@@ -49,7 +49,7 @@ class Decode(Job[Reply]):
 
     def result(self, emit: Emit) -> Reply:
         decoding, last = self._decoding, self._turn.feed(self._unsent, final=True)
-        cut = decoding.finish_reason == "length" and not self._turn.stopped
+        cut = decoding.finish_reason == "length" and not (self._turn.stopped or self._turn.repeats)
         members = [MemberUsage(v.member.name, v.context.prompt_length, v.context.written) for v in decoding.players]
         usage = Usage(members[0].input_tokens, members[0].output_tokens)
         try:
