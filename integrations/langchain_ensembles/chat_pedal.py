@@ -5,24 +5,43 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from langchain_core.callbacks import CallbackManager
-from langchain_core.language_models import BaseChatModel, BaseLanguageModel
+from langchain_core.language_models import BaseChatModel, BaseLanguageModel, LanguageModelInput
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
 
+from ensembles.adapters.keywords import call_keywords
 from ensembles.adapters.pedal import PedalFields, steps_for
 from ensembles.errors import InvalidToolCallError
 from ensembles.options import CallOptions
 from ensembles.pedal.backends import Local
 from ensembles.pedal.calls import Steps
 from ensembles.pedal.decision import Decision
+from ensembles.pedal.ensemble import Pedal
 from langchain_ensembles.asking import Context, adapt
 from langchain_ensembles.chat_model import EnsembleChatModel
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
 from langchain_ensembles.errors import langchain_errors
 from langchain_ensembles.translate import as_text, core_messages
+
+_ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
+
+
+class _Bound(RunnableBinding[LanguageModelInput, AIMessage]):  # type: ignore[no-redef]
+    """A `ChatPedal` with keywords for its calls, as `bind` and `bind_tools` return it."""
+
+    @property
+    def pedal(self) -> Pedal:
+        """With the bound tools, so that a fit measures what the model is really asked."""
+        pedal: Pedal = self.bound.pedal  # type: ignore[attr-defined]
+        bound = call_keywords({name: self.kwargs.get(name) for name in _ABOUT_TOOLS})
+        return pedal.replace(**bound) if bound and not pedal.report else pedal
+
+    @classmethod
+    def lc_id(cls) -> list[str]:
+        return RunnableBinding.lc_id()
 
 
 class ChatPedal(EnsembleChatModel, PedalFields):
@@ -58,6 +77,9 @@ class ChatPedal(EnsembleChatModel, PedalFields):
         if isinstance(model := getattr(first, "model", None), BaseLanguageModel) and not self.custom_get_token_ids:
             return model.get_token_ids(text)
         return super().get_token_ids(text)
+
+    def bind(self, **kwargs: Any) -> Any:
+        return _Bound(bound=self, kwargs=kwargs, config={})
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
         """Also takes a dict with "question", the prompt's other variables, and optionally "chat_history"."""

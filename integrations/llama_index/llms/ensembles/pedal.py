@@ -78,9 +78,21 @@ class PedalLLM(PedalFields, EnsembleLLM):
         inner = {"llm": self.llm.to_payload()} if self.llm else {"model_name": self.pedal.name}
         return {"class_name": self.class_name(), **inner}
 
-    def _prepare_chat_with_tools(self, tools: Sequence[BaseTool], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def _prepare_chat_with_tools(
+        self,
+        tools: Sequence[BaseTool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: list[ChatMessage] | None = None,
+        verbose: bool = False,
+        allow_parallel_tool_calls: bool = False,
+        tool_required: bool = False,  # LlamaIndex passes it only if the signature names it
+        **kwargs: Any,
+    ) -> dict[str, Any]:
         """The tools stay as they are, for the LLMs that are asked in turn."""
-        return {**super()._prepare_chat_with_tools([], *args, **kwargs), "tools": list(tools)}
+        keywords = super()._prepare_chat_with_tools(
+            [], user_msg, chat_history, verbose, allow_parallel_tool_calls, tool_required, **kwargs
+        )
+        return {**keywords, "tools": list(tools)}
 
     def _respond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> Responses:
         yield _response(self.pedal.run(*self._start(prompt, options)))

@@ -1,0 +1,73 @@
+"""Whether the arguments of a call come from the conversation, or were made up."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ensembles.chat.messages import Message
+from ensembles.reply import ToolCall
+
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_COUNTING = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+_SCALES = (1, 0.01, 1e3, 1e6, 1e9)  # "5%" is passed as 0.05, and "5 million" in full
+_STEM = 4  # words that begin with as many equal letters count as one, such as "Italy" and "Italian"
+
+
+class Mentions:
+    """The words and numbers of a conversation."""
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._text = "\n".join(message.content for message in messages).casefold()
+        words = _words(self._text)
+        self._stems = {word[:_STEM] for word in words}
+        numbers = _NUMBER.findall(self._text) + _NUMBER.findall(_THOUSANDS.sub("", self._text))
+        numbers += [_COUNTING.index(word) for word in words if word in _COUNTING]
+        self._numbers = {_rounded(float(number) * scale) for number in set(numbers) for scale in _SCALES}
+
+    def made_up(self, call: ToolCall, parameters: Mapping[str, Any]) -> list[str]:
+        """The required arguments whose values the conversation does not hold. A choice from a list is never made up."""
+        names = []
+        for name in parameters.get("required") or ():
+            schema, value = parameters.get("properties", {}).get(name), call.arguments.get(name)
+            if not _offers(schema, value) and not all(map(self._holds, _leaves(value))):
+                names.append(name)
+        return names
+
+    def _holds(self, value: Any) -> bool:
+        if value is None or isinstance(value, bool):
+            return True
+        if not isinstance(value, str):
+            return _rounded(float(str(value))) in self._numbers
+        text = value.casefold().strip()
+        if text and text in self._text:  # some languages put no spaces between words
+            return True
+        found = [word[:_STEM] in self._stems for word in _words(text)]
+        found += [_rounded(float(number)) in self._numbers for number in _NUMBER.findall(text)]
+        # A model adds to what it was given, as in "Paris, France", or writes a date in another way.
+        return any(found) and 2 * sum(found) >= len(found)
+
+
+def _offers(schema: Any, value: Any) -> bool:
+    """Whether the schema itself names the value."""
+    if not isinstance(schema, Mapping):
+        return False
+    if "enum" in schema or "const" in schema or ("default" in schema and schema["default"] == value):
+        return True
+    return _offers(schema.get("items"), value) or any(_offers(option, value) for option in schema.get("anyOf", ()))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", text)
+
+
+def _rounded(number: float) -> str:
+    return f"{abs(number):.12g}"

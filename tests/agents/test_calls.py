@@ -1,0 +1,81 @@
+"""Repeated calls, forced calls, and made-up arguments."""
+
+import pytest
+from llama_index.core.tools import FunctionTool
+
+from ensembles import IncompleteOutputError, PToco
+from ensembles.agents.grounding import Mentions
+from ensembles.chat.messages import read_messages
+from ensembles.members import FakeMember
+from ensembles.reply import ToolCall
+from llama_index.llms.ensembles import PedalLLM, PTocoLLM
+from tests.agents.toolbox import TOOLS, call, called, ran, user
+from tests.support.fakes import EXAMPLES
+
+OSLO, PARIS = call("get_time", "Oslo"), call("get_time", "Paris")
+
+
+def generate(calls, **options):
+    return PToco([FakeMember("\n".join(calls))]).generate("Q", tools=TOOLS[:2], **options)
+
+
+@pytest.mark.parametrize("choice", ["auto", "any"])
+@pytest.mark.parametrize("max_tokens", [200, 2000])
+def test_a_loop_of_calls_is_one_call(choice, max_tokens):
+    reply = generate([OSLO] * 100, tool_choice=choice, max_tokens=max_tokens)
+    assert (called(reply), reply.finish_reason) == ([("get_time", "Oslo")], "tool_calls")
+    assert reply.usage.output_tokens < 4 * len(OSLO)
+
+
+@pytest.mark.parametrize("calls", [[OSLO, OSLO, PARIS], [OSLO, PARIS] * 50])
+def test_distinct_calls_survive_a_repeat(calls):
+    assert called(generate(calls, max_tokens=2000)) == [("get_time", "Oslo"), ("get_time", "Paris")]
+
+
+def test_distinct_calls_that_are_cut_off_are_still_an_error():
+    with pytest.raises(IncompleteOutputError):
+        generate([OSLO, PARIS], tool_choice="any", max_tokens=len(OSLO) + 30)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda member: PedalLLM(models=[member]), lambda member: PedalLLM(PTocoLLM(models=[member]), EXAMPLES)]
+)
+def test_llama_index_can_require_a_call(make):
+    def get_time(city: str) -> str:
+        """The time."""
+
+    llm, tools = make(FakeMember({"Gladly.": 0.9, OSLO: 0.1})), [FunctionTool.from_defaults(get_time)]
+    assert llm.chat_with_tools(tools, "In Oslo?").message.content == "Gladly."
+    [selection] = llm.get_tool_calls_from_response(llm.chat_with_tools(tools, "In Oslo?", tool_required=True))
+    assert selection.tool_kwargs == {"city": "Oslo"}
+
+
+@pytest.mark.parametrize(
+    ("value", "schema", "is_made_up"),
+    [
+        ("paris", {}, False),
+        ("Paris, France", {}, False),
+        ("Lyon", {}, True),
+        ("", {}, True),
+        ("東京", {}, False),
+        ("2031-03-05", {}, False),
+        (2, {}, False),
+        (1200.0, {}, False),
+        (0.15, {}, False),
+        (120, {}, True),
+        (10**400, {}, True),
+        (88, {}, False),
+        (["Paris", "Lyon"], {}, True),
+        ({"to": "Paris", "window": True}, {}, False),
+        ("first", {"enum": ["first", "second"]}, False),
+        ("EUR", {"default": "EUR"}, False),
+        ("NOK", {"default": "EUR"}, True),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_made_up_arguments(value, schema, is_made_up):
+    request = user("Two seats to Paris on 5 March 2031, for 1,200 less 15%. 明日は東京へ")
+    mentions = Mentions(read_messages([request, *ran("get_train", "Lyon", "Train 88")]))
+    parameters = {"properties": {"needed": schema, "spare": {}}, "required": ["needed"]}
+    made = ToolCall("", "book", {"needed": value, "spare": "Rome"})
+    assert mentions.made_up(made, parameters) == (["needed"] if is_made_up else [])
