@@ -19,6 +19,12 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     api_key: Annotated[str | None, Option(envvar="ENSEMBLES_API_KEY", help="Guards all but /health.")] = None,
     name: Annotated[str | None, Option(help="The model that requests must name. Without it, any will do.")] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(help="A name besides localhost that clients reach it by. Repeat for each.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(help="A site whose pages may call it, such as http://localhost:3000. Repeat for each.")
+    ] = None,
     max_tokens: Annotated[int, Option(help="The most that a request may ask for.")] = 8192,
     max_running: Annotated[int | None, Option(help="Requests under way at once. Default: 64.")] = None,
     max_queue: Annotated[int | None, Option(help="Requests that may wait. Default: 1024.")] = None,
@@ -33,11 +39,25 @@ def serve(
         raise InvalidInputError(f"Serving needs {error.name}. Install the extra: llm-ensembles[server].") from None
     if api_key is not None and not re.fullmatch("[!-~]+", api_key := api_key.strip()):
         raise InvalidInputError("The API key is empty, or has a space or a character that a header cannot hold.")
-    given = {"name": name, "api_key": api_key, "max_tokens": max_tokens, "timeout": timeout, "grace": grace}
+    if name == "":
+        raise InvalidInputError("--name is empty.")
+    settings = Settings.of(
+        {
+            "any_name": name is None,
+            "api_key": api_key,
+            "allow_host": allow_host or [],
+            "allow_origin": allow_origin or [],
+            "max_tokens": max_tokens,
+            "timeout": timeout,
+            "grace": grace,
+        }
+    )
     limits = {key: n for key, n in (("max_running", max_running), ("max_queue", max_queue)) if n is not None}
-    server = Server(_ensemble(models, weights, limits), Settings.of(given), host, port)
+    server = Server({name or "ensemble": _ensemble(models, weights, limits)}, settings, host, port)
     if not (api_key or server.is_loopback):
         terminal.warn([f"Anyone who can reach {server.url} can use it. Set --api-key or ENSEMBLES_API_KEY."])
+    if not api_key and "*" in settings.allow_origin:
+        terminal.warn([f"Any web page that you visit can use {server.url}. List the origins, or set a key."])
     server.load_and_run(_show, lambda: terminal.say(f"Ready at {server.url}/v1", "green", stderr=True))
 
 

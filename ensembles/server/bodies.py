@@ -29,8 +29,9 @@ _WITHOUT_BEARING = {
     "store",
     "user",
 }
-# The values that ask for nothing, and why no other can be honoured.
-_REFUSED: dict[str, tuple[list[Any], str]] = {
+Refusal = tuple[list[Any], str]
+"""The values that ask for nothing, and why no other can be honoured."""
+_REFUSED: dict[str, Refusal] = {
     "audio": ([], "members write only text."),
     "best_of": ([1], "ask for n choices, and pick one."),
     "function_call": (["none", "auto"], "use tool_choice."),
@@ -38,7 +39,7 @@ _REFUSED: dict[str, tuple[list[Any], str]] = {
     "logit_bias": ([{}], "members have different tokens."),
     "modalities": ([["text"]], "members write only text."),
     "moderation": ([], "this server has no moderation model."),
-    "reasoning_effort": ([], "whether a member thinks is set on the server, by its template_options."),
+    "reasoning_effort": (["none"], "whether a member thinks is set on the server, by its template_options."),
     "suffix": ([""], "members only continue a text."),
     "top_k": ([-1, 0], "it is an option of the vote, set on the server."),
     "verbosity": (["medium"], "ask for a length in the prompt."),
@@ -57,7 +58,7 @@ class StreamOptions(BaseModel):
 
 
 class Body(BaseModel):
-    """What both endpoints take. The ranges of call options are checked by `CallOptions`."""
+    """What every endpoint takes. The ranges of call options are checked by `CallOptions`."""
 
     model_config = ConfigDict(allow_inf_nan=False)
     AS_THEY_ARE: ClassVar = {
@@ -71,6 +72,8 @@ class Body(BaseModel):
         "max_tokens",
     }
     USUAL_MAX_TOKENS: ClassVar[int]
+    WITHOUT_BEARING: ClassVar = _WITHOUT_BEARING
+    REFUSED: ClassVar = _REFUSED
 
     model: str | None = None
     n: int = Field(1, ge=1, le=MAX_N)
@@ -96,9 +99,12 @@ class Body(BaseModel):
             raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
         if not isinstance(fields, dict):
             raise ApiError(400, "invalid_json", "The body must be a JSON object.")
-        fields = {name: value for name, value in fields.items() if value is not None and name not in _WITHOUT_BEARING}
-        for name in sorted(fields.keys() - cls.model_fields.keys()):
-            _refuse_unless_idle(name, fields[name], list(cls.model_fields))
+        fields = {name: value for name, value in fields.items() if value is not None}
+        for name in sorted(fields.keys() - cls.model_fields.keys() - cls.WITHOUT_BEARING):
+            if name in cls.REFUSED:
+                refuse_unless_idle(name, fields[name], cls.REFUSED[name])
+            else:
+                _refuse_unknown_field(name, list(cls.model_fields))
         try:
             body = cls.model_validate(fields)
             CallOptions.model_validate(body.options())
@@ -215,12 +221,13 @@ class CompletionBody(Body):
         return super().options() | {"logprobs": True, "top_logprobs": self.logprobs}
 
 
-def _refuse_unless_idle(name: str, value: Any, known: list[str]) -> None:
-    if name in _REFUSED:
-        idle, why = _REFUSED[name]
-        if value not in idle:
-            raise unsupported(name, why)
-        return
+def refuse_unless_idle(name: str, value: Any, refusal: Refusal) -> None:
+    idle, why = refusal
+    if value is not None and value not in idle:
+        raise unsupported(name, why)
+
+
+def _refuse_unknown_field(name: str, known: list[str]) -> None:
     try:
         refuse_unknown([name[:80]], known, "field")
     except InvalidInputError as error:

@@ -1,29 +1,38 @@
 """One request's choices, written together for as long as its client listens."""
 
 import asyncio
+import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fastapi import Response
 from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from ensembles.chat.messages import Prompt
-from ensembles.errors import IncompleteOutputError
+from ensembles.errors import IncompleteOutputError, LowConfidenceError
 from ensembles.options import CallKeywords
 from ensembles.reply import Chunk, Usage
 from ensembles.server.bodies import Body, CompletionBody
-from ensembles.server.errors import ApiError
-from ensembles.server.metrics import Metrics
+from ensembles.server.errors import ApiError, api_error
+from ensembles.server.metrics import ModelMetrics
 from ensembles.server.served import Ending, Served
-from ensembles.server.shapes import Json, Shape, event
+from ensembles.server.shapes import Counts, Shape
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),  # or nginx would hold the events back
-]
+# For clients that drop the fields that they do not know, as LangChain's does.
+EXTRA_HEADERS = {
+    "agreement": "x-ensembles-agreement",
+    "confidence": "x-ensembles-confidence",
+    "calibrated": "x-ensembles-calibrated",
+    "decided_by": "x-ensembles-decided-by",
+}
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # or nginx would hold the events back
+}
 
 
 class Exchange(Response):
@@ -36,7 +45,7 @@ class Exchange(Response):
         prompts: Sequence[Prompt],
         options: CallKeywords,
         shape: Shape,
-        metrics: Metrics,
+        metrics: ModelMetrics,
         closing: asyncio.Event,
     ) -> None:
         super().__init__()
@@ -45,8 +54,23 @@ class Exchange(Response):
         self._metrics, self._closing = metrics, closing
         self._arrived = time.monotonic()
         self._begun = False
+        self._extra_headers: dict[str, str] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._respond_while_wanted(scope, receive, send)
+        except ClientDisconnect:
+            raise
+        except Exception as cause:
+            if isinstance(cause, LowConfidenceError):
+                self._metrics.confidence.observe(cause.decision.confidence)
+            error = api_error(cause, self._served.members)
+            if not self._begun:
+                raise error from None
+            self._metrics.requests.labels(error.status).inc()
+            await send({"type": "http.response.body", "body": self._shape.failure(error)})
+
+    async def _respond_while_wanted(self, scope: Scope, receive: Receive, send: Send) -> None:
         work = asyncio.create_task(self._respond(scope, receive, send))
         closing = asyncio.create_task(self._closing.wait())
         tasks = [work, closing, asyncio.create_task(_hang_up(receive))]
@@ -73,16 +97,11 @@ class Exchange(Response):
         read = sum(usage.input_tokens for usage in usages[:: self._asked.n])  # each prompt once
         usage = Usage(read, sum(usage.output_tokens for usage in usages))
         self._metrics.answered(time.monotonic() - self._arrived, usage)
-        counts: Json = dict(usage.openai_style())
-        if thoughts := sum(self._reasoning_tokens(*choice) for choice in choices):
-            counts["completion_tokens_details"] = {"reasoning_tokens": thoughts}
+        counts = Counts(usage, sum(self._reasoning_tokens(*choice) for choice in choices))
         if self._asked.stream:
-            last = event(self._shape.envelope([], counts, streamed=True))
-            last = last if self._asked.stream_options.include_usage else b""
-            await send({"type": "http.response.body", "body": last + b"data: [DONE]\n\n"})
+            await send({"type": "http.response.body", "body": b"".join(self._shape.end(counts))})
         else:
-            whole = [self._shape.whole(index, *choice) for index, choice in enumerate(choices)]
-            await JSONResponse(self._shape.envelope(whole, counts, streamed=False))(scope, receive, send)
+            await JSONResponse(self._shape.whole(choices, counts), headers=self._extra_headers)(scope, receive, send)
 
     def _reasoning_tokens(self, said: Chunk, ending: Ending) -> int:
         tokens = self._served.members[0].vocabulary.encode_literal(said.reasoning) if said.reasoning else []
@@ -100,26 +119,38 @@ class Exchange(Response):
                 self._metrics.first_text.observe(time.monotonic() - self._arrived)
             said.append(chunk := Chunk(echo * first + chunk.text, chunk.reasoning))
             if self._asked.stream and (chunk.text or chunk.reasoning):
-                await self._stream(send, [self._shape.piece(index, chunk)])
+                await self._stream(send, self._shape.piece(index, chunk))
 
         try:
             ending = await self._served.answer(prompt, options, emit)
         except IncompleteOutputError as error:  # OpenAI hands over what there is
-            await emit(Chunk())
             ending = self._served.cut_off(error.usage)
+        if len(self._prompts) == 1:
+            self._extra_headers = _headers_for(ending)
+        await emit(ending.held)
         self._metrics.chosen(ending)
         if self._asked.stream:
             await self._stream(send, self._shape.closing(index, ending))
         return Chunk("".join(chunk.text for chunk in said), "".join(chunk.reasoning for chunk in said)), ending
 
-    async def _stream(self, send: Send, choices: list[Json]) -> None:
+    async def _stream(self, send: Send, events: Iterable[bytes]) -> None:
+        opening = b""
         if not self._begun:
             self._begun = True
-            await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-            choices = [*map(self._shape.opening, range(len(self._prompts))), *choices]  # clients list them as they come
-        body = b"".join(event(self._shape.envelope([choice], streamed=True)) for choice in choices)
-        await send({"type": "http.response.body", "body": body, "more_body": True})
+            headers = Headers(_STREAM_HEADERS | self._extra_headers)
+            await send({"type": "http.response.start", "status": 200, "headers": headers.raw})
+            opening = b"".join(self._shape.opening(len(self._prompts)))
+        await send({"type": "http.response.body", "body": opening + b"".join(events), "more_body": True})
         await asyncio.sleep(0)  # sending need not yield, and only then does the loop learn that the client has left
+
+
+def _headers_for(ending: Ending) -> dict[str, str]:
+    headers = {}
+    for name, header in EXTRA_HEADERS.items():
+        value = ending.extras.get(name)
+        if value is not None:
+            headers[header] = value if isinstance(value, str) else json.dumps(value)
+    return headers
 
 
 async def _hang_up(receive: Receive) -> None:

@@ -1,25 +1,23 @@
 """The server's life: bind, load while /health says so, serve, and let requests finish at the end."""
 
 import asyncio
-import ipaddress
 import socket
 from collections.abc import Callable
 
 import uvicorn
 
 from ensembles.engine.lane import start_thread
-from ensembles.pedal.ensemble import Pedal
-from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.journal import Progress
-from ensembles.server.app import Service, Settings
+from ensembles.server.app import Ensembles, Service, Settings
+from ensembles.server.guard import is_loopback
 
 PARTING_SECONDS = 2  # after the grace, for telling clients that their requests were ended
 KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so that they close it first
 
 
 class Server(uvicorn.Server):
-    def __init__(self, ensemble: PToco | Pedal, settings: Settings, host: str, port: int) -> None:
-        self._ensemble, self._grace, self._service = ensemble, settings.grace, Service(ensemble, settings)
+    def __init__(self, ensembles: Ensembles, settings: Settings, host: str, port: int) -> None:
+        self.ensembles, self._grace, self._service = ensembles, settings.grace, Service(ensembles, settings)
         config = uvicorn.Config(
             self._service.app,
             host,
@@ -33,7 +31,9 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self.socket = config.bind_socket()  # a port that is taken shows before minutes of loading
         address, port = self.socket.getsockname()[:2]
-        self.is_loopback = ipaddress.ip_address(address).is_loopback
+        self.is_loopback = is_loopback(address)
+        if settings.allow_host or (self.is_loopback and not settings.api_key):
+            self._service.hosts = [host.lower(), *settings.allow_host]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
     def load_and_run(self, progress: Progress, when_loaded: Callable[[], None]) -> None:
@@ -41,7 +41,8 @@ class Server(uvicorn.Server):
 
         def load() -> None:
             try:
-                self._ensemble.load(progress)
+                for ensemble in self.ensembles.values():
+                    ensemble.load(progress)
             except Exception as error:
                 failures.append(error)
                 self.should_exit = True

@@ -22,7 +22,7 @@ Emit = Callable[[Chunk], Awaitable[None]]
 
 @dataclass(frozen=True)
 class Ending:
-    """All of a choice but its text."""
+    """All of a choice but the text that was emitted on the way."""
 
     finish_reason: str
     usage: Usage
@@ -30,6 +30,8 @@ class Ending:
     logprobs: list[dict[str, Any]] | None = None
     extras: dict[str, Any] = field(default_factory=dict)
     """What OpenAI has no field for."""
+    held: Chunk = field(default_factory=Chunk)
+    """Text that was kept back until the rest was known, so that a stream's headers can tell of it."""
 
 
 class Served(ABC):
@@ -115,6 +117,6 @@ class ServedPedal(Served):
         failures, reasoning = [str(error) for error in decision.errors if isinstance(error, MemberError)], ""
         if isinstance(reply := decision.answer.original, Reply):
             failures, reasoning = failures + [left.error for left in reply.dropped], reply.reasoning
-        await emit(Chunk(content(decision), reasoning))
         finish = "tool_calls" if decision.tool_calls else "length" if decision.finish_reason == "length" else "stop"
-        return Ending(finish, decision.usage, decision.tool_calls, None, self._extras(decision, failures))
+        extras, said = self._extras(decision, failures), Chunk(content(decision), reasoning)
+        return Ending(finish, decision.usage, decision.tool_calls, extras=extras, held=said)

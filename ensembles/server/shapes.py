@@ -5,9 +5,12 @@ import json
 import time
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ensembles.reply import Chunk, ToolCall
+from ensembles.reply import Chunk, ToolCall, Usage
+from ensembles.server.errors import ApiError
 from ensembles.server.served import Ending
 
 Json = dict[str, Any]
@@ -18,47 +21,79 @@ def event(value: Json) -> bytes:
     return f"data: {json.dumps(value)}\n\n".encode()
 
 
+@dataclass(frozen=True)
+class Counts:
+    usage: Usage
+    reasoning_tokens: int
+
+
 class Shape(ABC):
-    """One response. A choice is `whole`, or else streamed as an `opening`, any `piece`s and a `closing`."""
+    """One response. It is `whole`, or else events: an `opening`, each choice's `piece`s and `closing`, and an `end`."""
+
+    @abstractmethod
+    def whole(self, choices: Sequence[tuple[Chunk, Ending]], counts: Counts) -> Json: ...
+
+    @abstractmethod
+    def opening(self, choices: int) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def piece(self, index: int, chunk: Chunk) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def closing(self, index: int, ending: Ending) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def end(self, counts: Counts) -> Iterator[bytes]: ...
+
+    def failure(self, error: ApiError) -> bytes:
+        """The last event of a stream that cannot go on."""
+        return event(error.body)
+
+
+class ChoicesShape(Shape):
+    """A response that lists its choices, as a chat's and a completion's do."""
 
     PREFIX: ClassVar[str]
     WHOLE: ClassVar[str]
     STREAMED: ClassVar[str]
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, streams_usage: bool) -> None:
         self._head = {"id": self.PREFIX + uuid.uuid4().hex, "created": int(time.time()), "model": model}
+        self._streams_usage = streams_usage
 
-    def envelope(self, choices: list[Json], usage: Json | None = None, *, streamed: bool) -> Json:
-        return {**self._head, "object": self.STREAMED if streamed else self.WHOLE, "choices": choices, "usage": usage}
+    def whole(self, choices: Sequence[tuple[Chunk, Ending]], counts: Counts) -> Json:
+        listed = [self._whole_choice(index, *choice) for index, choice in enumerate(choices)]
+        return {**self._head, "object": self.WHOLE, "choices": listed, "usage": _usage(counts)}
 
-    def opening(self, index: int) -> Json:
-        return self.piece(index, Chunk())
-
-    @abstractmethod
-    def piece(self, index: int, chunk: Chunk) -> Json: ...
-
-    @abstractmethod
-    def closing(self, index: int, ending: Ending) -> list[Json]: ...
+    def end(self, counts: Counts) -> Iterator[bytes]:
+        if self._streams_usage:
+            yield self._event(usage=_usage(counts))
+        yield b"data: [DONE]\n\n"
 
     @abstractmethod
-    def whole(self, index: int, said: Chunk, ending: Ending) -> Json: ...
+    def _whole_choice(self, index: int, said: Chunk, ending: Ending) -> Json: ...
+
+    def _event(self, *choices: Json, usage: Json | None = None) -> bytes:
+        return event({**self._head, "object": self.STREAMED, "choices": choices, "usage": usage})
 
 
-class ChatShape(Shape):
+class ChatShape(ChoicesShape):
     PREFIX, WHOLE, STREAMED = "chatcmpl-", "chat.completion", "chat.completion.chunk"
 
-    def opening(self, index: int) -> Json:
-        return _choice(index, delta={"role": "assistant", "content": ""})
+    def opening(self, choices: int) -> Iterator[bytes]:
+        for index in range(choices):  # clients list them as they come
+            yield self._event(_choice(index, delta={"role": "assistant", "content": ""}))
 
-    def piece(self, index: int, chunk: Chunk) -> Json:
-        return _choice(index, delta=_filled(content=chunk.text, reasoning_content=chunk.reasoning))
+    def piece(self, index: int, chunk: Chunk) -> Iterator[bytes]:
+        yield self._event(_choice(index, delta=_filled(content=chunk.text, reasoning_content=chunk.reasoning)))
 
-    def closing(self, index: int, ending: Ending) -> list[Json]:
+    def closing(self, index: int, ending: Ending) -> Iterator[bytes]:
         """A chunk for each call, since OpenAI's streaming helper misses a second one."""
-        deltas = [{"tool_calls": [{"index": place, **_call(call)}]} for place, call in enumerate(ending.tool_calls)]
-        return [*(_choice(index, delta=delta) for delta in deltas), self._ended(index, ending, delta={})]
+        for place, call in enumerate(ending.tool_calls):
+            yield self._event(_choice(index, delta={"tool_calls": [{"index": place, **_call(call)}]}))
+        yield self._event(self._ended(index, ending, delta={}))
 
-    def whole(self, index: int, said: Chunk, ending: Ending) -> Json:
+    def _whole_choice(self, index: int, said: Chunk, ending: Ending) -> Json:
         calls = list(map(_call, ending.tool_calls))
         message = {"role": "assistant", "content": said.text or (None if calls else ""), "refusal": None}
         return self._ended(index, ending, message=message | _filled(reasoning_content=said.reasoning, tool_calls=calls))
@@ -68,21 +103,32 @@ class ChatShape(Shape):
         return _choice(index, **fields, finish_reason=ending.finish_reason, logprobs=logprobs, **ending.extras)
 
 
-class CompletionShape(Shape):
+class CompletionShape(ChoicesShape):
     PREFIX, WHOLE, STREAMED = "cmpl-", "text_completion", "text_completion"
 
-    def piece(self, index: int, chunk: Chunk) -> Json:
-        return _choice(index, text=chunk.text)
+    def opening(self, choices: int) -> Iterator[bytes]:
+        for index in range(choices):
+            yield from self.piece(index, Chunk())
 
-    def closing(self, index: int, ending: Ending) -> list[Json]:
-        return [self.whole(index, Chunk(), ending)]
+    def piece(self, index: int, chunk: Chunk) -> Iterator[bytes]:
+        yield self._event(_choice(index, text=chunk.text))
 
-    def whole(self, index: int, said: Chunk, ending: Ending) -> Json:
+    def closing(self, index: int, ending: Ending) -> Iterator[bytes]:
+        yield self._event(self._whole_choice(index, Chunk(), ending))
+
+    def _whole_choice(self, index: int, said: Chunk, ending: Ending) -> Json:
         # A Pedal's file may bring tools of its own, and this endpoint has only text for their calls.
         calls = [{"name": call.name, "arguments": call.arguments} for call in ending.tool_calls]
         text, finish = (said.text + json.dumps(calls), "stop") if calls else (said.text, ending.finish_reason)
         logprobs = None if ending.logprobs is None else _by_column(ending.logprobs)
         return _choice(index, text=text, finish_reason=finish, logprobs=logprobs, **ending.extras)
+
+
+def _usage(counts: Counts) -> Json:
+    usage: Json = dict(counts.usage.openai_style())
+    if counts.reasoning_tokens:
+        usage["completion_tokens_details"] = {"reasoning_tokens": counts.reasoning_tokens}
+    return usage
 
 
 def _choice(index: int, **fields: Any) -> Json:

@@ -189,14 +189,17 @@ def test_completions_continue_text_and_tokens_as_an_evaluation_harness_sends_the
     assert "".join(chunk.choices[0].text for chunk in chunks) == "Q: Where?Paris"
 
 
-@pytest.mark.parametrize(("body", "module"), [("ChatBody", chat_params), ("CompletionBody", completion_create_params)])
+@pytest.mark.parametrize(
+    ("body", "module"), [(bodies.ChatBody, chat_params), (bodies.CompletionBody, completion_create_params)]
+)
 def test_every_field_of_the_official_client_has_been_decided_on(body, module):
-    decided = {*getattr(bodies, body).model_fields, *bodies._WITHOUT_BEARING, *bodies._REFUSED}
+    decided = {*body.model_fields, *body.WITHOUT_BEARING, *body.REFUSED}
     assert set(typing.get_type_hints(module.CompletionCreateParamsStreaming)) - decided == set()
 
 
 def test_fields_that_change_nothing_are_accepted(api):
     idle = {"user": "ann", "store": True, "metadata": {"a": "b"}, "logit_bias": {}, "modalities": ["text"]}
+    idle |= {"reasoning_effort": "none"}
     idle |= {"stop": None, "tools": [], "tool_choice": "auto", "n": None, "response_format": {"type": "text"}}
     assert api.chat.create(**asking(**idle)).choices[0].message.content == "Paris. Of course."
 

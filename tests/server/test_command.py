@@ -97,7 +97,7 @@ def test_an_open_address_gets_a_warning_unless_there_is_a_key(monkeypatch):
 
 def test_the_flags_and_a_pedals_file_reach_the_server(monkeypatch, tmp_path):
     served = []
-    monkeypatch.setattr(Server, "load_and_run", lambda server, *_: served.append(server._ensemble))
+    monkeypatch.setattr(Server, "load_and_run", lambda server, *_: served.append(server.ensembles["ensemble"]))
     serve(Loading("a"), "--max-queue", "3")
     Pedal("org/model", system="Be brief.").save_config(tmp_path / "pedal.json")
     CliRunner().invoke(app, ["serve", "--config", str(tmp_path / "pedal.json"), "--port", "0"])

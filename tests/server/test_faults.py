@@ -30,7 +30,7 @@ class Failing(FakeMember):
 
 def request(**fields):
     body = json.dumps(asking(**fields))
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {len(body)}\r\n"
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
     return f"{head}Content-Type: application/json\r\n\r\n{body}".encode()
 
 

@@ -34,8 +34,8 @@ def objects():
         yield api
 
 
-def chat_openai(api):
-    return ChatOpenAI(model="ensemble", base_url=f"{api.url}/v1", api_key="unused")
+def chat_openai(api, **settings):
+    return ChatOpenAI(model="ensemble", base_url=f"{api.url}/v1", api_key="unused", **settings)
 
 
 def openai_like(api, **settings):
@@ -47,6 +47,16 @@ def test_chat_openai_needs_no_setting(labels, objects):
     assert model.invoke(QUESTION).text == "".join(chunk.text for chunk in model.stream(QUESTION)) == "loan"
     assert chat_openai(objects).with_structured_output(Ticket).invoke(QUESTION) == Ticket(topic="loan")
     assert chat_openai(objects).with_structured_output(method="json_mode").invoke(QUESTION).keys() == {"topic"}
+
+
+@pytest.mark.parametrize("use_responses_api", [False, True])
+def test_chat_openai_finds_the_confidence_in_the_headers(labels, use_responses_api):
+    model = chat_openai(labels, include_response_headers=True, use_responses_api=use_responses_api)
+    first, *rest = model.stream(QUESTION)
+    for message in (model.invoke(QUESTION), sum(rest, first)):
+        headers = message.response_metadata["headers"]
+        assert (message.text, float(headers["x-ensembles-confidence"])) == ("loan", labels.own.confidence)
+        assert (headers["x-ensembles-calibrated"], headers["x-ensembles-decided-by"]) == ("true", "fitted")
 
 
 def test_openai_like_needs_a_temperature_of_0_and_is_told_so(labels, objects):

@@ -32,9 +32,11 @@ def asking(text="Hi", **fields):
 
 
 @contextlib.contextmanager
-def serving(ensemble, wait=True, **settings):
-    settings = {"name": None, "api_key": None, "max_tokens": 8192, "timeout": None, "grace": 0, **settings}
-    server, loaded = Server(ensemble, Settings.of(settings), "127.0.0.1", 0), threading.Event()
+def serving(ensemble, wait=True, name=None, **settings):
+    """`ensemble` may be several, by name."""
+    ensembles = ensemble if isinstance(ensemble, dict) else {name or "ensemble": ensemble}
+    settings = {"any_name": not name, "api_key": None, "max_tokens": 8192, "timeout": None, "grace": 0, **settings}
+    server, loaded = Server(ensembles, Settings.of(settings), "127.0.0.1", 0), threading.Event()
     thread = threading.Thread(target=server.load_and_run, args=(lambda *_: None, loaded.set))
     key = settings["api_key"] or "none"
     client = openai.OpenAI(base_url=f"{server.url}/v1", api_key=key, max_retries=0, timeout=60)
@@ -43,7 +45,8 @@ def serving(ensemble, wait=True, **settings):
     def metric(name, **labels):
         page = http.get("/metrics", headers={"Authorization": f"Bearer {key}"}).text
         samples = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
-        return sum(one.value for one in samples if (one.name, one.labels) == (f"ensembles_{name}", labels))
+        named = [one for one in samples if one.name == f"ensembles_{name}"]
+        return sum(one.value for one in named if labels.items() <= one.labels.items())
 
     thread.start()
     try:

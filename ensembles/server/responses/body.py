@@ -1,0 +1,186 @@
+"""A request to /v1/responses, as the chat request that it amounts to."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from ensembles.chat.messages import Prompt
+from ensembles.members.base import Member
+from ensembles.options import CallKeywords
+from ensembles.server.bodies import Body, ChatBody, refuse_unless_idle
+from ensembles.server.errors import ApiError, unsupported
+from ensembles.server.shapes import Json
+
+_STATELESS = "this server stores nothing. Set store to false, and send the whole conversation as input."
+
+
+class Message(BaseModel):
+    type: Literal["message"]
+    role: str
+    content: str | list[Json]
+
+
+class FunctionCall(BaseModel):
+    type: Literal["function_call"]
+    call_id: str
+    name: str
+    arguments: str
+
+
+class FunctionOutput(BaseModel):
+    type: Literal["function_call_output"]
+    call_id: str
+    output: str | list[Json]
+
+
+class EarlierReasoning(BaseModel):
+    """Members are not shown it again, here or in a chat."""
+
+    type: Literal["reasoning"]
+
+
+def _with_type(item: Any) -> Any:
+    """Two kinds of item may come without one: a message, and a reference to a stored item."""
+    match item:
+        case {"type": "item_reference"}:
+            raise unsupported("input", f"it refers to an earlier item, and {_STATELESS}")
+        case dict() if not item.get("type"):
+            is_reference = "id" in item and "role" not in item
+            return _with_type(item | {"type": "item_reference" if is_reference else "message"})
+    return item
+
+
+def _as_items(given: Any) -> Any:
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+Item = Annotated[
+    Message | FunctionCall | FunctionOutput | EarlierReasoning, Field(discriminator="type"), BeforeValidator(_with_type)
+]
+
+
+class Function(BaseModel):
+    type: Literal["function"]
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+    def for_chat(self) -> Json:
+        return {"type": "function", "function": self.model_dump(exclude={"type"}, exclude_none=True)}
+
+
+class AllowedTools(BaseModel):
+    type: Literal["allowed_tools"]
+    mode: Literal["auto", "required"]
+    tools: list[Function]
+
+    def for_chat(self) -> Json:
+        allowed = {"mode": self.mode, "tools": [tool.for_chat() for tool in self.tools]}
+        return {"type": "allowed_tools", "allowed_tools": allowed}
+
+
+class Text(BaseModel, extra="forbid"):
+    format: Json | None = None
+    verbosity: str | None = None
+
+
+class Reasoning(BaseModel):
+    effort: str | None = None
+
+
+class ResponsesBody(Body):
+    USUAL_MAX_TOKENS: ClassVar = ChatBody.USUAL_MAX_TOKENS
+    WITHOUT_BEARING: ClassVar = Body.WITHOUT_BEARING | {
+        "access_programs",
+        "background_options",
+        "image",
+        "max_tool_calls",  # counts only the calls to OpenAI's own tools
+        "storage_routing",
+    }
+    REFUSED: ClassVar = Body.REFUSED | {
+        "background": ([False], "this server stores nothing, so wait for the response or stream it."),
+        "context_management": ([[]], "shorten the conversation before sending it."),
+        "conversation": ([], _STATELESS),
+        "previous_response_id": ([], _STATELESS),
+        "prompt": ([], "this server stores no prompts. Send instructions and input."),
+        "truncation": (["disabled"], "shorten the conversation before sending it."),
+    }
+
+    input: Annotated[list[Item], BeforeValidator(_as_items), Field(min_length=1)]
+    instructions: str | None = None
+    n: Literal[1] = 1
+    max_output_tokens: int | None = Field(None, ge=1)
+    tools: list[Function] = Field(default_factory=list)
+    tool_choice: Function | AllowedTools | Literal["auto", "none", "required"] = "auto"
+    parallel_tool_calls: bool | None = None
+    text: Text = Text()
+    reasoning: Reasoning = Reasoning()
+    include: list[str] = Field(default_factory=list)
+    top_logprobs: int | None = None
+
+    def prompts(self, members: Sequence[Member]) -> Sequence[Prompt]:
+        return self._as_chat().prompts(members)
+
+    def options(self) -> CallKeywords:
+        refuse_unless_idle("reasoning.effort", self.reasoning.effort, self.REFUSED["reasoning_effort"])
+        refuse_unless_idle("text.verbosity", self.text.verbosity, self.REFUSED["verbosity"])
+        return super().options() | self._as_chat().options()
+
+    def repeated(self) -> Json:
+        """What a response repeats of its request."""
+        names = {"instructions", "max_output_tokens", "temperature", "tool_choice", "tools", "top_p"}
+        return self.model_dump(include=names) | {
+            "parallel_tool_calls": self.parallel_tool_calls is not False,
+            "text": {"format": self.text.format or {"type": "text"}},
+        }
+
+    def _as_chat(self) -> ChatBody:
+        wants_logprobs = "message.output_text.logprobs" in self.include or bool(self.top_logprobs)
+        response_format = self.text.format
+        if response_format and response_format.get("type") == "json_schema":
+            response_format = {"type": "json_schema", "json_schema": response_format}
+        fields = {
+            "messages": self._turns(),
+            "max_completion_tokens": self.max_output_tokens,
+            "tools": [tool.for_chat() for tool in self.tools],
+            "tool_choice": self._choice_for_chat(),
+            "parallel_tool_calls": self.parallel_tool_calls,
+            "response_format": response_format,
+            "logprobs": wants_logprobs or None,
+            "top_logprobs": self.top_logprobs,
+        }
+        return ChatBody.model_validate(fields)
+
+    def _choice_for_chat(self) -> Json | str | None:
+        match self.tool_choice:
+            case Function(name=name):
+                return {"type": "function", "function": {"name": name}}
+            case AllowedTools() as allowed:
+                return allowed.for_chat()
+            case mode:  # a Pedal's file may have a choice of its own, which a default must not replace
+                return mode if "tool_choice" in self.model_fields_set else None
+
+    def _turns(self) -> list[Json]:
+        turns: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        for item in self.input:
+            match item:
+                case Message():
+                    turns.append({"role": item.role, "content": _content(item.content)})
+                case FunctionOutput():
+                    turns.append({"role": "tool", "tool_call_id": item.call_id, "content": _content(item.output)})
+                case FunctionCall():  # it belongs to the turn of the text and the calls just before it
+                    if not turns or turns[-1]["role"] != "assistant":
+                        turns.append({"role": "assistant", "content": None})
+                    call = {"id": item.call_id, "function": {"name": item.name, "arguments": item.arguments}}
+                    turns[-1].setdefault("tool_calls", []).append(call)
+        if not turns:
+            raise ApiError(400, "invalid_value", "The input holds no message.", "input")
+        return turns
+
+
+def _content(content: str | list[Json]) -> str | list[Json]:
+    if isinstance(content, str):
+        return content
+    return [part | {"type": "text"} if part.get("type") in ("input_text", "output_text") else part for part in content]
