@@ -30,7 +30,7 @@ _WITHOUT_BEARING = {
     "user",
 }
 Refusal = tuple[list[Any], str]
-"""The values that ask for nothing, and why no other can be honoured."""
+"""The values that need nothing done, and why no other can be honoured."""
 _REFUSED: dict[str, Refusal] = {
     "audio": ([], "members write only text."),
     "best_of": ([1], "ask for n choices, and pick one."),
@@ -42,7 +42,7 @@ _REFUSED: dict[str, Refusal] = {
     "reasoning_effort": (["none"], "whether a member thinks is set on the server, by its template_options."),
     "suffix": ([""], "members only continue a text."),
     "top_k": ([-1, 0], "it is an option of the vote, set on the server."),
-    "verbosity": (["medium"], "ask for a length in the prompt."),
+    "verbosity": (["low", "medium"], "ask for a length in the prompt."),  # openai-agents sends "low" unasked
     "web_search_options": ([], "members cannot search."),
 }
 

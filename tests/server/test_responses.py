@@ -175,6 +175,7 @@ def test_fields_that_change_nothing_are_accepted(api):
         ({"background": True}, "background"),
         ({"truncation": "auto"}, "truncation"),
         ({"reasoning": {"effort": "high"}}, "reasoning.effort"),
+        ({"text": {"verbosity": "high"}}, "text.verbosity"),
         ({"text": {"format": {"type": "yaml"}}}, "yaml"),
         ({"tools": [{"type": "web_search"}]}, "tools.0.type"),
         ({"tools": [FLAT_WEATHER], "tool_choice": CLOCK}, "tool_choice 'clock'"),
