@@ -1,7 +1,11 @@
+from functools import cache
+
 import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ensembles import PToco
 from ensembles.members import HuggingFaceMember
+from ensembles.members.remembering import RememberingMember
 from tests.support import llama_server
 from tests.support.gguf_files import convert
 from tests.support.models import GRANITE, SMALL, SMOL
@@ -30,6 +34,23 @@ def pair():
         for member in ensemble.members:
             member.load()
         yield ensemble
+
+
+@pytest.fixture(scope="session")
+def remembering_pair(pair):
+    """For LangChain's standard suites, which ask the same few questions in every way. Each token is computed once."""
+    return pair.with_members([RememberingMember(member) for member in pair.members], weights=[1, 2])
+
+
+@pytest.fixture(scope="session")
+def stock():
+    """Loads a model, once, as transformers runs it in float32, with its tokenizer."""
+
+    @cache
+    def load(name):
+        return AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name)
+
+    return load
 
 
 @pytest.fixture(scope="session")

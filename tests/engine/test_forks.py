@@ -38,7 +38,12 @@ def in_child(work):
 
 def test_a_child_forked_during_a_pass_answers_as_its_parent_does(monkeypatch):
     monkeypatch.setattr(forks, "LONGEST_WAIT", 0.01)
-    member, held, gate, parent = tiny_member(cache_bytes=10_000), threading.Event(), threading.Event(), os.getpid()
+    member, held, gate, parent = (
+        tiny_member(cache_bytes=10_000, capture=True),
+        threading.Event(),
+        threading.Event(),
+        os.getpid(),
+    )
     ensemble = PToco([member])
     expected = ensemble.generate("The fox", **CALL).text
 
@@ -72,7 +77,7 @@ def test_a_stream_begun_in_the_parent_fails_in_the_child_and_goes_on_in_the_pare
 
 
 def test_a_device_that_cannot_survive_a_fork_says_so_at_once():
-    member = tiny_member()
+    member = tiny_member(capture=True)
     member.load()
     member._runner.device = torch.device("cuda:0")
     refusal = in_child(lambda: PToco([member]).generate("Q"))

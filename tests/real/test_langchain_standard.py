@@ -2,23 +2,25 @@ import pytest
 from langchain_tests.integration_tests import ChatModelIntegrationTests
 
 from langchain_ensembles import ChatPToco
-from tests.support.models import GRANITE, SMOL
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.usefixtures("pair"),
     pytest.mark.filterwarnings("ignore:.*has no effect here"),
 ]
 
 
 class TestStandardIntegration(ChatModelIntegrationTests):
+    @pytest.fixture(autouse=True)
+    def _ensemble(self, remembering_pair):
+        self.ensemble = remembering_pair
+
     @property
     def chat_model_class(self):
         return ChatPToco
 
     @property
     def chat_model_params(self):
-        return {"models": [SMOL, GRANITE], "weights": [1, 2], "timeout": 300}
+        return {"ensemble": self.ensemble, "timeout": 300}
 
     @property
     def supports_json_mode(self):

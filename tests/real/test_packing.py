@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ensembles.members import HuggingFaceMember
 from ensembles.members.base import Query
@@ -30,8 +29,8 @@ def distance(member, tokens, expected):
 
 
 @pytest.mark.parametrize("name", [SMOL, GRANITE, GPT2])
-def test_packing_keeps_the_probabilities_and_int8_moves_them_little(name):
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name)
+def test_packing_keeps_the_probabilities_and_int8_moves_them_little(name, stock):
+    model, tokenizer = stock(name)
     tokens = tokenizer.encode(TEXT)
     with torch.no_grad():
         expected = model(torch.tensor([tokens])).logits[0].softmax(-1)

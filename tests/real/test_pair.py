@@ -2,14 +2,14 @@
 
 import json
 import threading
+from itertools import takewhile
 
 import jsonschema
 import pytest
 import torch
 from langchain.agents import create_agent
 from llama_index.core import Document, SummaryIndex
-from llama_index.core.agent.workflow import AgentStream, ReActAgent
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from llama_index.core.agent.workflow import AgentInput, AgentOutput, AgentStream, ReActAgent
 
 from ensembles import PToco
 from ensembles.chat.messages import read_messages
@@ -36,11 +36,8 @@ def test_the_continuations_of_the_authors_script(pair, prompt, begins):
 
 
 @pytest.fixture(scope="module")
-def models():
-    return [
-        (AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name))
-        for name in (SMOL, GRANITE)
-    ]
+def models(stock):
+    return [stock(SMOL), stock(GRANITE)]
 
 
 def test_scores_equal_those_of_stock_transformers(pair, models):
@@ -81,8 +78,8 @@ def test_fast_equals_naive(pair, models):
         assert [round.winner for round in reply.trace] == naive_ptoco(models, prompt, len(reply.trace))
 
 
-def test_one_member_without_a_template_equals_its_own_generate():
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(GPT2), AutoTokenizer.from_pretrained(GPT2)
+def test_one_member_without_a_template_equals_its_own_generate(stock):
+    model, tokenizer = stock(GPT2)
     prompt = "In a small town by the sea,"
     tokens = model.generate(torch.tensor([tokenizer.encode(prompt)]), max_new_tokens=24, do_sample=False)[0]
     with PToco([GPT2]) as ensemble:
@@ -158,13 +155,19 @@ def test_a_call_runs_only_if_it_is_whole(pair, mode):
     )
 
 
-async def test_a_react_agent_streams(pair):
+async def test_a_react_agent_streams_what_the_ensemble_writes(pair):
+    """Models this small do not follow ReAct reliably. tests/frameworks/test_react.py has a whole loop."""
     tool, _ = stock_tool()
-    agent = ReActAgent(tools=[tool], llm=PTocoLLM(ensemble=pair, max_tokens=80))
-    run = agent.run("How many bolts are in the warehouse?", max_iterations=4, early_stopping_method="generate")
-    deltas = [event.delta async for event in run.stream_events() if isinstance(event, AgentStream)]
+    llm = PTocoLLM(ensemble=pair, max_tokens=40)
+    agent = ReActAgent(tools=[tool], llm=llm)
+    run = agent.run("How many bolts are in the warehouse?", max_iterations=1, early_stopping_method="generate")
+    events = [event async for event in run.stream_events()]
+    await run
+    first_step = list(takewhile(lambda event: not isinstance(event, AgentOutput), events))
+    prompt = [event.input for event in first_step if isinstance(event, AgentInput)][-1]
+    deltas = [event.delta for event in first_step if isinstance(event, AgentStream)]
     assert len(deltas) > 1
-    assert str(await run)
+    assert "".join(deltas) == llm.chat(prompt).message.content
 
 
 async def test_query_and_chat_engines_stream_and_run_async(pair):

@@ -10,8 +10,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def api(pair):
-    with serving(pair.with_members(pair.members, weights=[1, 2]), max_tokens=64) as api:
+def api(remembering_pair):
+    with serving(remembering_pair, max_tokens=64) as api:
         yield api
 
 

@@ -86,8 +86,9 @@ def tiny_model(tokenizer, family="llama", seed=0, **settings):
 
 
 def tiny_member(family="llama", kind="byte_level", seed=0, template=CHATML, **options):
+    """Capturing its passes would take longer than most tests run it, so that is off unless asked for."""
     tokenizer = tiny_tokenizer(kind, template)
-    return HuggingFaceMember(tiny_model(tokenizer, family, seed), tokenizer, **options)
+    return HuggingFaceMember(tiny_model(tokenizer, family, seed), tokenizer, **{"capture": False, **options})
 
 
 def save_tiny(folder, kind="byte_level", seed=0):
