@@ -42,7 +42,7 @@ def test_files_alone_are_enough_and_nothing_is_printed_or_imported(tiny):
 def test_the_command_takes_a_file(tiny):
     result = CliRunner().invoke(app, ["ask", "-m", tiny()[0], "--max-tokens", "6", "The fox"])
     assert result.exit_code == 0
-    assert result.stdout.strip()
+    assert says(tiny()[0]).strip() == result.stdout.strip() != ""
 
 
 def test_the_ensemble_file_and_a_pickle_hold_the_same_members(tiny, tmp_path):
@@ -178,7 +178,7 @@ def test_a_repository_gives_only_the_files_of_its_quantization(tiny, hub, monkey
     assert not downloads
     assert says(member) == says(tiny()[0])
     assert (downloads, member.identity) == (["m.f16.gguf"], identity)
-    assert says(GGUFMember("org/m-GGUF", quantization="q8_0")) == says(tiny(seed=1)[0])
+    assert says("org/m-GGUF:q8_0") == says(tiny(seed=1)[0])
     assert downloads[1:] == [f"Q8_0/m-Q8_0-0000{part}-of-00003.gguf" for part in (1, 2, 3)]
     for quantization in (None, "Q4_0"):
         with pytest.raises(InvalidInputError, match=r"one of: Q8_0/m-Q8_0, m-BF16, (m-Q2_K, )?m.f16\.$"):

@@ -7,6 +7,18 @@ from pathlib import Path
 from ensembles.errors import InvalidInputError
 
 _PART = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
+_REPOSITORY = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(:(?P<quantization>\w[\w.-]*))?")
+# What is published beside a model: projectors, importance matrices, and the heads that draft tokens for it.
+# As in llama.cpp, "MTP" in capitals within a name is a whole model that includes such a head.
+_COMPANION = re.compile(r"(?i:mmproj|imatrix$|(^|/)(mtp|draft)[-/])|(mtp|eagle3|dflash|dspark)-")
+
+
+def split_name(name: str) -> tuple[str | None, str | None]:
+    """The repository and the quantization in "owner/repo:Q8_0". Either is None if the name has none."""
+    match = _REPOSITORY.fullmatch(name)
+    if match is None or Path(name).is_file():
+        return None, None
+    return match["repository"], match["quantization"]
 
 
 def download(repository: str, quantization: str | None, revision: str | None) -> Path:
@@ -16,9 +28,11 @@ def download(repository: str, quantization: str | None, revision: str | None) ->
     try:
         try:
             names = hub.list_repo_files(repository, revision=revision)
+            place = repository
         except Exception as error:  # offline, or the hub is down
             names = _cached(repository, revision, error)
-        parts = _parts(repository, names, quantization)
+            place = f"The hub cannot be reached, and the cache of {repository}"
+        parts = _parts(place, names, quantization)
         paths = [hub.hf_hub_download(repository, part, revision=revision) for part in parts]
     except InvalidInputError:
         raise
@@ -33,25 +47,36 @@ def _cached(repository: str, revision: str | None, reason: Exception) -> list[st
     import huggingface_hub as hub
 
     try:
-        folder = Path(hub.snapshot_download(repository, revision=revision, local_files_only=True))
+        # Asking for no file, since the client refuses a snapshot that lacks any of those asked for.
+        folder = Path(hub.snapshot_download(repository, revision=revision, local_files_only=True, ignore_patterns="*"))
     except OSError:
         raise reason from None
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
 
 
-def _parts(repository: str, names: Iterable[str], quantization: str | None) -> list[str]:
-    models: dict[str, list[str]] = {}
+def _parts(place: str, names: Iterable[str], quantization: str | None) -> list[str]:
+    files: dict[str, list[str]] = {}
     for name in sorted(names):
-        if _PART.search(name) and not re.search(r"mmproj|imatrix\.gguf", name, re.IGNORECASE):
-            models.setdefault(_PART.sub("", name), []).append(name)
-    ending = re.compile(rf"(^|[-._/]){re.escape(_PART.sub('', quantization))}$" if quantization else "", re.IGNORECASE)
-    fitting = [stem for stem in models if ending.search(stem)]
+        if _PART.search(name):
+            files.setdefault(_PART.sub("", name), []).append(name)
+    stem = _choose(place, list(files), quantization)
+    whole = [part for part in files[stem] if part.lower() == f"{stem}.gguf".lower()]
+    return whole or files[stem]  # some are published both whole and split
+
+
+def _choose(place: str, stems: list[str], quantization: str | None) -> str:
+    """The one file name, without its suffix, that is `quantization` or a model that ends in it."""
+    wanted = _PART.sub("", quantization or "")
+    if wanted in stems:
+        return wanted
+    models = [stem for stem in stems if not _COMPANION.search(stem)]
     if not models:
-        raise InvalidInputError(f"{repository} holds no GGUF model. For a transformers one, use HuggingFaceMember.")
+        raise InvalidInputError(f"{place} holds no GGUF model. For a transformers one, use HuggingFaceMember.")
+    ending = re.compile(rf"(^|[-._/]){re.escape(wanted)}$", re.IGNORECASE)
+    fitting = [stem for stem in models if not wanted or ending.search(stem)]
     if len(fitting) != 1:
         found = f"{len(fitting) or 'no'} models" + (f" for quantization={quantization!r}" if quantization else "")
         raise InvalidInputError(
-            f"{repository} has {found}. Set quantization to the end of one of: {', '.join(fitting or models)}."
+            f"{place} has {found}. Set quantization to the end of one of: {', '.join(fitting or models)}."
         )
-    parts = models[fitting[0]]
-    return [part for part in parts if part.lower() == f"{fitting[0]}.gguf".lower()] or parts  # some have both forms
+    return fitting[0]

@@ -54,13 +54,22 @@ _loading = Gate()
 
 def names_gguf(model: object) -> bool:
     name = str(os.fspath(model)) if isinstance(model, str | os.PathLike) else ""
-    return name.startswith(ollama.SCHEME) or (name.lower().endswith(".gguf") and not Path(name).is_dir())
+    _, quantization = hub.split_name(name)
+    looks_like_one = bool(quantization) or name.lower().endswith(".gguf")
+    return name.startswith(ollama.SCHEME) or (looks_like_one and not Path(name).is_dir())
 
 
 class GGUFMember(LocalMember[LlamaRunner]):
-    """A model that llama.cpp runs in this process: a GGUF file, or a hub repository with a quantization.
+    """A model that llama.cpp runs in this process. It needs the `gguf` extra.
 
-    docs/gguf.md describes the options.
+    Args:
+        model: A GGUF file, a hub repository such as "owner/repo:Q8_0", or "ollama://llama3.2:1b".
+        quantization: The end of the file's name in a repository, unless `model` gives it or there is only one.
+        revision: A branch, tag or commit of the repository.
+        gpu_layers: How many layers go on the GPU. By default all of them, if llama.cpp was built for one.
+        cache_tokens: The size of the cache for keys and values, which is allocated at load.
+        threads: By default the physical cores that this process may use.
+        template_options: Variables for the chat template, such as `{"enable_thinking": False}`.
     """
 
     def __init__(
@@ -77,11 +86,14 @@ class GGUFMember(LocalMember[LlamaRunner]):
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise InvalidInputError(f"A GGUF model is a file or a hub repository; got {type(model).__name__}.")
-        super().__init__(os.fspath(model), template_options)
+        repository, in_name = hub.split_name(os.fspath(model))
+        if in_name and quantization:
+            raise InvalidInputError(f"{model} names its quantization already. Leave out quantization={quantization!r}.")
+        quantization = in_name or quantization
+        super().__init__(repository or os.fspath(model), template_options)
         running = {"gpu_layers": gpu_layers, "cache_tokens": cache_tokens, "threads": threads}
         self._options = GGUFOptions.of({"quantization": quantization, "revision": revision, **running, **unknown})
-        is_repository = re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.name) and not Path(self.name).is_file()
-        self._on_hub = bool(is_repository) and bool(quantization or not names_gguf(self.name))
+        self._on_hub = bool(repository) and bool(quantization or not names_gguf(self.name))
         if not self._on_hub and (quantization or revision):
             raise InvalidInputError(
                 f"quantization and revision choose among a hub repository's files, not {self.name}."
@@ -90,7 +102,7 @@ class GGUFMember(LocalMember[LlamaRunner]):
 
     @classmethod
     def from_ollama(cls, name: str, **options: Any) -> Self:
-        """A model that Ollama has pulled, such as "llama3.2:1b", read in place."""
+        """A model that Ollama has pulled, such as "llama3.2:1b", read in place. `options` are the class's."""
         return cls(f"{ollama.SCHEME}{name}", **options)
 
     def _path(self) -> Path:
