@@ -16,7 +16,7 @@ SHORT_ANSWER = 48  # short turns, so that both sides meet the same machine
 WORK = {
     **{kind: ([[text] for text in texts], SHORT_ANSWER) for kind, texts in prompts.KINDS.items()},
     "16 requests": ([prompts.MIXED], SHORT_ANSWER // 2),
-    "reading a prompt": ([[text] for text in prompts.RAG], 1),
+    "prefill": ([[text] for text in prompts.RAG], 1),
 }
 
 
@@ -34,7 +34,7 @@ def levers(ensemble, stock, repeats):
     def variant(kind=HuggingFaceMember, **options):
         return PToco([kind(member.name, **options) for member in ensemble.members])
 
-    passes = ["open prose", "16 requests", "reading a prompt"]  # only drafts depend on the kind of text
+    passes = ["open prose", "16 requests", "prefill"]  # only drafts depend on the kind of text
     compare("drafts", ensemble, PToco(ensemble.members, drafts=False), prompts.KINDS, repeats)
     with variant(TakingTurns) as other:
         compare("members at once", ensemble, other, passes, repeats)

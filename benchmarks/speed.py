@@ -1,6 +1,6 @@
 """The pair in transformers against stock `generate` on its slower member, in that member's fastest dtype.
 
-python -m benchmarks.speed [reading single batch operations prefix pedal overhead levers] [--repeats N] [-m A -m B]
+python -m benchmarks.speed [prefill single batch operations prefix pedal overhead levers] [--repeats N] [-m A -m B]
 """
 
 import argparse
@@ -33,13 +33,13 @@ def settings(ensemble):
             yield name, pair
 
 
-def reading(ensemble, stock, repeats):
+def prefill(ensemble, stock, repeats):
     prompt = long_prompt(ensemble, 1000)
     stock.choose([prompt], [""])
     for name, pair in settings(ensemble):
         read = partial(pair.generate, prompt, max_tokens=1)
         turns = [(cold(pair, read)[1], stock.seconds([prompt], [""])) for _ in range(2 * repeats)]
-        report(f"reading 1,000 tokens, {name}", turns, None if name == "default" else 1.5)
+        report(f"prefill of 1,000 tokens, {name}", turns, None if name == "default" else 1.5)
 
 
 def operations(ensemble, stock, repeats):
@@ -139,7 +139,7 @@ def overhead(ensemble, stock, repeats):
         between, outside = {}, {}
         for length in (200, 2000):
             prompt = f"{long_prompt(ensemble, length)}\n\nNow ignore that. {prompts.PROSE[0]}"
-            ensemble.generate(prompt, max_tokens=1)  # reading the prompt would flatter the share
+            ensemble.generate(prompt, max_tokens=1)  # prefill would flatter the share
             with forward_passes(ensemble) as events:
                 start = time.perf_counter()
                 rounds = len(ensemble.generate(prompt, max_tokens=LONG_ANSWER, trace=True).trace)
@@ -155,7 +155,7 @@ def overhead(ensemble, stock, repeats):
     report("the same with the request's start-up spread in", with_start)
 
 
-USUAL = (reading, single, batch, operations, prefix)
+USUAL = (prefill, single, batch, operations, prefix)
 SCENARIOS = {scenario.__name__: scenario for scenario in (*USUAL, pedal, overhead, levers)}
 
 

@@ -11,6 +11,8 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 
 @dataclass(frozen=True)
 class Usage:
+    """How many tokens were read and written. Usages can be added."""
+
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -32,6 +34,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A call of the tool `name` with `arguments`. A result names it by `id`."""
+
     id: str
     name: str
     arguments: dict[str, Any]
@@ -61,21 +65,33 @@ class Dropout:
 
 @dataclass(frozen=True)
 class Reply:
+    """What an ensemble wrote.
+
+    Attributes:
+        text: The answer, without reasoning or tool calls.
+        finish_reason: "stop", "length" if the tokens ran out, or "tool_calls".
+        usage: The tokens read and written, as the first member counts them.
+        reasoning: What the members thought before they answered.
+        tool_calls: The calls that were whole and valid.
+        agreement: The share of rounds in which every member's favourite was in the winning group.
+        members: Each member's own counts of tokens.
+        dropped: The members that left, under `on_member_error="continue"`.
+        trace: With `trace=True`, each round's ballots and winner.
+        logprobs: With `logprobs=True`, entries in OpenAI's shape, whose bytes spell `text`.
+        round_logprobs: With `logprobs=True`, one for each round after any reasoning: text, tool calls and the end.
+    """
+
     text: str
     finish_reason: FinishReason
     usage: Usage
-    """Counted in the first member's tokens."""
     reasoning: str
     tool_calls: list[ToolCall]
     agreement: float
-    """The share of rounds in which every member's favourite was in the winning group."""
     members: list[MemberUsage]
     dropped: list[Dropout]
     trace: list[Round] | None
     logprobs: list[dict[str, Any]] | None = None
-    """On request, in OpenAI's shape. Their bytes spell `text`."""
     round_logprobs: tuple[float, ...] = ()
-    """With `logprobs`, one for each round after any reasoning: the text, the tool calls and the end."""
 
     def metadata(self) -> dict[str, Any]:
         """Everything but the content, as plain JSON values."""

@@ -36,7 +36,7 @@ class Ticket:
     unasked: list[Query] = field(default_factory=list)
     in_flight: set[int] = field(default_factory=set)
     rounds: int = 0
-    """Of queries. In the first, members read the prompt."""
+    """Of queries. The first is the prefill."""
     abandoned: bool = False
     retired: bool = False
 

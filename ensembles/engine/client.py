@@ -129,7 +129,7 @@ class Client:
                 try:
                     claim.member.load()
                 except MemberError as error:
-                    job.lose(sequence, error)
+                    job.drop_member(sequence, error)
             WORKER.submit(Ticket(job, handle, self.limits, timeout, timeout and time.monotonic() + timeout))
         except BaseException as error:
             handle.end(error if isinstance(error, Exception) else EnsembleError(repr(error)))

@@ -9,18 +9,18 @@ from ensembles.members.base import Prediction, Query
 from ensembles.options import CallOptions, EnsembleOptions
 from ensembles.ptoco.decoding import Decoding
 from ensembles.ptoco.logprobs import openai_logprobs, round_logprobs
-from ensembles.ptoco.player import Seat
 from ensembles.ptoco.solo import Solo
+from ensembles.ptoco.state import MemberSetup
 from ensembles.reply import Chunk, Dropout, MemberUsage, Reply, Usage
 
 
 class Decode(Job[Reply]):
-    def __init__(self, seats: Sequence[Seat], ensemble: EnsembleOptions, call: CallOptions, turn: Turn) -> None:
-        self._decoding = (Solo if len(seats) == 1 else Decoding)(seats, ensemble, call, turn.grammar)
-        self._players = {player.sequence: player for player in self._decoding.players if player.present}
+    def __init__(self, setups: Sequence[MemberSetup], ensemble: EnsembleOptions, call: CallOptions, turn: Turn) -> None:
+        self._decoding = (Solo if len(setups) == 1 else Decoding)(setups, ensemble, call, turn.grammar)
+        self._states = {state.sequence: state for state in self._decoding.states if state.present}
         self.claims = {
-            sequence: Claim(player.member, min(player.context.prompt_length + call.max_tokens, player.window))
-            for sequence, player in self._players.items()
+            sequence: Claim(state.member, min(state.context.prompt_length + call.max_tokens, state.window))
+            for sequence, state in self._states.items()
         }
         self._call, self._turn = call, turn
         self._carry_on = ensemble.on_member_error == "continue"
@@ -36,21 +36,21 @@ class Decode(Job[Reply]):
                 emit(chunk)
         return []
 
-    def hear(self, sequence: int, prediction: Prediction) -> None:
-        self._players[sequence].hear(prediction)
+    def receive(self, sequence: int, prediction: Prediction) -> None:
+        self._states[sequence].receive(prediction)
 
-    def lose(self, sequence: int, error: Exception) -> None:
-        player = self._players[sequence]
-        player.present, player.carried, error = False, {}, blame(player.member, error)
-        others_remain = any(other.present for other in self._players.values())
+    def drop_member(self, sequence: int, error: Exception) -> None:
+        state = self._states[sequence]
+        state.present, state.carried, error = False, {}, blame(state.member, error)
+        others_remain = any(other.present for other in self._states.values())
         if not (self._carry_on and others_remain and isinstance(error, MemberUnavailableError)):
             raise error
-        self._dropped.append(Dropout(player.member.name, self._decoding.rounds, str(error)))
+        self._dropped.append(Dropout(state.member.name, self._decoding.rounds, str(error)))
 
     def result(self, emit: Emit) -> Reply:
         decoding, last = self._decoding, self._turn.feed(self._unsent, final=True)
         cut = decoding.finish_reason == "length" and not (self._turn.stopped or self._turn.repeats)
-        members = [MemberUsage(v.member.name, v.context.prompt_length, v.context.written) for v in decoding.players]
+        members = [MemberUsage(s.member.name, s.context.prompt_length, s.context.written) for s in decoding.states]
         usage = Usage(members[0].input_tokens, members[0].output_tokens)
         try:
             content, logprobs = self._turn.content(cut=cut), None

@@ -30,9 +30,9 @@ class Job(ABC, Generic[Result]):
         """Go on until it needs answers, and ask for them. With none to ask for, it has finished."""
 
     @abstractmethod
-    def hear(self, sequence: int, prediction: Prediction) -> None: ...
+    def receive(self, sequence: int, prediction: Prediction) -> None: ...
 
-    def lose(self, sequence: int, error: Exception) -> None:
+    def drop_member(self, sequence: int, error: Exception) -> None:
         """Go on without a member that failed, or raise."""
         raise blame(self.claims[sequence].member, error)
 

@@ -13,7 +13,7 @@ from ensembles.engine.score import Scoring
 from ensembles.errors import ContextOverflowError, InvalidInputError, MemberUnavailableError, RequestTimeoutError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions, EnsembleOptions
-from ensembles.ptoco.player import Seat
+from ensembles.ptoco.state import MemberSetup
 from ensembles.runtime.forks import renew_after_fork
 
 UNKNOWN_WINDOW = 2**20  # stands in for that of a member that is down or has no say
@@ -34,12 +34,12 @@ class Preparer:
     def decode(self, prompt: Prompt, call: CallOptions) -> Decode:
         conversation = Conversation(prompt, call)
         windows, down = self._windows(call.timeout)
-        seats = self._seats(conversation, windows)
-        turn = conversation.turn({seat.member: seat.prompt for seat in seats if seat.weight})
-        job = Decode(seats, self._options, call, turn)
+        setups = self._setups(conversation, windows)
+        turn = conversation.turn({setup.member: setup.prompt for setup in setups if setup.weight})
+        job = Decode(setups, self._options, call, turn)
         for sequence, claim in list(job.claims.items()):
             if claim.member in down:
-                job.lose(sequence, down[claim.member])
+                job.drop_member(sequence, down[claim.member])
                 del job.claims[sequence]
         return job
 
@@ -50,8 +50,8 @@ class Preparer:
         if unused := call.changed() - CallOptions.FOR_THE_PROMPT - {"timeout"}:
             raise InvalidInputError(f"Scoring writes nothing, so it would ignore {min(unused)}. Leave it out.")
         texts = _encoded(continuations)
-        seats = self._seats(Conversation(prompt, call), {member: member.window for member in self.voting})
-        return Scoring(seats, texts, end)
+        setups = self._setups(Conversation(prompt, call), {member: member.window for member in self.voting})
+        return Scoring(setups, texts, end)
 
     def render(self, conversation: Conversation) -> dict[Member, Rendered]:
         prompts = conversation.render(self.voting)
@@ -60,17 +60,19 @@ class Preparer:
                 prompts |= conversation.render([member])
         return prompts
 
-    def _seats(self, conversation: Conversation, windows: dict[Member, int]) -> list[Seat]:
+    def _setups(self, conversation: Conversation, windows: dict[Member, int]) -> list[MemberSetup]:
         for member in self.voting:
             conversation.check_fits(member, windows.get(member, UNKNOWN_WINDOW))
         prompts = self.render(conversation)
-        seats = [Seat(m, weight, prompts[m], windows.get(m, UNKNOWN_WINDOW)) for m, weight in self._weighted]
-        for seat in seats:
-            if len(seat.prompt.tokens) >= seat.window:
-                raise ContextOverflowError.of(seat.member.name, len(seat.prompt.tokens), seat.window)
-            if not seat.prompt.tokens:
-                raise InvalidInputError(f"The prompt is empty for {seat.member.name}, whose tokenizer drops all of it.")
-        return seats
+        setups = [MemberSetup(m, weight, prompts[m], windows.get(m, UNKNOWN_WINDOW)) for m, weight in self._weighted]
+        for setup in setups:
+            if len(setup.prompt.tokens) >= setup.window:
+                raise ContextOverflowError.of(setup.member.name, len(setup.prompt.tokens), setup.window)
+            if not setup.prompt.tokens:
+                raise InvalidInputError(
+                    f"The prompt is empty for {setup.member.name}, whose tokenizer drops all of it."
+                )
+        return setups
 
     def _windows(self, timeout: float | None) -> tuple[dict[Member, int], dict[Member, Exception]]:
         """The window of each member that is up, and the error of each that is down.

@@ -140,9 +140,9 @@ class Scheduler:
                 if pending.answer is None:
                     ticket.unasked.append(pending.query)
                 elif isinstance(pending.answer, Prediction):
-                    ticket.job.hear(sequence, pending.answer)
+                    ticket.job.receive(sequence, pending.answer)
                 else:
-                    ticket.job.lose(sequence, pending.answer)
+                    ticket.job.drop_member(sequence, pending.answer)
             except Exception as error:
                 ticket.handle.end(error)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ensembles.engine.job import Claim, Emit, Job
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.ptoco.player import Player, Seat
+from ensembles.ptoco.state import MemberSetup, MemberState
 from ensembles.reply import Score
 from ensembles.runtime.prefixes import common_prefix
 
@@ -15,28 +15,28 @@ TOKENS_A_QUERY = 192  # each needs logits over the whole vocabulary
 
 
 class Scoring(Job[list[list[Score]]]):
-    def __init__(self, seats: Sequence[Seat], continuations: Sequence[bytes], end: bool) -> None:
-        self._sheets = [_Sheet(seat, continuations if seat.weight else [], end) for seat in seats]
-        self._open = {sheet.sequence: sheet for sheet in self._sheets if sheet.unasked}
-        self.claims = {sequence: Claim(sheet.member, sheet.length) for sequence, sheet in self._open.items()}
+    def __init__(self, setups: Sequence[MemberSetup], continuations: Sequence[bytes], end: bool) -> None:
+        self._scorings = [_MemberScoring(setup, continuations if setup.weight else [], end) for setup in setups]
+        self._open = {scoring.sequence: scoring for scoring in self._scorings if scoring.unasked}
+        self.claims = {sequence: Claim(scoring.member, scoring.length) for sequence, scoring in self._open.items()}
 
     def advance(self, emit: Emit, draft_limit: int) -> list[Query]:
-        return [sheet.query() for sheet in self._open.values() if sheet.unasked]
+        return [scoring.query() for scoring in self._open.values() if scoring.unasked]
 
-    def hear(self, sequence: int, prediction: Prediction) -> None:
-        self._open[sequence].hear(prediction)
+    def receive(self, sequence: int, prediction: Prediction) -> None:
+        self._open[sequence].receive(prediction)
 
     def result(self, emit: Emit) -> list[list[Score]]:
-        return [sheet.scores() for sheet in self._sheets]
+        return [scoring.scores() for scoring in self._scorings]
 
 
-class _Sheet:
+class _MemberScoring:
     """One member's scores. A continuation can merge into the prompt's last tokens, so all start from before those."""
 
-    def __init__(self, seat: Seat, continuations: Sequence[bytes], end: bool) -> None:
-        self.member, self.sequence = seat.member, Player(seat).sequence
-        texts = [_tokenized(seat, text, end) for text in continuations]
-        prompt = seat.prompt.tokens
+    def __init__(self, setup: MemberSetup, continuations: Sequence[bytes], end: bool) -> None:
+        self.member, self.sequence = setup.member, MemberState(setup).sequence
+        texts = [_tokenized(setup, text, end) for text in continuations]
+        prompt = setup.prompt.tokens
         base = min((min(first, common_prefix(prompt, tokens)) for tokens, first in texts), default=len(prompt))
         if base == 0:
             raise InvalidInputError(f"A continuation merges into the first token that {self.member.name} would read.")
@@ -55,7 +55,7 @@ class _Sheet:
         room = self.length - len(tokens)
         return Query(tokens, 0, sequence=self.sequence, room=room, continuations=self._pieces(skip, indices))
 
-    def hear(self, prediction: Prediction) -> None:
+    def receive(self, prediction: Prediction) -> None:
         for index, logprobs in zip(self.unasked.popleft()[1], prediction.logprobs, strict=True):
             self._logprobs[index] += logprobs
 
@@ -81,22 +81,22 @@ class _Sheet:
         return [self._paths[index][skip : skip + TOKENS_A_QUERY] for index in indices]
 
 
-def _tokenized(seat: Seat, text: bytes, end: bool) -> tuple[list[int], int]:
+def _tokenized(setup: MemberSetup, text: bytes, end: bool) -> tuple[list[int], int]:
     """Prompt and continuation together, and the place of the first token that holds part of the continuation."""
-    player, vocabulary, prompt = Player(seat), seat.member.vocabulary, seat.prompt.tokens
-    if (at_least := len(text) // vocabulary.longest_token) > seat.window:
-        raise ContextOverflowError.of(seat.member.name, f"at least {at_least}", seat.window)
+    state, vocabulary, prompt = MemberState(setup), setup.member.vocabulary, setup.prompt.tokens
+    if (at_least := len(text) // vocabulary.longest_token) > setup.window:
+        raise ContextOverflowError.of(setup.member.name, f"at least {at_least}", setup.window)
     if text:
-        player.read(text)
-    tokens = player.context.tokens
+        state.read(text)
+    tokens = state.context.tokens
     kept = common_prefix(prompt, tokens)
-    before = len(vocabulary.spell(prompt[kept:]) + seat.prompt.lead)
+    before = len(vocabulary.spell(prompt[kept:]) + setup.prompt.lead)
     ends = itertools.accumulate(len(vocabulary.spell([token])) for token in tokens[kept:])
     first = kept + sum(offset <= before for offset in ends)
     if end:
         if vocabulary.end_token is None:
-            raise InvalidInputError(f"{seat.member.name} has no end token to score. Leave out end=True.")
+            raise InvalidInputError(f"{setup.member.name} has no end token to score. Leave out end=True.")
         tokens.append(vocabulary.end_token)
-    if len(tokens) > seat.window:
-        raise ContextOverflowError.of(seat.member.name, len(tokens), seat.window)
+    if len(tokens) > setup.window:
+        raise ContextOverflowError.of(setup.member.name, len(tokens), setup.window)
     return tokens, first

@@ -15,13 +15,19 @@ from ensembles.runtime.forks import Lock
 from ensembles.runtime.planner import Planner
 from ensembles.runtime.queries import Prediction as Prediction
 from ensembles.runtime.queries import Query as Query
-from ensembles.runtime.queries import TopK as TopK
 
 Answer = Prediction | Exception | None
 """An exception fails that query alone. None leaves it for the next pass."""
 
 
 class Member(ABC):
+    """One model in an ensemble. A new kind implements `_load_vocabulary`, `window` and `predict`.
+
+    Args:
+        name: How replies and errors name it.
+        template_options: Variables for the chat template.
+    """
+
     connections = 0
     """How many queries a server is sent at once."""
     can_score = False
@@ -57,7 +63,8 @@ class Member(ABC):
         """The most tokens it can read, found without loading weights."""
 
     @abstractmethod
-    def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]: ...
+    def predict(self, queries: Sequence[Query], core_share: float = 1.0) -> list[Answer]:
+        """Answer each of `queries`, in order, using at most `core_share` of the CPU's cores."""
 
     @property
     def remote(self) -> bool:

@@ -21,7 +21,13 @@ class FakeMember(Member):
         FakeMember({"Paris": 0.6, "Lyon": 0.4})
         FakeMember(lambda prompt: "Paris" if "France" in prompt else "No idea")
 
-    Each byte is a token, and so is each of `tokens`. It abstains once the text has left all of its replies.
+    It abstains once the text has left all of its replies. `prompts` lists what it has been asked.
+
+    Args:
+        reply: A text, a dict from texts to probabilities, or a function from the prompt to either.
+        tokens: Texts that count as one token. Otherwise each byte is a token.
+        name: How replies and errors name it.
+        window: The most tokens that it takes.
     """
 
     can_score = True

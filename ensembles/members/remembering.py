@@ -4,8 +4,9 @@ import hashlib
 from array import array
 from collections.abc import Sequence
 
-from ensembles.members.base import Answer, Member, Prediction, Query, TopK
+from ensembles.members.base import Answer, Member, Prediction, Query
 from ensembles.members.wrapper import WrapperMember
+from ensembles.runtime.queries import TopK
 
 
 class RememberingMember(WrapperMember):

@@ -30,7 +30,19 @@ class PToco:
             print(ensemble.generate("Name three rivers.").text)
 
     Weights load on first use, or with `load`. Any thread or task may call, and concurrent requests share forward
-    passes. docs/reference.md describes the options.
+    passes.
+
+    Args:
+        models: Hub ids, folders, GGUF files, "owner/repo:Q8_0" or members. One model means plain decoding.
+        weights: How much each model's vote counts. They are equal by default, and a model with 0 takes no part.
+        top_k: The most tokens that a member puts on its ballot, 5 by default.
+        threshold: The least probability of a token on a ballot, 0.05 by default.
+        softmax_temperature: The temperature of each member's probabilities before the vote.
+        rule: "prefix" is the paper's vote. "byte_mean" and "byte_product" vote byte by byte.
+        drafts: Whether to check guessed tokens ahead of time, which is faster. On by default.
+        max_running: How many requests run at once, 64 by default.
+        max_queue: How many more may wait, 1,024 by default. Further ones raise `QueueFullError`.
+        on_member_error: "raise", or "continue" to go on without a member that is unavailable.
     """
 
     def __init__(
@@ -55,13 +67,36 @@ class PToco:
             member.check(given.ballot_limits[0], given.softmax_temperature)
 
     def generate(self, prompt: Prompt, **options: Any) -> Reply:
+        """Write one reply.
+
+        Args:
+            prompt: A string, or a list of messages in OpenAI's shape.
+            max_tokens: The longest reply, in the first member's tokens. 256 by default.
+            stop: Strings that end the reply and are left out of it.
+            raw: Continue the string as it is, with no chat template.
+            temperature: 0, the default, is greedy. Sampling also takes `seed`, `top_p` and `min_p`.
+            repetition_penalty: As in transformers. `presence_penalty` and `frequency_penalty` are as at OpenAI.
+            tools: Tools in OpenAI's shape, which the reply may call.
+            tool_choice: "auto", "none", "any", or the name of the tool to call.
+            parallel_tool_calls: Whether a reply may hold several calls. True by default.
+            json_schema: A schema that the reply follows.
+            schema_prompt: The line that shows the schema to the model, with `{schema}` in its place.
+            continue_final_message: Go on with a final assistant message instead of starting a new one.
+            logprobs: Return the log-probability of what was written, and of `top_logprobs` alternatives.
+            trace: Return each round's ballots and winner.
+            timeout: Seconds for the request, queueing included and loading excluded.
+        """
         return self.client.decode(prompt, CallOptions.of(options)).result()
 
     async def agenerate(self, prompt: Prompt, **options: Any) -> Reply:
+        """`generate`, awaited. Cancelling the task stops the work."""
         return await self.client.decode(prompt, CallOptions.of(options)).aresult()
 
     def stream(self, prompt: Prompt, **options: Any) -> Generator[Chunk, None, None]:
-        """Chunks as they are decided; the last has the whole `reply`. Closing the generator stops the work."""
+        """Yield chunks as they are decided, for the arguments of `generate`.
+
+        The last chunk has the whole `reply`. Closing the generator stops the work.
+        """
         call = CallOptions.of(options)  # checked now, though the work starts with the first `next`
 
         def chunks() -> Generator[Chunk, None, None]:
@@ -70,6 +105,7 @@ class PToco:
         return chunks()
 
     async def astream(self, prompt: Prompt, **options: Any) -> AsyncGenerator[Chunk, None]:
+        """`stream`, for `async for`."""
         async with contextlib.aclosing(self.client.decode(prompt, CallOptions.of(options)).achunks()) as chunks:
             async for chunk in chunks:
                 yield chunk
@@ -83,7 +119,13 @@ class PToco:
         self, prompts: Iterable[Prompt], *, return_exceptions: bool, **options: Any
     ) -> list[Reply | Exception]: ...
     def generate_many(self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Any) -> list[Any]:
-        """Replies in order, for any number of prompts. With `return_exceptions`, a failure takes its prompt's place."""
+        """Write a reply to each prompt, in shared forward passes, and return them in order.
+
+        Args:
+            prompts: Any number of them. They wait their turn without filling the queue.
+            return_exceptions: Put a failure in its prompt's place, instead of raising it.
+            **options: Those of `generate`.
+        """
         return self.client.decode_many(prompts, CallOptions.of(options), return_exceptions).result()
 
     @overload
@@ -97,21 +139,31 @@ class PToco:
     async def agenerate_many(
         self, prompts: Iterable[Prompt], *, return_exceptions: bool = False, **options: Any
     ) -> list[Any]:
+        """`generate_many`, awaited."""
         return await self.client.decode_many(prompts, CallOptions.of(options), return_exceptions).aresult()
 
     def score(
         self, prompt: Prompt, continuations: Sequence[str], *, end: bool = False, **options: Any
     ) -> list[list[Score]]:
-        """For each member, each continuation's log-probability after the prompt; with `end`, as the whole reply."""
+        """How probable each member finds each continuation, as `scores[member][continuation]`.
+
+        Args:
+            prompt: A string or a list of messages. It is prefilled once.
+            continuations: The texts to score.
+            end: Count the end token too, which scores each text as a whole reply.
+            **options: `timeout`, and those of `generate` that shape the prompt.
+        """
         return self.client.score(prompt, continuations, end, CallOptions.of(options)).result()
 
     async def ascore(
         self, prompt: Prompt, continuations: Sequence[str], *, end: bool = False, **options: Any
     ) -> list[list[Score]]:
+        """`score`, awaited."""
         return await self.client.score(prompt, continuations, end, CallOptions.of(options)).aresult()
 
     @property
     def name(self) -> str:
+        """The members' names, joined by " + "."""
         return " + ".join(member.name for member in self.members)
 
     @property
@@ -137,7 +189,12 @@ class PToco:
         return hashlib.sha256(described.encode()).hexdigest()
 
     def subset(self, indices: Sequence[int], **overrides: Any) -> "PToco":
-        """An ensemble of some of these members, sharing their weights. `overrides` replace options."""
+        """An ensemble of some of these members, which shares their weights and cache.
+
+        Args:
+            indices: The members' places in `members`, from 0.
+            **overrides: Options of `PToco` that replace this ensemble's.
+        """
         try:
             members = [self.members[index] for index in indices]
         except (IndexError, TypeError):
@@ -155,21 +212,32 @@ class PToco:
         return borrower
 
     def tokenize(self, prompt: Prompt, **options: Any) -> list[int]:
-        """The tokens that the first member would read. Loads no weights."""
+        """The tokens that the first member would read, for the arguments of `generate`. It loads no weights."""
         conversation = Conversation(prompt, CallOptions.of(options), may_be_empty=True)
         return self.client.preparer.render(conversation)[self.members[0]].tokens
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
-        """Read a file written by `save_config` or `ensembles tune`. `overrides` replace its options."""
+        """Read an ensemble file.
+
+        Args:
+            path: A file written by `save_config` or `ensembles tune`.
+            trust_remote_code: Allow members in the file to run code from their repositories.
+            **overrides: Options of `PToco` that replace the file's.
+        """
         members, options = config.read(path, trust_remote_code=trust_remote_code)
         return cls(members, **{**options, **overrides})
 
     def save_config(self, path: str | os.PathLike[str]) -> None:
+        """Write the members and options to `path` as JSON, without weights or API keys."""
         config.write(path, self.members, self.options.stored())
 
     def load(self, progress: Progress | None = None) -> Self:
-        """Load weights and reach servers now, so that a fault shows at start-up rather than on the first request."""
+        """Load weights and reach servers now, so that a fault shows at start-up rather than on the first request.
+
+        Args:
+            progress: Called with the name of a stage, how much of it is done, and its total.
+        """
         voting, down, report = self.client.preparer.voting, 0, progress or (lambda *_: None)
         for member in voting:
             report(f"Loading {member.name}", 0, 1)
@@ -211,7 +279,7 @@ def _members(models: Sequence[Model]) -> tuple[Member, ...]:
         raise InvalidInputError(f"models is a list of hub ids, folders, GGUF files or members; got {models!r:.80}.")
     if not models:
         raise InvalidInputError("An ensemble needs at least one model: pass models=[...].")
-    # A model listed twice is one member with two seats, so that its queries share a pass.
+    # A model listed twice is one member with two votes, so that its queries share a pass.
     members: list[Member] = []
     for index, model in enumerate(models):
         first = models.index(model)

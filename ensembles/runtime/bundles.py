@@ -1,6 +1,6 @@
 """Laying out a pass for attention: spans of like size are padded into a bundle, which takes one call.
 
-Requests that are writing make one bundle, or a few if their lengths are far apart. A prompt being read has its own.
+Requests that are decoding make one bundle, or a few if their lengths are far apart. Each prefill has its own.
 """
 
 from collections.abc import Sequence

@@ -52,6 +52,15 @@ class Cache(Generic[Memory]):
         self._max_finished = max_finished
         self._overhead = overhead
 
+    @property
+    def slots(self) -> list[Slot[Memory]]:
+        return [*self.running.values(), *self.finished]
+
+    @property
+    def room_for_tokens(self) -> int:
+        """The part of the budget that the slots' recurrent states leave for keys and values."""
+        return self._capacity - len(self.slots) * self._overhead
+
     def source(self, sequence: int, tokens: list[int]) -> tuple[Slot[Memory] | None, int]:
         """The slot that a sequence would go on from, and how many of `tokens` it has."""
         if own := self.running.get(sequence):
@@ -103,7 +112,7 @@ class Cache(Generic[Memory]):
 
     def _make_room(self, size: int, slots: int = 0) -> bool:
         """Evict for that many more tokens, in that many more slots. False if they still do not fit."""
-        held = [slot.held for slot in (*self.running.values(), *self.finished)]
+        held = [slot.held for slot in self.slots]
         excess = sum(held) + size + (len(held) + slots) * self._overhead - self._capacity
         while self.finished and (excess > 0 or len(self.finished) > self._max_finished):
             excess -= self.finished[0].held + self._overhead

@@ -52,7 +52,7 @@ class Planner:
         self.admitted.pop(sequence, None)
 
     def next_pass(self, queries: Sequence[Query]) -> dict[int, Query]:
-        """By index, those to ask now. One may be replaced by a query that only reads the start of its tokens."""
+        """By index, those to ask now. One may be replaced by a query that only prefills the start of its tokens."""
         return dict(enumerate(queries))
 
 
@@ -77,7 +77,7 @@ class CachingPlanner(Planner, Generic[Memory]):
 
     @property
     def cached(self) -> int:
-        return sum(len(slot.tokens) for slot in (*self.cache.running.values(), *self.cache.finished))
+        return sum(len(slot.tokens) for slot in self.cache.slots)
 
     def release(self, sequence: int) -> None:
         self._released.append(sequence)  # a pass may be using the cache
@@ -90,26 +90,26 @@ class CachingPlanner(Planner, Generic[Memory]):
         """
         chosen: dict[int, Query] = {}
         budget, spare = self.chunk, self.chunk // 2
-        reading: list[list[int]] = []
+        prefilling: list[list[int]] = []
         with self._caching():
             for index, query in enumerate(queries):
                 known = self.cache.source(query.sequence, query.tokens[:-1])[1]
-                unread = len(query.tokens) - known
-                work = unread + sum(map(len, query.continuations))
+                uncached = len(query.tokens) - known
+                work = uncached + sum(map(len, query.continuations))
                 is_new = query.sequence not in self.cache.running
                 if work <= FEW_TOKENS:
                     chosen[index] = query
                     continue
-                if is_new and any(common_prefix(other, query.tokens) > known + FEW_TOKENS for other in reading):
+                if is_new and any(common_prefix(other, query.tokens) > known + FEW_TOKENS for other in prefilling):
                     continue  # this pass computes a prefix that it can copy in the next
-                if work <= budget + spare or (unread == 1 and not reading):
+                if work <= budget + spare or (uncached == 1 and not prefilling):
                     chosen[index] = query
-                elif (work := min(budget, unread - 1)) > 0:
+                elif (work := min(budget, uncached - 1)) > 0:
                     chosen[index] = _start_of(query, known + work)
                 else:
                     continue
                 budget -= work
-                reading.append(query.tokens)
+                prefilling.append(query.tokens)
         return chosen
 
     @contextlib.contextmanager

@@ -6,7 +6,7 @@
 A cell is written once. A sequence that rolls back lets go of its last cells and takes new ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -30,7 +30,7 @@ class Pool:
     """It doubles as it fills, up to `capacity`. Only a sequence that is larger than that takes it further."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self.renew()
         renew_after_fork(self)
 
@@ -51,17 +51,17 @@ class Pool:
         return table
 
     def free(self, memory: Table) -> None:
-        self._cut(memory, 0)
+        self.cut(memory, 0)
         if not self._users.any():
             self.renew()
 
     def assign(self, spans: Sequence[Span[Table]]) -> None:
         """Give each span's table new cells for its tokens."""
         for span in spans:
-            self._cut(span.memory, span.start)
+            self.cut(span.memory, span.start)
         needed = self.used + sum(len(span.tokens) for span in spans)
         if needed > self.size:
-            roomy = min(max(SMALLEST, 2 * needed), self._capacity) if needed <= self._capacity else needed * 9 // 8
+            roomy = min(max(SMALLEST, 2 * needed), self.capacity) if needed <= self.capacity else needed * 9 // 8
             self._users = np.pad(self._users, (0, roomy - self.size))
         free = np.flatnonzero(self._users == 0)
         for span in spans:
@@ -69,6 +69,18 @@ class Pool:
             self._users[taken] = 1
             span.memory.cells = np.concatenate([span.memory.cells, taken])
 
-    def _cut(self, table: Table, length: int) -> None:
+    def shrink(self, size: int, tables: Iterable[Table], copy: Callable[[Indices, Indices], None]) -> None:
+        """Move the cells in use into the first `size`. `tables` are all that exist, and `copy` moves the contents."""
+        sources = size + np.flatnonzero(self._users[size:])
+        targets = np.flatnonzero(self._users[:size] == 0)[: len(sources)]
+        copy(sources, targets)
+        new_places = np.arange(self.size)
+        new_places[sources] = targets
+        for table in tables:
+            table.cells = new_places[table.cells]
+        self._users[targets] = self._users[sources]
+        self._users = self._users[:size]
+
+    def cut(self, table: Table, length: int) -> None:
         self._users[table.cells[length:]] -= 1
         table.cells = table.cells[:length]

@@ -21,7 +21,7 @@ def likeliest(p: NDArray[np.floating[Any]], count: int) -> NDArray[np.intp]:
 class Query:
     tokens: list[int]
     depth: int
-    """How many of the likeliest next tokens to list. With 0, the tokens are only read."""
+    """How many of the likeliest next tokens to list. With 0, the tokens are only prefilled."""
     temperature: float = 1.0
     sequence: int = 0
     """The same for all the queries about one growing text, until `release`."""

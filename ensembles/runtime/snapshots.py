@@ -64,7 +64,8 @@ class SnapshotPlanner(CachingPlanner[Memory]):
                 wanted = (anchor, end - 1, end, end + len(query.draft))
                 new = {length for length in wanted if span.start < length <= span.start + span.trunk}
                 lengths = _thinned(sorted({*slot.snapshots, *new}), anchor)
-                span.snapshots = slot.snapshots | {length: {} for length in new if length in lengths}
+                needed = {length: kept for length, kept in slot.snapshots.items() if length in (span.start, *lengths)}
+                span.snapshots = needed | {length: {} for length in new if length in lengths}
                 slot.snapshots = {length: span.snapshots[length] for length in lengths}
             yield spans
 
@@ -72,7 +73,7 @@ class SnapshotPlanner(CachingPlanner[Memory]):
         """The snapshot to keep for later requests: where this prompt first parts from another, as theirs may too."""
         tokens = query.tokens[:-1]
         known = self.cache.source(query.sequence, tokens)[1]
-        texts = [slot.tokens for slot in (*self.cache.running.values(), *self.cache.finished)]
+        texts = [slot.tokens for slot in self.cache.slots]
         texts += [other.tokens for other in queries if other is not query]
         partings = (common_prefix(text, tokens) for text in texts)
         return min((length for length in partings if length > known + FEW_TOKENS), default=known or len(tokens))

@@ -17,7 +17,18 @@ from langchain_ensembles.translate import call_chunks, core_messages, core_tool,
 
 
 class ChatPToco(EnsembleChatModel, LangChainPToco):
-    """`ChatPToco(models=[...])`: a chat model with tools and guaranteed structured output."""
+    """A LangChain chat model whose members vote on every token. It calls tools and keeps to a schema.
+
+        ChatPToco(models=["a.gguf", "b.gguf"]).invoke("Name three rivers.")
+
+    Args:
+        models: Hub ids, folders, GGUF files or members, as for `ensembles.PToco`.
+        config_file: An ensemble file, in place of `models`.
+        ensemble: An existing `PToco`, in place of `models`. Its weights are shared.
+        streaming: Report tokens to callbacks during `invoke` too.
+        **options: The options of `PToco`, such as `weights`, unless `ensemble` is given. Also defaults for the
+            options of `PToco.generate`, such as `max_tokens`, `temperature`, `stop` and `timeout`.
+    """
 
     def _check(self) -> None:
         if self.raw:

@@ -34,7 +34,19 @@ class _ConversationValue(ChatPromptValue):
 
 
 class PTocoLLM(LangChainPToco, BaseLLM):
-    """`PTocoLLM(models=[...])`: text in, text out. For tools and structured output, use `ChatPToco`."""
+    """A LangChain text model whose members vote on every token. For tools and structured output, use `ChatPToco`.
+
+        PTocoLLM(models=["a.gguf", "b.gguf"]).invoke("Name three rivers.")
+
+    Args:
+        models: Hub ids, folders, GGUF files or members, as for `ensembles.PToco`.
+        config_file: An ensemble file, in place of `models`.
+        ensemble: An existing `PToco`, in place of `models`. Its weights are shared.
+        raw: Continue the prompt as it is, with no chat template.
+        streaming: Report tokens to callbacks during `invoke` too.
+        **options: The options of `PToco`, such as `weights`, unless `ensemble` is given. Also defaults for the
+            options of `PToco.generate`, such as `max_tokens`, `temperature`, `stop` and `timeout`.
+    """
 
     @property
     def _identifying_params(self) -> Mapping[str, Any]:

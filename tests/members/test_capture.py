@@ -22,7 +22,7 @@ def loaded(model, **options):
     """The member, and a list that grows whenever a pass runs through Python."""
     member, in_python = HuggingFaceMember(model, tiny_tokenizer(), **options), []
     member.load()
-    member._runner.rounds_prompts = False  # on the processors where it is true, prompts run through Python
+    member._runner.rounds_prefill = False  # on the processors where it is true, prompts run through Python
     member._runner.model.get_input_embeddings().register_forward_hook(lambda *_: in_python.append(1))
     return member, in_python
 

@@ -120,7 +120,7 @@ def test_a_shared_prefix_is_held_once_and_survives_its_first_owners_rollback():
 
 
 def test_a_pass_of_many_requests_takes_the_operations_of_one():
-    member, rng = tiny_member(capture=False), random.Random(0)
+    member, rng = tiny_member(), random.Random(0)
     one, many = (
         operations(member, [rng.choices(range(3, 300), k=rng.randint(20, 120)) for _ in range(n)]) for n in (1, 64)
     )
@@ -193,7 +193,7 @@ def test_quantization_config_is_passed_through(folders, monkeypatch):
 
 
 def test_running_out_of_memory_is_a_member_being_unavailable():
-    member = tiny_member(capture=False)
+    member = tiny_member()
     member.load()
 
     def fail(*_):
@@ -216,5 +216,9 @@ def test_dividing_cores_leaves_the_host_alone():
         return result[0]
 
     before = torch.get_num_threads()
-    assert on_new_thread(lambda: use_share_of_cores(0.5)) == max(1, before // 2)
-    assert on_new_thread(lambda: None) == torch.get_num_threads() == before
+    torch.set_num_threads(4)
+    try:
+        assert on_new_thread(lambda: use_share_of_cores(0.5)) == 2
+        assert on_new_thread(lambda: None) == torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(before)

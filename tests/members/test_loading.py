@@ -167,11 +167,18 @@ def adapted(base, **settings):
     return peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base, dtype="float32"), config).eval()
 
 
-@pytest.mark.parametrize(("dora", "place"), [(False, "adapter"), (True, "adapter"), (False, "base")])
+@pytest.mark.parametrize(("dora", "place"), [(False, "adapter"), (True, "adapter"), (False, "base"), (True, "base")])
 def test_an_adapter_folder_writes_what_generate_does(dora, place, base, tmp_path):
     plain, model = greedy(HuggingFaceMember(base)), adapted(base, use_dora=dora)
     model.save_pretrained(tmp_path / place)
     assert greedy(HuggingFaceMember(tmp_path / place)) == generated(model) != plain
+
+
+def test_an_adapter_beside_its_base_does_not_hide_missing_weights(base):
+    adapted(base).save_pretrained(base)
+    rewrite(Path(base, "model.safetensors"), without("lm_head"))
+    with pytest.raises(InvalidInputError, match=r"/base'.*1 missing, such as 'lm_head.weight'"):
+        HuggingFaceMember(base).load()
 
 
 def test_an_adapter_uses_its_own_tokenizer_or_else_that_of_its_base(base, tmp_path):

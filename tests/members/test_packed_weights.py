@@ -210,7 +210,7 @@ def test_attention_in_bfloat16_reads_a_long_prompt_with_little_more_error(family
     model, tokens = published(family), list(range(5, 85))
     member = HuggingFaceMember(saved(model, tmp_path), **options)
     (rounded,) = member.predict([Query(tokens, 5)])[0].tops
-    member._runner.rounds_prompts = False
+    member._runner.rounds_prefill = False
     member.release(0)
     member.clear_cache()
     assert member.predict([Query(tokens, 5)])[0].tops != [rounded]

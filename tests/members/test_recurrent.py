@@ -121,7 +121,7 @@ def test_an_ensemble_equals_the_naive_one_alone_and_in_a_batch():
     assert [reply.text for reply in ensemble.generate_many(prompts, **call)] == [reply.text for reply in alone]
 
 
-def test_requests_that_write_share_one_call_of_each_mixer():
+def test_requests_that_decode_share_one_call_of_each_mixer():
     (_, member), rng, calls = loaded("qwen3_5_text"), random.Random(0), []
     texts = [some(rng, 5 + 3 * n) for n in range(6)]
     answers(member, [Query(text, 1, sequence=n) for n, text in enumerate(texts)])
@@ -183,6 +183,34 @@ def test_states_count_against_cache_bytes(family):
     assert budget / 3 < size <= budget
 
 
+@pytest.mark.parametrize("family", ["granitemoehybrid", "qwen3_5_text"])
+def test_keys_values_and_states_together_stay_within_cache_bytes(family):
+    """Long texts fill the pool, and then many short ones need the same budget for their states."""
+    budget, rng, sizes = 300_000, random.Random(0), []
+    model, member = loaded(family, cache_bytes=budget)
+    planner, store = member.planner, member._runner.store
+
+    def measure(*_):
+        states = [kept for slot in planner.cache.slots for kept in slot.snapshots.values()]
+        storages = [part.untyped_storage() for kept in states for parts in kept.values() for part in parts]
+        sizes.append((store.nbytes, sum({s.data_ptr(): s.nbytes() for s in storages}.values())))
+
+    member._runner.model.register_forward_hook(measure)
+    answers(member, [Query(some(rng, planner.capacity // 2), 1)])
+    texts = {}
+    while planner.has_room([12]):
+        sequence = len(texts) + 1
+        planner.admit(sequence, 12)
+        texts[sequence] = some(rng, 6)
+        answers(member, [Query(texts[sequence], 1, sequence=sequence)])
+        member.release(0)  # only now, so that the first short text lies behind the long one in the pool
+    for _ in range(SNAPSHOTS):
+        texts = {sequence: text + some(rng, 1) for sequence, text in texts.items()}
+        check(model, member, [Query(text, 5, sequence=sequence) for sequence, text in texts.items()])
+    most_for_tokens, most_for_states = map(max, zip(*sizes, strict=True))
+    assert most_for_tokens + most_for_states > budget >= max(map(sum, sizes))
+
+
 @pytest.mark.parametrize("family", BATCHED)
 def test_packed_layers_give_the_same_probabilities(family):
     model, rng = model_of(family, tiny_tokenizer()).half().float(), random.Random(0)
@@ -209,7 +237,9 @@ def test_a_model_that_fails_the_check_is_left_as_it_was():
     """Mamba 1 drops its state when it is given several tokens, and this LFM2 looks back from outside its mixers."""
     odd = model_of("lfm2", tiny_tokenizer())
     odd.get_input_embeddings().register_forward_hook(_mix_with_the_token_before)
-    for model, member in (loaded("mamba"), loaded("lfm2", odd)):
+    for family, own, reason in [("mamba", None, "several tokens on top of a state"), ("lfm2", odd, "logits differ")]:
+        with pytest.warns(UserWarning, match=f"cannot be batched: .*{reason}. It runs one request at a time"):
+            model, member = loaded(family, own)
         assert isinstance(member._runner, StepwiseRunner)
         assert list(map(type, member._runner.model.modules())) == list(map(type, model.modules()))
         assert member._runner.model.config._attn_implementation == model.config._attn_implementation

@@ -8,7 +8,7 @@ import pytest
 from ensembles import ContextOverflowError, EnsembleError, InvalidInputError, MemberError, MemberUnavailableError, PToco
 from ensembles.members import LlamaCppMember, VLLMMember
 from ensembles.members.base import Query
-from ensembles.members.servers import line
+from ensembles.members.servers import connection
 from tests.support.fakes import eventually
 
 CALL = {"raw": True, "max_tokens": 24}
@@ -64,7 +64,7 @@ def test_a_retry_after_beyond_the_deadline_is_not_waited_for(server, folders):
 
 @pytest.mark.parametrize(("header", "seconds"), [("2", 2), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("soon", 0)])
 def test_retry_after(header, seconds):
-    assert line.retry_after(httpx.Response(429, headers={"Retry-After": header})) == seconds
+    assert connection.retry_after(httpx.Response(429, headers={"Retry-After": header})) == seconds
 
 
 @kinds

@@ -10,7 +10,8 @@ import pytest
 from ensembles import MemberUnavailableError, PToco
 from ensembles.members import FakeMember, VLLMMember
 from ensembles.members.base import Query
-from ensembles.members.servers import connection, health
+from ensembles.members.servers import health
+from ensembles.members.servers import pool as connection_pool
 from tests.members.test_servers import faults
 from tests.support.fakes import eventually
 
@@ -77,7 +78,7 @@ def test_a_dead_server_is_remembered_though_the_first_request_was_given_up(conne
     expected = ask(member)
     server.stop()
     first = pool.submit(ask, member, 1)
-    eventually(lambda: any(errand.has_failed for errand in member._connection._errands))
+    eventually(lambda: any(request.has_failed for request in member._pool._requests))
     give_up(member, 1, first)
     for later in (lambda: member.window, lambda: ask(member, 2)):
         assert "ConnectError" in str(pool.submit(later).exception(30))
@@ -91,9 +92,9 @@ def test_a_cancel_during_a_restart_leaves_the_other_requests_their_retries(conne
     expected = ask(member)
     server.stop()
     futures = [pool.submit(ask, member, sequence) for sequence in (1, 2)]
-    eventually(lambda: sum(errand.has_failed for errand in member._connection._errands) == 2)
+    eventually(lambda: sum(request.has_failed for request in member._pool._requests) == 2)
     give_up(member, 1, futures[0])
-    eventually(lambda: member._connection._health.failure)
+    eventually(lambda: member._pool._health.failure)
     server.start()
     assert futures[1].result(30) == expected
 
@@ -102,8 +103,8 @@ def test_requests_that_are_retrying_share_the_wait_of_the_first_to_run_out(conne
     member = connect()
     server.fault = lambda: OVERLOADED
     patient = start(pool, member, server, 1)
-    eventually(lambda: member._connection._errands[0].has_failed)
-    member._connection._retry_for = 0
+    eventually(lambda: member._pool._requests[0].has_failed)
+    member._pool._retry_for = 0
     with pytest.raises(MemberUnavailableError, match="503"):
         ask(member, 2)
     assert "503" in str(patient.exception(30))
@@ -123,14 +124,14 @@ def test_one_failure_does_not_end_a_request_that_is_being_answered(connect, serv
 
 @pytest.mark.parametrize("given_up", [False, True])
 def test_only_the_first_request_waits_for_a_hung_server(given_up, connect, server, pool, gate, monkeypatch):
-    monkeypatch.setattr(connection, "SUSPICIOUS_SECONDS", 0)
+    monkeypatch.setattr(connection_pool, "SUSPICIOUS_SECONDS", 0)
     member = connect(timeout=1, retry_for=0)
     expected = ask(member)
     hang(server, gate)
     first = start(pool, member, server, 1)
     if given_up:
         give_up(member, 1, first)
-    eventually(lambda: member._connection._health.failure)
+    eventually(lambda: member._pool._health.failure)
     with pytest.raises(MemberUnavailableError, match="Timeout"):
         _ = member.window
     with pytest.raises(MemberUnavailableError, match="Timeout"):
@@ -142,14 +143,14 @@ def test_only_the_first_request_waits_for_a_hung_server(given_up, connect, serve
 
 
 def test_a_slow_server_is_not_taken_for_down(connect, server, pool, gate, monkeypatch):
-    monkeypatch.setattr(connection, "SUSPICIOUS_SECONDS", 0)
-    monkeypatch.setattr(connection, "GLANCE_SECONDS", 0.01)
+    monkeypatch.setattr(connection_pool, "SUSPICIOUS_SECONDS", 0)
+    monkeypatch.setattr(connection_pool, "QUICK_PROBE_SECONDS", 0.01)
     member = connect()
     expected = ask(member)
     hang(server, gate)
     give_up(member, 1, start(pool, member, server, 1))
-    failed, send_probe = threading.Event(), member._connection._send_probe
-    monkeypatch.setattr(member._connection, "_send_probe", lambda *arguments: (send_probe(*arguments), failed.set()))
+    failed, send_probe = threading.Event(), member._pool._send_probe
+    monkeypatch.setattr(member._pool, "_send_probe", lambda *arguments: (send_probe(*arguments), failed.set()))
     second = pool.submit(ask, member, 2)
     assert failed.wait(30)
     gate.set()
@@ -157,7 +158,7 @@ def test_a_slow_server_is_not_taken_for_down(connect, server, pool, gate, monkey
 
 
 def test_an_ordinary_cancel_costs_no_probe(connect, server, pool, gate, monkeypatch):
-    monkeypatch.setattr(connection, "SUSPICIOUS_SECONDS", FOREVER)
+    monkeypatch.setattr(connection_pool, "SUSPICIOUS_SECONDS", FOREVER)
     member = connect()
     hang(server, gate)
     give_up(member, 1, start(pool, member, server, 1))
@@ -165,7 +166,7 @@ def test_an_ordinary_cancel_costs_no_probe(connect, server, pool, gate, monkeypa
 
 
 def test_stuck_requests_do_not_keep_a_recovered_server_unused(connect, server, pool, gate, monkeypatch):
-    monkeypatch.setattr(connection, "SUSPICIOUS_SECONDS", 0)
+    monkeypatch.setattr(connection_pool, "SUSPICIOUS_SECONDS", 0)
     member = connect()
     hang(server, gate)
     give_up(member, 1, start(pool, member, server, 1))
@@ -222,11 +223,11 @@ def test_a_child_has_its_own_sockets_and_locks_and_leaves_its_parents_alone(conn
     hang(server, gate)
     under_way = start(pool, member, server, 1)
     faults(server)
-    ask(member)  # one line is busy and one idle
+    ask(member)  # one connection is busy and one idle
     held, forked = threading.Event(), threading.Event()
 
     def hold_the_lock():
-        with member._connection._changed:
+        with member._pool._changed:
             held.set()
             forked.wait(30)
 

@@ -14,7 +14,7 @@ from pydantic import SecretStr
 from ensembles import MemberError, MemberUnavailableError, PToco
 from ensembles.members import HuggingFaceMember, LlamaCppMember, VLLMMember
 from ensembles.members.base import Query
-from ensembles.members.servers import line
+from ensembles.members.servers import connection
 from ensembles.members.servers.quoting import quote
 from tests.members.test_servers import faults, kinds
 
@@ -101,7 +101,7 @@ def test_an_endless_reply_is_cut_short(status, message, server, folders):
     def flood(client):
         client.sendall(b"HTTP/1.1 %d X\r\n\r\n" % status)
         for _ in range(4):
-            client.sendall(b"x" * line.LARGEST_REPLY)
+            client.sendall(b"x" * connection.LARGEST_REPLY)
 
     faults(server, flood)
     with pytest.raises(MemberError, match=message) as raised:

@@ -63,7 +63,7 @@ def test_default_slots_that_overfill_their_shared_cache(real_llama_server):
         member = LlamaCppMember(server.url, tokenizer=SMALL, retry_for=0)
         assert member.window == 256
         assert list(pool.map(favourite, [member] * 4, prompts, range(4))) == alone
-        assert member._connection.budget == 256
+        assert member._pool.budget == 256
 
 
 def test_router_mode(real_llama_server):

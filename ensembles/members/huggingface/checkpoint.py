@@ -47,8 +47,7 @@ class Source(NamedTuple):
 class Checkpoint:
     base: Source
     adapter: Source | None
-    """Unless it lies beside its base, where transformers loads the two together."""
-    adapted: bool
+    """The same as `base` if the two share a folder."""
     config: Any
     auto_class: Any
 
@@ -57,17 +56,18 @@ class Checkpoint:
         from transformers import AutoConfig
 
         base, adapter = Source(name, options.revision), None
-        with reading(name):
+        with loading_errors(name):
             if adapter_config := base.file(ADAPTER_CONFIG):
                 if not importlib.util.find_spec("peft"):
                     raise InvalidInputError(f"{name} is an adapter, which needs: pip install peft")
+                adapter = base
                 if not Path(name, "config.json").exists():
-                    base, adapter = _base_of(Path(adapter_config)), base
+                    base = _base_of(Path(adapter_config))
             with loading(base.name):
                 config = AutoConfig.from_pretrained(
                     base.name, revision=base.revision, trust_remote_code=options.trust_remote_code
                 )
-        return cls(base, adapter, bool(adapter_config), config, _auto_class(name, config))
+        return cls(base, adapter, config, _auto_class(name, config))
 
     def tokenizer(self) -> Source:
         return self.adapter if self.adapter and self.adapter.file("tokenizer_config.json") else self.base
@@ -110,7 +110,7 @@ def not_causal(name: str, config: Any) -> InvalidInputError:
 
 
 @contextlib.contextmanager
-def reading(name: str) -> Iterator[None]:
+def loading_errors(name: str) -> Iterator[None]:
     """Each format has errors of its own for a damaged file, with no common root."""
     try:
         yield

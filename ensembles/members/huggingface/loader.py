@@ -1,6 +1,9 @@
 """Reading a checkpoint's weights into a model: all of them, or an error."""
 
-from collections.abc import Collection
+import contextlib
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,7 +11,7 @@ from safetensors import safe_open
 from transformers.quantizers.auto import AutoQuantizationConfig
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.huggingface.checkpoint import Checkpoint, Source
+from ensembles.members.huggingface.checkpoint import ADAPTER_CONFIG, Checkpoint, Source
 from ensembles.members.huggingface.devices import choose_device, using
 from ensembles.members.huggingface.options import LoadOptions
 from ensembles.runtime.torch.linear import widen_all_but_linear_layers
@@ -19,11 +22,14 @@ EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 def load_model(name: str, options: LoadOptions) -> Any:
     device, checkpoint = choose_device(options), Checkpoint.read(name, options)
-    if options.quantization_config:
-        quantization = _quantization(options, checkpoint)
-        dtype = options.dtype or ("float32" if device.type == "cpu" else "auto")
+    if options.quantization_config or _is_quantized(checkpoint):
+        # Without a device_map transformers picks a GPU itself, and not all quantized layers can be moved afterwards.
+        arguments: dict[str, Any] = {"device_map": {"": device}}
+        arguments["dtype"] = options.dtype or ("float32" if device.type == "cpu" else "auto")
+        if options.quantization_config:
+            arguments["quantization_config"] = _quantization(options, checkpoint)
         with using(device):
-            return _read(checkpoint, options, dtype=dtype, quantization_config=quantization, device_map={"": device})
+            return _read(checkpoint, options, **arguments)
     if device.type != "cpu":
         model = _read(checkpoint, options, dtype=options.dtype or "auto")
         with using(device):
@@ -36,6 +42,11 @@ def load_model(name: str, options: LoadOptions) -> Any:
     return model
 
 
+def _is_quantized(checkpoint: Checkpoint) -> bool:
+    configs = (checkpoint.config, checkpoint.config.get_text_config())
+    return any(getattr(config, "quantization_config", None) for config in configs)
+
+
 def _packs(checkpoint: Checkpoint, options: LoadOptions) -> bool:
     """Whether the model is to compute in float32 around packed layers, which is the fast way on a CPU."""
     config = checkpoint.config.get_text_config()
@@ -43,12 +54,12 @@ def _packs(checkpoint: Checkpoint, options: LoadOptions) -> bool:
         suits = not any(getattr(config, count, None) for count in EXPERT_COUNTS)
     else:
         suits = options.dtype in (None, "float32")
-    return suits and options.pack_weights and not getattr(checkpoint.config, "quantization_config", None)
+    return suits and options.pack_weights
 
 
 def _narrowest(checkpoint: Checkpoint, options: LoadOptions) -> torch.dtype:
     """The type in which linear layers can wait to be packed. The configuration's dtype is not always the files'."""
-    if checkpoint.adapted or options.trust_remote_code:  # an adapter takes its base's type, and other code may too
+    if checkpoint.adapter or options.trust_remote_code:  # an adapter takes its base's type, and other code may too
         return torch.float32
     if options.dtype == "bfloat16":
         return torch.bfloat16
@@ -61,20 +72,35 @@ def _narrowest(checkpoint: Checkpoint, options: LoadOptions) -> torch.dtype:
 
 
 def _read(checkpoint: Checkpoint, options: LoadOptions, **arguments: Any) -> Any:
-    model, report = checkpoint.auto_class.from_pretrained(
-        checkpoint.base.name,
-        revision=checkpoint.base.revision,
-        trust_remote_code=options.trust_remote_code,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,  # so that they reach the report
-        **arguments,
-    )
+    with _without_adapter(checkpoint) as name:
+        model, report = checkpoint.auto_class.from_pretrained(
+            name,
+            revision=checkpoint.base.revision,
+            trust_remote_code=options.trust_remote_code,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they reach the report
+            **arguments,
+        )
+    model.name_or_path = checkpoint.base.name
     missing, extra = report["missing_keys"], report["unexpected_keys"]
     reshaped = [key for key, *_ in report["mismatched_keys"]]
     _check(checkpoint.base.name, missing, extra if missing else _further_layers(model, extra), reshaped)
     if checkpoint.adapter:
         _adapt(model, checkpoint.adapter)
     return model
+
+
+@contextlib.contextmanager
+def _without_adapter(checkpoint: Checkpoint) -> Iterator[str]:
+    """transformers loads an adapter that lies beside its base, and then reports none of the base's missing weights."""
+    if checkpoint.adapter != checkpoint.base:
+        yield checkpoint.base.name
+        return
+    with tempfile.TemporaryDirectory() as links:
+        for path in Path(checkpoint.base.name).absolute().iterdir():
+            if path.name != ADAPTER_CONFIG:
+                Path(links, path.name).symlink_to(path)
+        yield links
 
 
 def _adapt(model: Any, adapter: Source) -> None:

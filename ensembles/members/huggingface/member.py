@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.huggingface.checkpoint import Checkpoint, not_causal, reading, stamp
+from ensembles.members.huggingface.checkpoint import Checkpoint, loading_errors, not_causal, stamp
 from ensembles.members.huggingface.options import DEFAULT_CACHE_BYTES, LoadOptions
 from ensembles.members.local import LocalMember
 from ensembles.members.tokens.pretrained import load_vocabulary
@@ -19,9 +19,21 @@ UNSTATED_WINDOW = 8192  # for models without positions, such as Mamba
 
 
 class HuggingFaceMember(LocalMember["Runner"]):
-    """A causal language model in this process: a hub id, a folder, or a loaded model with its tokenizer.
+    """A causal language model that transformers runs in this process.
 
-    docs/models.md describes the options.
+    Args:
+        model: A hub id, a folder, or a loaded model. It may be a LoRA or DoRA adapter.
+        tokenizer: A hub id, a folder or a loaded tokenizer. Only a loaded model needs one.
+        device: Such as "cpu" or "cuda:1". By default the GPU with most free memory, or else the CPU.
+        dtype: By default the checkpoint's on a GPU, and float32 on a CPU.
+        revision: A branch, tag or commit on the hub.
+        trust_remote_code: Allow the repository's own code to run.
+        quantization: "int8" is faster on x86 CPUs, and can change the text.
+        quantization_config: Passed to transformers, as a dict or an object such as `BitsAndBytesConfig`.
+        pack_weights: On a CPU, lay out linear layers for faster kernels.
+        capture: On a CPU, record a forward pass at load and replay it without Python.
+        cache_bytes: The budget for keys, values and recurrent states. It is taken as it fills.
+        template_options: Variables for the chat template, such as `{"enable_thinking": False}`.
     """
 
     def __init__(
@@ -99,7 +111,7 @@ class HuggingFaceMember(LocalMember["Runner"]):
         else:
             raise not_causal(self.name, self._model.config)
         hub = {"revision": revision, "trust_remote_code": self._options.trust_remote_code}
-        with reading(self.name):
+        with loading_errors(self.name):
             return load_vocabulary(self.name, tokenizer, generation_config, **hub)
 
     @property
@@ -118,7 +130,13 @@ class HuggingFaceMember(LocalMember["Runner"]):
         return runner, runner.device.type
 
     def close(self) -> None:
-        super().close()
+        with self._lock:
+            device = self._runner.device if self._runner else None
+            super().close()
+        if device:
+            from ensembles.members.huggingface.devices import return_device_memory
+
+            return_device_memory(device)
         return_freed_memory()
 
     def config(self) -> dict[str, Any] | None:

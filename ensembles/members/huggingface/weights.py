@@ -2,13 +2,14 @@
 
 import copy
 import itertools
+import warnings
 import weakref
 from typing import Any
 
 import torch
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.huggingface.checkpoint import reading, stamp
+from ensembles.members.huggingface.checkpoint import loading_errors, stamp
 from ensembles.members.huggingface.devices import using
 from ensembles.members.huggingface.loader import load_model
 from ensembles.members.huggingface.options import LoadOptions
@@ -18,9 +19,10 @@ from ensembles.runtime.torch.batched import BatchedRunner
 from ensembles.runtime.torch.capture import capture_passes
 from ensembles.runtime.torch.kernels import Kernel, bfloat16_product, fault_of, int8_product
 from ensembles.runtime.torch.linear import can_pack, pack_linear_layers
+from ensembles.runtime.torch.mixers import is_mixer
 from ensembles.runtime.torch.norms import shorten_norms
 from ensembles.runtime.torch.recurrent import RecurrentRunner
-from ensembles.runtime.torch.runner import Runner
+from ensembles.runtime.torch.runner import Runner, is_out_of_memory
 from ensembles.runtime.torch.stepwise import StepwiseRunner
 
 _runners: weakref.WeakValueDictionary[tuple[Any, str, str], Runner] = weakref.WeakValueDictionary()
@@ -34,7 +36,7 @@ def shared_runner(model: Any, options: LoadOptions) -> Runner:
         runner = _runners.get(key)
         if runner is None:
             rounding = _rounding_kernel(options)
-            with reading(model if isinstance(model, str) else model.name_or_path):
+            with loading_errors(model if isinstance(model, str) else model.name_or_path):
                 own = load_model(model, options) if isinstance(model, str) else _borrow(model)
                 runner = _runners[key] = _runner_for(own, options, rounding)
         return runner
@@ -54,11 +56,7 @@ def _runner_for(model: Any, options: LoadOptions, rounding: Kernel | None) -> Ru
         )
     # First, because it compares two passes, which packed layers could round differently.
     with using(model.device):
-        runner = (
-            BatchedRunner.fitting(model, options.cache_bytes)
-            or RecurrentRunner.fitting(model, options.cache_bytes)
-            or StepwiseRunner(model)
-        )
+        runner = _fastest_runner(model, options.cache_bytes)
     if not can_pack(model):
         return runner
     products = []
@@ -68,10 +66,27 @@ def _runner_for(model: Any, options: LoadOptions, rounding: Kernel | None) -> Ru
             return_freed_memory()
         shorten_norms(model)
     if isinstance(runner, BatchedRunner):
-        runner.rounds_prompts = rounding is not None and not fault_of(bfloat16_product)
+        runner.rounds_prefill = rounding is not None and not fault_of(bfloat16_product)
     if options.capture and type(runner) is BatchedRunner:
         capture_passes(model, products)
     return runner
+
+
+def _fastest_runner(model: Any, cache_bytes: int) -> Runner:
+    kinds = [BatchedRunner, RecurrentRunner] if any(map(is_mixer, model.modules())) else [BatchedRunner]
+    for kind in kinds:
+        try:
+            return kind(model, cache_bytes)
+        except Exception as error:  # the probe runs the model's own code, which may fail in any way
+            if is_out_of_memory(error):
+                raise
+            reason = str(error)
+    warnings.warn(
+        f"{model.name_or_path or type(model).__name__} cannot be batched: {reason}. It runs one request at a time, "
+        "shares no prefixes and is not held to cache_bytes. For many requests, use it as a GGUF file or on a server.",
+        stacklevel=2,
+    )
+    return StepwiseRunner(model)
 
 
 def _rounding_kernel(options: LoadOptions) -> Kernel | None:

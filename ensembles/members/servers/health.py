@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-GLANCE_SECONDS = 1.0  # the time limit of a probe that a request waits for
+QUICK_PROBE_SECONDS = 1.0  # the time limit of a probe that a request waits for
 PAUSE_SECONDS = 0.5
 LONGEST_PAUSE = 60.0
 
@@ -71,5 +71,5 @@ class Health:
 
     def _limits(self) -> Iterator[float]:
         """Short probes notice a recovery soon, and long ones let a slow server answer."""
-        doubling = (GLANCE_SECONDS * 2**n for n in itertools.count())
+        doubling = (QUICK_PROBE_SECONDS * 2**n for n in itertools.count())
         return itertools.cycle([*itertools.takewhile(lambda limit: limit < self._timeout, doubling), self._timeout])

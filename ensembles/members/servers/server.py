@@ -18,12 +18,13 @@ from typing import Any, ClassVar
 from pydantic import Field, SecretStr
 
 from ensembles.errors import InvalidInputError, MemberError
-from ensembles.members.base import Answer, Member, Prediction, Query, TopK
-from ensembles.members.servers.connection import Connection, check_url
-from ensembles.members.servers.errand import Errand
+from ensembles.members.base import Answer, Member, Prediction, Query
+from ensembles.members.servers.pool import ConnectionPool, check_url
+from ensembles.members.servers.request import Request
 from ensembles.members.tokens.pretrained import load_vocabulary
 from ensembles.members.tokens.vocabulary import Vocabulary
 from ensembles.options import Options
+from ensembles.runtime.queries import TopK
 
 PROBE = "Ensembles split 1234567 tokens: naïve café, 東京 🦀\n    return x_1"
 _NOT_IN_IDENTITY = {"run_ahead", "connections", "timeout", "retry_for", "api_key_env"}
@@ -66,13 +67,12 @@ class ServerMember(Member):
         template_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        """docs/servers.md describes the options."""
         self.url = check_url(url)
         named = os.fspath(tokenizer) if isinstance(tokenizer, os.PathLike) else tokenizer
         self._options = self.options_type.of({"tokenizer": named, **options})
         super().__init__(f"{named} at {self.url}", template_options)
         self.connections = self._options.connections
-        self._connection = Connection(
+        self._pool = ConnectionPool(
             self.url,
             api_key or os.environ.get(self._options.api_key_env or self.default_key_variable),
             check=self._check_server,
@@ -85,10 +85,10 @@ class ServerMember(Member):
         self._steps: dict[int, tuple[int, int]] = {}  # by sequence: its length when last asked, and steps asked for
 
     @abstractmethod
-    def _handshake(self, errand: Errand) -> Served: ...
+    def _handshake(self, request: Request) -> Served: ...
 
     @abstractmethod
-    def _complete(self, errand: Errand, served: Served, query: Query, steps: int) -> Prediction: ...
+    def _complete(self, request: Request, served: Served, query: Query, steps: int) -> Prediction: ...
 
     def _load_vocabulary(self) -> Vocabulary:
         return load_vocabulary(self._options.tokenizer, self._options.tokenizer, trust_remote_code=False)
@@ -97,20 +97,20 @@ class ServerMember(Member):
     def window(self) -> int:
         if (served := self._served) is None:
             _ = self.vocabulary  # loading it takes none of the server's time
-            return self._connection.run(self._serving).window
-        self._connection.require_up()
+            return self._pool.run(self._serving).window
+        self._pool.require_up()
         return (self._served or served).window
 
-    def _serving(self, errand: Errand) -> Served:
-        return self._served or self._check_server(errand)
+    def _serving(self, request: Request) -> Served:
+        return self._served or self._check_server(request)
 
-    def _check_server(self, errand: Errand) -> Served:
+    def _check_server(self, request: Request) -> Served:
         """On every new connection, and after every failure."""
-        with _reading(errand, f"{self.url} does not answer like a {self.kind} server"):
-            served = self._handshake(errand)
+        with _parsing(request, f"{self.url} does not answer like a {self.kind} server"):
+            served = self._handshake(request)
         matches = served.tokens == self.vocabulary.encode_prompt(PROBE, add_start=False)
         if (before := self._served) and not (matches and served.weights == before.weights):
-            change = errand.quote(f"{served.weights} in place of {before.weights}") if matches else "another tokenizer"
+            change = request.quote(f"{served.weights} in place of {before.weights}") if matches else "another tokenizer"
             raise MemberError(
                 f"The server at {self.url} has come back with {change}. "
                 "Restore its model, or close the ensemble to start afresh with this one."
@@ -123,9 +123,9 @@ class ServerMember(Member):
         self._served = served
         return served
 
-    def _probe(self, errand: Errand) -> None:
+    def _probe(self, request: Request) -> None:
         """A server can hang and still describe itself, so this asks for a token."""
-        self._answer(errand, Query(self.vocabulary.encode_prompt("a", add_start=True), depth=1), steps=1)
+        self._answer(request, Query(self.vocabulary.encode_prompt("a", add_start=True), depth=1), steps=1)
 
     def check(self, top_k: int, softmax_temperature: float) -> None:
         if softmax_temperature != 1:
@@ -140,11 +140,11 @@ class ServerMember(Member):
 
     def _ask(self, query: Query, steps: int) -> Prediction:
         work = partial(self._answer, query=query, steps=steps)
-        return self._connection.run(work, query.sequence, tokens=len(query.tokens) + steps)
+        return self._pool.run(work, query.sequence, tokens=len(query.tokens) + steps)
 
-    def _answer(self, errand: Errand, query: Query, steps: int) -> Prediction:
-        with _reading(errand, "its reply is malformed or empty"):
-            prediction = self._complete(errand, self._serving(errand), query, steps)
+    def _answer(self, request: Request, query: Query, steps: int) -> Prediction:
+        with _parsing(request, "its reply is malformed or empty"):
+            prediction = self._complete(request, self._serving(request), query, steps)
             listed = [token for top in prediction.tops for token, _ in top]
             size = self.vocabulary.size
             padded = size + max(128, size // 16)  # models round their tables up, by a few percent at most
@@ -153,7 +153,7 @@ class ServerMember(Member):
             strangers = listed
         if strangers:
             raise MemberError(
-                f"it returned the token id {errand.quote(str(strangers[0]))}, but its tokenizer has {size} tokens. "
+                f"it returned the token id {request.quote(str(strangers[0]))}, but its tokenizer has {size} tokens. "
                 "Name the tokenizer of the model that it serves."
             )
         return prediction
@@ -167,15 +167,15 @@ class ServerMember(Member):
         return max(1, min(steps, query.room))
 
     def abandon(self, sequence: int) -> None:
-        self._connection.abandon(sequence)
+        self._pool.abandon(sequence)
 
     def release(self, sequence: int) -> None:
         self._steps.pop(sequence, None)
-        self._connection.release(sequence)
+        self._pool.release(sequence)
 
     def close(self) -> None:
-        self._connection.close()
-        self._served = self._connection.budget = None
+        self._pool.close()
+        self._served = self._pool.budget = None
 
     def config(self) -> dict[str, Any]:
         extras = {"template_options": self.template_options} if self.template_options else {}
@@ -187,14 +187,14 @@ class ServerMember(Member):
 
 
 @contextlib.contextmanager
-def _reading(errand: Errand, complaint: str) -> Iterator[None]:
+def _parsing(request: Request, complaint: str) -> Iterator[None]:
     """JSON of the wrong shape. The first exception is left out, as it may hold whatever the server sent."""
     try:
         yield
     except InvalidInputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise MemberError(f"{complaint} ({errand.quote(repr(error))})") from None
+        raise MemberError(f"{complaint} ({request.quote(repr(error))})") from None
 
 
 def read_top(logprobs: Iterable[tuple[int, float]]) -> TopK:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.members.base import Prediction, Query
-from ensembles.members.servers.errand import Errand, Refusal
+from ensembles.members.servers.request import Refusal, Request
 from ensembles.members.servers.server import PROBE, Served, ServerMember, ServerOptions, read_top
 
 # vLLM takes its defaults from the model's generation config, so every field that could bend the greedy path is set.
@@ -26,6 +26,21 @@ class VLLMOptions(ServerOptions):
 
 
 class VLLMMember(ServerMember):
+    """A model on a vLLM server.
+
+    Args:
+        url: The server's address, such as "http://127.0.0.1:8000".
+        tokenizer: The hub id or folder of the model's tokenizer. It is checked against the server's.
+        api_key: By default `VLLM_API_KEY`, or the variable that `api_key_env` names. It is never saved.
+        model: Which of the server's models to use. By default its first.
+        run_ahead: The most greedy steps to fetch in one request, 8 by default.
+        connections: How many requests are sent at once, 16 by default.
+        timeout: Seconds for one HTTP exchange, 120 by default.
+        retry_for: Seconds within which a failed exchange is retried, 30 by default.
+        max_logprobs: The server's `--max-logprobs`, 20 by default.
+        template_options: Variables for the chat template, such as `{"enable_thinking": False}`.
+    """
+
     kind = "vllm"
     default_key_variable = "VLLM_API_KEY"
     options_type = VLLMOptions
@@ -39,14 +54,14 @@ class VLLMMember(ServerMember):
                 "Lower it, or raise both the server's --max-logprobs and this member's max_logprobs."
             )
 
-    def _handshake(self, errand: Errand) -> Served:
-        listed = errand.send("/v1/models")["data"]
+    def _handshake(self, request: Request) -> Served:
+        listed = request.send("/v1/models")["data"]
         model = self._options.model or listed[0]["id"]
         root = next((entry.get("root") for entry in listed if entry["id"] == model), None) or model
-        reply = errand.send("/tokenize", {"model": model, "prompt": PROBE, "add_special_tokens": False})
+        reply = request.send("/tokenize", {"model": model, "prompt": PROBE, "add_special_tokens": False})
         return Served(reply["tokens"], int(reply["max_model_len"]), PurePosixPath(root).name, model)
 
-    def _complete(self, errand: Errand, served: Served, query: Query, steps: int) -> Prediction:
+    def _complete(self, request: Request, served: Served, query: Query, steps: int) -> Prediction:
         body = {
             "model": served.model,
             "prompt": query.tokens,
@@ -55,7 +70,7 @@ class VLLMMember(ServerMember):
             "return_tokens_as_token_ids": True,
         }
         try:
-            logprobs = errand.send("/v1/completions", {**body, **_GREEDY})["choices"][0]["logprobs"]
+            logprobs = request.send("/v1/completions", {**body, **_GREEDY})["choices"][0]["logprobs"]
         except Refusal as refusal:
             if refusal.status != 400 or not re.search("(context|model) length", str(refusal)):
                 raise

@@ -56,7 +56,7 @@ def check_file(name: str, path: Path) -> None:
 
 
 def is_worth_copying(weight_bytes: int) -> bool:
-    """Rather than mapping the file. On huge pages, which a copy can have, a CPU writes about a tenth faster."""
+    """Rather than mapping the file. On huge pages, which a copy can have, a CPU decodes about a tenth faster."""
     return weight_bytes <= MAX_COPIED_BYTES and memory.huge_page_policy() != "never"
 
 

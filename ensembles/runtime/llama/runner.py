@@ -73,7 +73,7 @@ class LlamaRunner:
             context.use_threads(max(1, int(self._threads * core_share)))
             if context.few_are_slow is None and self.device == "cpu":
                 context.calibrate()
-            if context.few_are_slow:  # checking a draft would cost more than writing it
+            if context.few_are_slow:  # checking a draft would cost more than decoding it
                 queries = [replace(query, draft=[]) for query in queries]
             predictions = [Prediction([]) for _ in queries]
             waiting = dict(enumerate(queries))

@@ -130,7 +130,7 @@ class SnapshotStore(CellStore):
 
 
 def _thinned(snapshots: list[Snapshot]) -> list[Snapshot]:
-    """Keeps the newest two, and of the others those that save the most reading."""
+    """Keeps the newest two, and of the others those that save the most prefill."""
     if len(snapshots) > SNAPSHOTS:
         lengths = [0, *(snapshot.length for snapshot in snapshots)]
         del snapshots[min(range(len(snapshots) - 2), key=lambda index: lengths[index + 1] - lengths[index])]

@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 class Batch:
     spans: Sequence[Span[Table]]
     store: KeyValues
-    rounds_prompts: bool = False
+    rounds_prefill: bool = False
     kinds: list[Kind] = field(default_factory=list)
     """Of each layer, noted as it runs unless they are given."""
     layouts: dict[Kind, Layout] = field(default_factory=dict)
@@ -86,7 +86,7 @@ def _layout(batch: Batch, kind: Kind) -> Layout:
         rows.append(own.transpose(0, 2, 1).ravel())  # the order in which attention writes them
         queries.append(tensor(own))
         keys.append(tensor(cells[:, None] + size * np.arange(kind.key_heads)[:, None]))
-        rounds = batch.rounds_prompts and tokens.shape[1] >= PROMPT and visible.size * kind.heads <= MOST_SCORES
+        rounds = batch.rounds_prefill and tokens.shape[1] >= PROMPT and visible.size * kind.heads <= MOST_SCORES
         mask = torch.where(tensor(visible[:, None]), 0.0, -torch.inf).to(torch.bfloat16 if rounds else kind.dtype)
         masks.append(mask.repeat_interleave(heads.shape[2], dim=2))
     _, first = np.unique(np.concatenate(rows), return_index=True)  # later ones are padding

@@ -1,8 +1,7 @@
 """The fast way to run a model: every request's new tokens in one forward pass."""
 
-import logging
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,8 +16,6 @@ from ensembles.runtime.torch.readout import Wanted, read_out
 from ensembles.runtime.torch.runner import Runner
 from ensembles.runtime.torch.store import KeyValues
 
-logger = logging.getLogger(__name__)
-
 CHUNK = {"cpu": 192}
 CHUNK_ON_ACCELERATOR = 2048
 PROBE_CELLS = 16
@@ -27,16 +24,24 @@ ATTENTION = frozenset({"attention", "full_attention", "sliding_attention"})
 
 class BatchedRunner(Runner):
     planner: CachingPlanner[Table]
-    rounds_prompts = False
-    """Whether attention multiplies in bfloat16 while it reads a prompt."""
+    rounds_prefill = False
+    """Whether attention multiplies in bfloat16 during prefill."""
     _layer_types = ATTENTION
     _probe_tokens: tuple[int, ...] = (11, 23, 37, 41)
 
     def __init__(self, model: Any, cache_bytes: int) -> None:
+        """Raises, and leaves the model as it was, if batching would not give the model's own logits."""
         super().__init__(model)
+        self._check_architecture()
+        self._check_config()
         self.pool, self.store = Pool(PROBE_CELLS), KeyValues()
-        with self._running():
-            self._probe()
+        own_attention = model.config._attn_implementation
+        try:
+            with self._running():
+                self._probe()
+        except Exception:
+            model.set_attn_implementation(own_attention)
+            raise
         token_bytes = max(1, self.store.nbytes // PROBE_CELLS)
         capacity = max(1, cache_bytes // token_bytes)
         self.pool = Pool(capacity)
@@ -46,28 +51,16 @@ class BatchedRunner(Runner):
     def cache(self) -> Cache[Table]:
         return self.planner.cache
 
-    @classmethod
-    def fitting(cls, model: Any, cache_bytes: int) -> Self | None:
-        """A runner for `model`, or None if batching would not give the model's own logits."""
-        config = model.config.get_text_config()
-        # Long RoPE switches its frequencies on the furthest position in the pass, so requests would affect each other.
-        if (
-            not cls._suits(model)
-            or not set(getattr(config, "layer_types", None) or ()) <= cls._layer_types
-            or "longrope" in str(getattr(config, "rope_parameters", ""))
-        ):
-            return None
-        original = model.config._attn_implementation
-        try:
-            return cls(model, cache_bytes)
-        except Exception as error:
-            logger.info("%s runs one request at a time: %s", model.name_or_path, error)
-            model.set_attn_implementation(original)
-            return None
+    def _check_architecture(self) -> None:
+        if not self.model.is_backend_compatible():
+            raise NotImplementedError("transformers cannot replace its attention")
 
-    @staticmethod
-    def _suits(model: Any) -> bool:
-        return bool(model.is_backend_compatible())
+    def _check_config(self) -> None:
+        config = self.model.config.get_text_config()
+        if unknown := set(getattr(config, "layer_types", None) or ()) - self._layer_types:
+            raise NotImplementedError(f"it has layers of the type {min(unknown)}")
+        if "longrope" in str(getattr(config, "rope_parameters", "")):
+            raise NotImplementedError("long RoPE follows the longest text, so requests would affect each other")
 
     def _new_planner(self, capacity: int, chunk: int, token_bytes: int) -> CachingPlanner[Table]:
         return CachingPlanner(capacity, chunk, self.pool)
@@ -108,13 +101,17 @@ class BatchedRunner(Runner):
                 if query.depth or query.continuations:
                     rows += range(start + span.root, start + len(span.tokens))
                 start += len(span.tokens)
+            self._make_room(spans)
             logits = self._forward(self._batch(spans), rows or [0])
         return read_out(logits, wanted) if rows else [Prediction([]) for _ in queries]
+
+    def _make_room(self, spans: Sequence[Span[Table]]) -> None:
+        """Before a pass. Here the pool has the whole budget to itself."""
 
     def _batch(self, spans: Sequence[Span[Table]]) -> Batch:
         self.pool.assign(spans)
         self.store.resize(self.pool.size)
-        return Batch(spans, self.store, self.rounds_prompts)
+        return Batch(spans, self.store, self.rounds_prefill)
 
     def _forward(self, batch: Batch, rows: list[int]) -> Tensor:
         logits: Tensor = self.model(**batch.inputs(rows, self.device)).logits[0]  # [rows, vocabulary]

@@ -1,6 +1,7 @@
 """Batching a model with recurrent layers. Only its mixers take the row apart; other layers see every token at once."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from ensembles.runtime.pool import Table
 from ensembles.runtime.segments import LONGEST_STEPPED, calls_for
 from ensembles.runtime.snapshots import SNAPSHOTS, SnapshotPlanner
+from ensembles.runtime.spans import Span
 from ensembles.runtime.torch.attention import Batch
 from ensembles.runtime.torch.batched import ATTENTION, BatchedRunner
 from ensembles.runtime.torch.mixers import BatchedMixer, is_mixer
@@ -27,14 +29,23 @@ class RecurrentRunner(BatchedRunner):
                 model.set_submodule(name, mixer.inner)
             raise
 
-    @staticmethod
-    def _suits(model: Any) -> bool:
+    def _check_architecture(self) -> None:
         """Most of these do not declare that their attention can be replaced, so the probe decides."""
-        return any(map(is_mixer, model.modules()))
 
     def _new_planner(self, capacity: int, chunk: int, token_bytes: int) -> SnapshotPlanner[Table]:
         state_bytes = sum(part.nbytes for mixer in self._mixers.values() for part in mixer.blank)
         return SnapshotPlanner(capacity, chunk, self.pool, overhead=math.ceil(SNAPSHOTS * state_bytes / token_bytes))
+
+    def _make_room(self, spans: Sequence[Span[Table]]) -> None:
+        """States lie outside the pool but share its budget, so the pool gives back the cells that they need."""
+        room = self.cache.room_for_tokens
+        self.pool.capacity = room
+        for span in spans:
+            self.pool.cut(span.memory, span.start)
+        needed = self.pool.used + sum(len(span.tokens) for span in spans)
+        if needed <= room < self.pool.size:
+            size = (needed + room) // 2  # halfway, so that neither the next token nor the next request resizes it
+            self.pool.shrink(size, [slot.memory for slot in self.cache.slots], self.store.copy_cells)
 
     def _switch_layers(self) -> None:
         super()._switch_layers()

@@ -1,4 +1,4 @@
-"""What both ways of running a model share: one pass at a time, on its share of the hardware."""
+"""What all ways of running a model share: one pass at a time, on its share of the hardware."""
 
 import contextlib
 import os
@@ -63,6 +63,8 @@ class Runner(ABC):
         self.check_process()
         with self._gate, torch.inference_mode(), contextlib.ExitStack() as cuda:
             if self._stream:
+                # First, or leaving the stream would select the thread's default GPU, and open a context there.
+                cuda.enter_context(torch.cuda.device(self.device))
                 cuda.enter_context(torch.cuda.stream(self._stream))
                 cuda.enter_context(WITHOUT_CUDNN)
             yield

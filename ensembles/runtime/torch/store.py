@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from ensembles.runtime.memory import return_freed_memory
+from ensembles.runtime.pool import Indices
 
 
 @dataclass
@@ -21,6 +22,11 @@ class KeyValues:
         if index == len(self.layers):
             self.layers.append([x.new_empty(x.shape[1], self.size, x.shape[3]) for x in (keys, values)])
         return self.layers[index]
+
+    def copy_cells(self, sources: Indices, targets: Indices) -> None:
+        for layer in self.layers:
+            for tensor in layer:
+                tensor[:, targets] = tensor[:, sources]
 
     def resize(self, size: int) -> None:
         """A tensor at a time, so that it takes little more memory than it ends with. If that runs out, call again."""

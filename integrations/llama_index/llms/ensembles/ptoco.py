@@ -20,7 +20,18 @@ USABLE_WINDOW = 0.75
 
 
 class PTocoLLM(PTocoFields, EnsembleLLM):
-    """`PTocoLLM(models=[...])`: chat, completion, tools and guaranteed structured prediction."""
+    """A LlamaIndex LLM whose members vote on every token. It chats, completes, calls tools and keeps to a schema.
+
+        PTocoLLM(models=["a.gguf", "b.gguf"]).complete("Name three rivers.")
+
+    Args:
+        models: Hub ids, folders, GGUF files or members, as for `ensembles.PToco`.
+        config_file: An ensemble file, in place of `models`.
+        ensemble: An existing `PToco`, in place of `models`. Its weights are shared.
+        raw: Continue the prompt as it is, with no chat template.
+        **options: The options of `PToco`, such as `weights`, unless `ensemble` is given. Also defaults for the
+            options of `PToco.generate`, such as `max_tokens`, `temperature`, `stop` and `timeout`.
+    """
 
     def _check(self) -> None:
         for name in ("messages_to_prompt", "completion_to_prompt"):

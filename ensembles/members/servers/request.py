@@ -1,4 +1,4 @@
-"""One piece of work for a server: its JSON exchanges, and which of their failures are worth another try."""
+"""One request to a server: its JSON exchanges, and which of their failures are worth another try."""
 
 import json
 import math
@@ -10,8 +10,8 @@ from typing import Any
 import httpx
 
 from ensembles.errors import MemberError
+from ensembles.members.servers.connection import Connection, retry_after
 from ensembles.members.servers.health import Failure
-from ensembles.members.servers.line import Line, retry_after
 from ensembles.members.servers.quoting import quote
 
 
@@ -30,7 +30,7 @@ class Transient(Exception):
 
 
 @dataclass(eq=False)
-class Errand:
+class Request:
     key: str = field(repr=False)
     timeout: float
     sequence: int | None = None
@@ -39,7 +39,7 @@ class Errand:
     is_probe: bool = False
     began_at: float = math.inf
     has_failed: bool = False
-    line: Line | None = None
+    connection: Connection | None = None
     ended: threading.Event = field(default_factory=threading.Event)
     why_ended: str = ""
 
@@ -47,14 +47,14 @@ class Errand:
         """From any thread. Its own then wakes, from the socket or from a pause."""
         self.why_ended = why
         self.ended.set()
-        if self.line:
-            self.line.cut()
+        if self.connection:
+            self.connection.cut()
 
     def send(self, path: str, body: dict[str, Any] | None = None, *, final: Collection[str] = ()) -> Any:
         """POST `body`, or GET without one. An error that mentions any of `final` is a refusal, whatever its status."""
-        assert self.line
+        assert self.connection
         try:
-            response, content = self.line.exchange(path, body, self.timeout)
+            response, content = self.connection.exchange(path, body, self.timeout)
         except httpx.RequestError as error:
             silent = isinstance(error, httpx.TimeoutException)
             raise Transient(Failure(self.quote(f"{type(error).__name__}: {error}"), silent)) from None

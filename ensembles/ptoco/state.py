@@ -4,35 +4,37 @@ import itertools
 from dataclasses import dataclass
 
 from ensembles.chat.templates import Rendered
-from ensembles.members.base import Member, Prediction, TopK
+from ensembles.members.base import Member, Prediction
 from ensembles.ptoco.context import Context
 from ensembles.ptoco.translator import Translator
 from ensembles.ptoco.vote import END, Ballot, Ranking, tally
-from ensembles.runtime.queries import Logits
+from ensembles.runtime.queries import Logits, TopK
 
 _sequence_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
-class Seat:
+class MemberSetup:
+    """What a member starts a request with."""
+
     member: Member
     weight: float
     prompt: Rendered
     window: int
 
 
-class Player:
-    def __init__(self, seat: Seat) -> None:
-        self.member = seat.member
-        self.weight = seat.weight
-        self.window = seat.window
-        self.context = Context(seat.member.vocabulary, seat.prompt.tokens)
+class MemberState:
+    def __init__(self, setup: MemberSetup) -> None:
+        self.member = setup.member
+        self.weight = setup.weight
+        self.window = setup.window
+        self.context = Context(setup.member.vocabulary, setup.prompt.tokens)
         self.sequence = next(_sequence_numbers)
-        self.present = seat.weight > 0
+        self.present = setup.weight > 0
         self.carried: Ballot = {}
-        self._translator = seat.prompt.dialect and Translator(self.context, seat.prompt.dialect)
-        self._lead = b"" if self._translator else seat.prompt.lead
-        self._stops = seat.prompt.stops
+        self._translator = setup.prompt.dialect and Translator(self.context, setup.prompt.dialect)
+        self._lead = b"" if self._translator else setup.prompt.lead
+        self._stops = setup.prompt.stops
         self._asked_at: list[int] = []
         self._prediction: Prediction | None = None
 
@@ -44,7 +46,7 @@ class Player:
     def needs_prediction(self) -> bool:
         return self.present and not self.resting and self._step() is None
 
-    def hear(self, prediction: Prediction) -> None:
+    def receive(self, prediction: Prediction) -> None:
         self._asked_at, self._prediction = list(self.context.tokens), prediction
         top = prediction.tops[0]
         if self._lead and top and self._candidate(top[0][0]) == b"":
