@@ -105,6 +105,7 @@ class Reply:
             details["trace"] = [round.readable() for round in self.trace]
         if self.logprobs is not None:
             details["logprobs"] = {"content": self.logprobs}
+            details["round_logprobs"] = list(self.round_logprobs)
         return details
 
 

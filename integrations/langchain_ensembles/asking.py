@@ -1,30 +1,31 @@
 """Making PEDAL's calls on any LangChain model."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel, BaseLLM
-from langchain_core.messages import BaseMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableWithFallbacks
-from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.language_models import BaseLLM
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
-from ensembles.adapters import foreign
 from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.foreign import Answering, set_up_for
+from ensembles.adapters.hosted import backend
+from ensembles.adapters.hosted.refusals import refused_feature
+from ensembles.adapters.hosted.replies import finished
+from ensembles.adapters.hosted.request import Request, instructed
 from ensembles.adapters.ptoco import PTocoFields
-from ensembles.errors import InvalidInputError
-from ensembles.pedal.calls import Call, Messages, Results
-from langchain_ensembles.meter import Meter
+from ensembles.pedal.calls import Completion, Results
+from langchain_ensembles import thinking
+from langchain_ensembles.binding import AnyRunnable as AnyRunnable
+from langchain_ensembles.binding import bind, unbound
+from langchain_ensembles.reader import ReplyReader, without_logprobs
 from langchain_ensembles.translate import core_messages
-
-AnyRunnable = Runnable[Any, Any]
 
 
 @dataclass(frozen=True)
-class Context(foreign.Context):
+class Context(backend.Context):
     config: RunnableConfig = field(default_factory=RunnableConfig)
 
     @classmethod
@@ -34,115 +35,90 @@ class Context(foreign.Context):
 
 def adapt(model: Any) -> Any:
     if isinstance(model, PTocoFields):
-        return foreign.Own(model, Asker(model))
+        return backend.TracedLocal(model, Asker(model))
     return Asker(model) if isinstance(model, Runnable) else model
 
 
-class Asker(foreign.Foreign):
+class Asker(backend.FrameworkBackend):
+    """Any LangChain model or chain as a backend."""
+
     def __init__(self, model: Any) -> None:
-        inner = _unbound(model)
+        inner = unbound(model)
         names = (getattr(inner, key, None) for key in ("model_name", "model"))
-        super().__init__(model, next((name for name in names if isinstance(name, str)), type(inner).__name__))
+        super().__init__(model, inner, next((name for name in names if isinstance(name, str)), type(inner).__name__))
 
     @property
     def window(self) -> int | None:
-        model = _unbound(self.model)
-        if isinstance(model, PTocoFields):
-            return model.ensemble.window
-        return (getattr(model, "profile", None) or {}).get("max_input_tokens")
+        if isinstance(self.inner, PTocoFields):
+            return self.inner.ensemble.window
+        return (getattr(self.inner, "profile", None) or {}).get("max_input_tokens")
 
-    def _ask(self, calls: list[Call], context: Any) -> Results:
-        model, inputs, configs, meters = self._prepare(calls, context)
-        outputs = model.batch(inputs, configs, return_exceptions=True)
-        if _failed_together(outputs):
-            return [self._ask([call], context)[0] for call in calls]
-        return [meter.result(output) for meter, output in zip(meters, outputs, strict=True)]
+    def _max_open_calls(self, context: Any) -> int:
+        limit = context.config.get("max_concurrency") if isinstance(context, Context) else None
+        return limit or super()._max_open_calls(context)
 
-    async def _aask(self, calls: list[Call], context: Any) -> Results:
-        model, inputs, configs, meters = self._prepare(calls, context)
-        outputs = await model.abatch(inputs, configs, return_exceptions=True)
-        if _failed_together(outputs):
-            return [(await self._aask([call], context))[0] for call in calls]
-        return [meter.result(output) for meter, output in zip(meters, outputs, strict=True)]
+    def _ask_one(self, request: Request, context: Any) -> Completion:
+        run = _Run(self, request, context)
+        return run.read(run.model.invoke(run.input, run.config))
 
-    def _prepare(
-        self, calls: list[Call], context: Any
-    ) -> tuple[AnyRunnable, list[Any], list[RunnableConfig], Sequence[Meter]]:
+    async def _aask_one(self, request: Request, context: Any) -> Completion:
+        run = _Run(self, request, context)
+        return run.read(await run.model.ainvoke(run.input, run.config))
+
+    def _ask_all(self, requests: list[Request], context: Any) -> Results:
+        if self._is_one_batch(requests):
+            with contextlib.suppress(Exception):  # one prompt fails the whole batch, so each is then asked alone
+                runs = [_Run(self, request, context) for request in requests]
+                outputs = runs[0].model.batch([run.input for run in runs], [run.config for run in runs])
+                return [run.read(output) for run, output in zip(runs, outputs, strict=True)]
+        return super()._ask_all(requests, context)
+
+    async def _aask_all(self, requests: list[Request], context: Any) -> Results:
+        if self._is_one_batch(requests):
+            with contextlib.suppress(Exception):
+                runs = [_Run(self, request, context) for request in requests]
+                async with self._semaphore(context):
+                    outputs = await runs[0].model.abatch([run.input for run in runs], [run.config for run in runs])
+                return [run.read(output) for run, output in zip(runs, outputs, strict=True)]
+        return await super()._aask_all(requests, context)
+
+    def _is_one_batch(self, requests: list[Request]) -> bool:
+        """Only a text model takes several prompts in one call, and only under the same options."""
+        if not isinstance(self.inner, BaseLLM) or isinstance(self.inner, AdapterFields) or len(requests) == 1:
+            return False
+        first, *others = (replace(request, call=replace(request.call, prompt="")) for request in requests)
+        return all(other == first for other in others)
+
+
+class _Run:
+    """A request as a model, an input and a config."""
+
+    def __init__(self, asker: Asker, request: Request, context: Any) -> None:
         context = context if isinstance(context, Context) else Context()
-        prompts, meters = zip(*map(self._word, calls), strict=True)
-        inputs: list[Any] = [one if isinstance(one, str) else context.restore(one, _message) for one in prompts]
+        self._asker, self._request = asker, request
+        self._binding, self._reader = bind(asker.model, request, {}), ReplyReader()
+        self.model = self._binding.model
+        prompt = instructed(request.call.prompt, self._binding.instruction)
+        self.input: Any = prompt
+        if not isinstance(prompt, str):
+            self.input = [thinking.for_voter(message, asker) for message in context.restore(prompt, _message)]
         # "nostream" keeps LangGraph from showing the user every candidate's tokens.
-        tags = ["nostream", "pedal:judge" if calls[0].judge else "pedal:candidate"]
-        configs = [merge_configs(context.config, {"tags": tags, "callbacks": [meter]}) for meter in meters]
-        if all(replace(call, prompt="") == replace(calls[0], prompt="") for call in calls):
-            return _set_up(self.model, calls[0], {}), inputs, configs, meters
-        # Each sample has a seed, and so a model, of its own.
-        models = [_set_up(self.model, call, {}) for call in calls]
-        samples = [RunnableLambda(lambda _, x=x: x) | model for model, x in zip(models, inputs, strict=True)]  # type: ignore[misc]
-        return RunnableLambda(samples.__getitem__, name="sample"), list(range(len(calls))), configs, meters
+        tags = ["nostream", "pedal:judge" if request.call.judge else "pedal:candidate"]
+        self.config = merge_configs(context.config, {"tags": tags, "callbacks": [self._reader]})
 
-    def _word(self, call: Call) -> tuple[str | Messages, Meter]:
-        """The prompt, and what will read the reply."""
-        model, schema = _unbound(self.model), call.options.get("json_schema")
-        answering = None if schema is None or isinstance(model, AdapterFields) else Answering(schema)
-        prompt = answering.request(call.prompt) if answering and not _has_tools(model) else call.prompt
-        return prompt, Meter(call.options, answering)
+    def read(self, output: Any) -> Completion:
+        for error in self._reader.errors:
+            if refused_feature(self._request, error):  # or else a fallback would answer every call
+                raise error
+        if isinstance(output, AIMessage):
+            output = thinking.signed(output, self._asker)
+        completion = self._reader.read(output)
+        if isinstance(completion.original, AIMessage) and not self._binding.shows_logprobs:
+            completion = replace(completion, original=without_logprobs(completion.original))
+        if isinstance(self._asker.inner, AdapterFields):
+            return completion
+        return finished(completion, self._request, self._asker.name, is_native=self._binding.is_native)
 
 
 def _message(turn: dict[str, Any]) -> BaseMessage:
     return convert_to_messages([{key: value for key, value in turn.items() if value or key == "content"}])[0]
-
-
-def _unbound(model: AnyRunnable) -> AnyRunnable:
-    if isinstance(model, RunnableWithFallbacks):
-        return _unbound(model.runnable)
-    return _unbound(model.bound) if isinstance(model, RunnableBindingBase) else model
-
-
-def _has_tools(model: Any) -> bool:
-    return isinstance(model, BaseChatModel) and type(model).bind_tools is not BaseChatModel.bind_tools
-
-
-def _set_up(model: AnyRunnable, call: Call, bound: Mapping[str, Any]) -> Any:
-    """A copy of `model` that makes `call`, through any wrappers. `bound` holds the keywords that they bind."""
-    if isinstance(model, RunnableWithFallbacks):
-        first, *fallbacks = (_set_up(one, call, bound) for one in model.runnables)
-        return model.model_copy(update={"runnable": first, "fallbacks": fallbacks})
-    if isinstance(model, RunnableBindingBase):
-        # The keywords move to the innermost model, where the call's own can replace them.
-        return model.model_copy(update={"bound": _set_up(model.bound, call, {**model.kwargs, **bound}), "kwargs": {}})
-    sampling = {"temperature": call.temperature, "seed": call.seed}
-    options = {**bound, **{k: v for k, v in sampling.items() if k in bound and v is not None}, **call.options}
-    model = set_up_for(model, call)
-    if isinstance(model, PTocoFields):
-        return model.bind(**options | call.for_ptoco(options.get("stop") or model.stop))
-    if isinstance(model, AdapterFields):
-        return model.bind(**options)
-    if isinstance(model, BaseLLM):  # chat models end their turn by themselves, and some refuse stop strings
-        options["stop"] = [*(options.get("stop") or ()), *call.stop] or None
-    return _bind(foreign.with_fields(model, options), call, options)
-
-
-def _bind(model: Any, call: Call, options: dict[str, Any]) -> Any:
-    """Tools and a schema go through the model's own methods, since each provider has its own keywords for them."""
-    keys = [key for key in ("tools", "tool_choice", "parallel_tool_calls", "json_schema") if key in call.options]
-    asked = {key: options.pop(key) for key in keys}
-    choice, schema = asked.get("tool_choice", "auto"), asked.get("json_schema")
-    tools = [] if choice == "none" else asked.get("tools", [])
-    if not _has_tools(model):
-        if tools:
-            raise InvalidInputError(f"{type(model).__name__} cannot call tools. Use a chat model that can.")
-        return model.bind(**options)
-    if schema is not None:
-        tool = Answering(schema).tool
-        if not tools and not options:  # what this returns would drop bound keywords
-            with contextlib.suppress(NotImplementedError):
-                return model.with_structured_output(tool["function"]["parameters"], include_raw=True)
-        tools, choice = [*tools, tool], "any"
-    forced = {} if choice == "auto" else {"tool_choice": "any" if choice == "required" else choice}
-    return (model.bind_tools(tools, **forced) if tools else model).bind(**options)
-
-
-def _failed_together(outputs: Sequence[Any]) -> bool:
-    """A BaseLLM answers every prompt of a batch with the error of one."""
-    return len(outputs) > 1 and isinstance(outputs[0], Exception) and all(one is outputs[0] for one in outputs)

@@ -8,7 +8,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Huma
 from ensembles.adapters.pedal import content, details
 from ensembles.errors import InvalidInputError, InvalidToolCallError
 from ensembles.pedal.decision import Decision
-from ensembles.reply import Reply
+from ensembles.reply import Reply, Usage
+from langchain_ensembles import thinking
 from langchain_ensembles.translate import as_text, call_chunks, response_metadata, usage_metadata
 
 
@@ -30,17 +31,44 @@ def _turns(variables: dict[str, Any], key: str) -> Sequence[Any]:
 
 def decided(decision: Decision, model_name: str) -> AIMessage:
     original, calls = decision.answer.original, decision.tool_calls
-    is_reply = isinstance(original, Reply | AIMessage | None)
-    own = original.metadata() if isinstance(original, Reply) else getattr(original, "response_metadata", {})
-    kept = {key: own[key] for key in ("logprobs", "trace") if own.get(key)}
-    finish_reason = "tool_calls" if calls else "length" if decision.finish_reason == "length" else "stop"
+    body: Any = content(decision)
+    own: dict[str, Any] = {}
+    extras: dict[str, Any] = {}
+    if isinstance(original, Reply):
+        own = original.metadata()
+        extras = {"reasoning_content": original.reasoning} if original.reasoning else {}
+    elif isinstance(original, AIMessage):
+        own, extras = original.response_metadata, thinking.thinking_kwargs(original)
+        body = thinking.content_with_thinking(original, body, {call.id for call in calls})
+    elif original is not None:
+        extras = {"parsed": original}
+    kept = {key: own[key] for key in ("logprobs", "trace", thinking.AUTHOR) if own.get(key)}
+    metadata = response_metadata(kept | details(decision), _finish_reason(decision), model_name)
+    metadata["pedal"] = {**metadata["pedal"], "usage": usage_metadata(decision.usage)}
+    if not isinstance(original, Reply | None):
+        # Callbacks have heard of the winner's own call. LangChain's counter skips a message that names no model.
+        del metadata["model_name"]
     return AIMessage(
-        content(decision),
+        body,
         tool_calls=[{"id": call.id, "name": call.name, "args": call.arguments} for call in calls],
-        additional_kwargs={} if is_reply else {"parsed": original},
-        response_metadata=response_metadata(kept | details(decision), finish_reason, model_name),
-        usage_metadata=usage_metadata(decision.usage),
+        additional_kwargs=extras,
+        response_metadata=metadata,
+        usage_metadata=usage_metadata(_one_context(decision)),
     )
+
+
+def _finish_reason(decision: Decision) -> str:
+    if decision.tool_calls:
+        return "tool_calls"
+    return decision.finish_reason if decision.finish_reason in ("length", "content_filter") else "stop"
+
+
+def _one_context(decision: Decision) -> Usage:
+    """LangChain takes a message's usage for the length of the conversation, so it must not be the sum."""
+    if decision.answer.usage.total_tokens:
+        return decision.answer.usage
+    voters = max(1, len(decision.candidates))
+    return Usage(decision.usage.input_tokens // voters, decision.usage.output_tokens // voters)
 
 
 def refused(error: InvalidToolCallError, model_name: str) -> AIMessage:

@@ -76,7 +76,7 @@ async def test_every_way_to_call_over_every_kind_of_model():
     assert [(one.content, one.response_metadata["confidence"]) for one in messages] == [("a", 0.8)] * 7
     details = messages[0].response_metadata["pedal"]
     assert (details["candidates"], details["decided_by"]) == (["b", "a", "a", "a", "a"], "majority")
-    assert (messages[0].usage_metadata["output_tokens"], model.get_num_tokens("four")) == (3, 4)
+    assert (messages[0].response_metadata["pedal"]["usage"]["output_tokens"], model.get_num_tokens("four")) == (3, 4)
 
 
 def test_exemplars_are_turns_and_the_callers_messages_arrive_as_they_were():
@@ -234,7 +234,7 @@ def test_a_chain_keeps_objects(include_raw):
     model = ChatPToco([by_exemplar_set(texts)]).with_structured_output(Person, include_raw=include_raw)
     message = PedalChain(model, EXAMPLES).invoke("Q")
     assert (message.content, message.additional_kwargs["parsed"]) == ('{"name": "Zoë"}', Person(name="Zoë"))
-    assert message.usage_metadata["output_tokens"] == len("".join(texts).encode())
+    assert message.response_metadata["pedal"]["usage"]["output_tokens"] == len("".join(texts).encode())
 
 
 def test_a_chain_passes_history_on_as_it_is():

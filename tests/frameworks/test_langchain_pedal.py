@@ -30,8 +30,8 @@ async def test_every_way_to_call(kind):
     pedal = message.response_metadata["pedal"]
     assert (sorted(pedal["candidates"]), pedal["decided_by"]) == (["a", "bb", "c"], "judge")
     assert pedal["candidates"][pedal["selected"]] == message.content == "bb"
-    assert message.usage_metadata["output_tokens"] == len("abbc" + "Response 1")
-    assert message.usage_metadata["input_tokens"] == sum(len(prompt) + 3 for prompt in member.prompts)
+    assert pedal["usage"]["output_tokens"] == len("abbc" + "Response 1")
+    assert pedal["usage"]["input_tokens"] == sum(len(prompt) + 3 for prompt in member.prompts)
     others = [await chain.ainvoke({"question": "Why?"}), *chain.batch(["A?", "B?"]), *chain.stream("Why?")]
     assert {other.content for other in [*others, *[chunk async for chunk in chain.astream("Why?")]]} == {"bb"}
     assert (chain | StrOutputParser()).invoke({"input": "Why?"}) == "bb"

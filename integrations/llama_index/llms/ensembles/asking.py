@@ -13,23 +13,24 @@ from llama_index.core.callbacks.token_counting import get_tokens_from_response
 from llama_index.core.llms import LLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import BaseTool, FunctionTool
+from pydantic import BaseModel
 
-from ensembles.adapters import foreign
 from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.foreign import Answering, set_up_for
+from ensembles.adapters.hosted import backend, replies, tools
+from ensembles.adapters.hosted.request import Feature, Request, instructed, with_settings
 from ensembles.adapters.ptoco import PTocoFields
 from ensembles.errors import InvalidInputError
-from ensembles.pedal.backends import in_threads
-from ensembles.pedal.calls import Call, Completion, Results
+from ensembles.pedal.calls import Completion
 from ensembles.reply import ToolCall, Usage, call_id
+from llama_index.llms.ensembles.providers import provider_of
 from llama_index.llms.ensembles.tools import SchemaMetadata, mended
 from llama_index.llms.ensembles.translate import chat_message
 
-THREADS = 64
+Response = ChatResponse | CompletionResponse
 
 
 @dataclass(frozen=True)
-class Context(foreign.Context):
+class Context(backend.Context):
     tools: Mapping[str, BaseTool] = field(default_factory=dict)
     handlers: Sequence[BaseCallbackHandler] = ()
     """These hear of the question's summed usage, and so must not hear of its parts too."""
@@ -37,7 +38,7 @@ class Context(foreign.Context):
 
 def adapt(model: Any) -> Any:
     if isinstance(model, PTocoFields) and not getattr(model, "system_prompt", None):
-        return foreign.Own(model, Asker(model))
+        return backend.TracedLocal(model, Asker(model))
     return Asker(model) if isinstance(model, LLM) else model
 
 
@@ -49,89 +50,120 @@ def text_arguments(llm: Any, judge: Any) -> dict[str, Any]:
     return {"models": [Asker(llm)], "judge": Asker(judge or llm), "layout": "text"}
 
 
-class Asker(foreign.Foreign):
+class Asker(backend.FrameworkBackend):
+    """Any LlamaIndex LLM as a backend."""
+
     def __init__(self, model: Any) -> None:
         name = model.ensemble.name if isinstance(model, PTocoFields) else getattr(model, "model", None)
-        super().__init__(model, name if isinstance(name, str) else type(model).__name__)
+        super().__init__(model, model, name if isinstance(name, str) else type(model).__name__)
 
     @property
     def window(self) -> int:
         return int(self.model.metadata.context_window)
 
-    def _ask(self, calls: list[Call], context: Any) -> Results:
-        """LlamaIndex has no batch call, so threads make the calls at once. PToco merges them again."""
+    def _ask_one(self, request: Request, context: Any) -> Completion:
+        run = _Run(self, request, context)
+        return run.read(getattr(run.model, run.method)(run.input, **run.keywords))
 
-        def ask_one(call: Call) -> Completion:
-            request = _Request(self.model, call, context)
-            return request.read(getattr(request.model, request.method)(*request.prompt, **request.options))
-
-        return in_threads(ask_one, calls, THREADS)
-
-    async def _aask(self, calls: list[Call], context: Any) -> Results:
-        async def ask_one(call: Call) -> Completion | Exception:
-            try:
-                request = await asyncio.to_thread(_Request, self.model, call, context)  # metadata may take a download
-                ask = getattr(request.model, f"a{request.method}")
-                return request.read(await ask(*request.prompt, **request.options))
-            except Exception as error:
-                return error
-
-        return await asyncio.gather(*map(ask_one, calls))
+    async def _aask_one(self, request: Request, context: Any) -> Completion:
+        run = await asyncio.to_thread(_Run, self, request, context)  # metadata may take a download
+        return run.read(await getattr(run.model, f"a{run.method}")(run.input, **run.keywords))
 
 
-class _Request:
-    """A call as a method of the model and its arguments."""
+class _Run:
+    """A request as a method of the model and its arguments."""
 
-    prompt: list[Any]
-    _answering: Answering | None
-
-    def __init__(self, model: LLM, call: Call, context: Any) -> None:
+    def __init__(self, asker: Asker, request: Request, context: Any) -> None:
         context = context if isinstance(context, Context) else Context()
-        self.model, self.options = _unheard(set_up_for(model, call), context.handlers), dict(call.options)
-        self._call, self._answering, prompt, tools = call, None, call.prompt, []
+        self._asker, self._request, self._provider = asker, request, provider_of(asker.model)
+        self._offer, self._is_native = tools.Offer([]), False
+        self.model = _unheard(with_settings(asker.model, request), context.handlers)
+        self.keywords = request.options
+        if Feature.LOGPROBS in request.features:
+            self.keywords.pop("logprobs", None)
         if isinstance(self.model, PTocoFields):  # others have no common keyword for it; their run-on is cut afterwards
-            self.options |= call.for_ptoco(self.options.get("stop") or self.model.stop)
+            self.keywords |= request.call.for_ptoco(self.keywords.get("stop") or self.model.stop)
         elif not isinstance(self.model, AdapterFields):
-            self.model = foreign.with_fields(self.model, self.options)
-            tools = self._take_tools()
-            prompt = self._answering.request(prompt) if self._answering and not tools else prompt
-        if isinstance(prompt, str) and not (tools or model.system_prompt or model.metadata.is_chat_model):
-            self.method, self.prompt = "complete", [prompt]
-            return
+            self._translate_options()
+        self.method, self.input = self._method(context)
+
+    def _translate_options(self) -> None:
+        model, provider = self.model, self._provider
+        options = {name: value for name, value in self.keywords.items() if name not in tools.OPTIONS}
+        schema = tools.native_schema(self._request)
+        native = provider.schema_options(model, schema) if schema else None
+        self._is_native = native is not None
+        if native is None:
+            can_call = isinstance(model, FunctionCallingLLM) and self._asker.model.metadata.is_function_calling_model
+            self._offer = tools.Offer.of(self._request, model, can_call=can_call)
+        if self._offer.tools:
+            options |= provider.tool_options([tool.get("function", tool) for tool in self._offer.tools])
+        self.model, self.keywords = provider.configure(model, self._request, options | (native or {}))
+
+    def _method(self, context: Context) -> tuple[str, Any]:
+        """Its name, and its first argument."""
+        model, offer = self._asker.model, self._offer
+        prompt = instructed(self._request.call.prompt, offer.instruction)
+        if isinstance(prompt, str) and not (offer.tools or model.system_prompt or model.metadata.is_chat_model):
+            return "complete", prompt
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        system = [ChatMessage(role="system", content=model.system_prompt)] if model.system_prompt else []
-        messages = [*system, *context.restore(turns, chat_message)]
-        self.method, self.prompt = "chat", [messages]
-        if tools:
-            self.method, self.prompt = "chat_with_tools", [[_tool(tool, context) for tool in tools]]
-            self.options["chat_history"] = messages
+        messages = context.restore(turns, chat_message)
+        if not isinstance(model, AdapterFields):
+            messages = list(map(self._provider.readable, messages))
+        if model.system_prompt:
+            messages.insert(0, ChatMessage(role="system", content=model.system_prompt))
+        if not offer.tools:
+            return "chat", messages
+        self.keywords |= {
+            "chat_history": messages,
+            "allow_parallel_tool_calls": self._request.call.options.get("parallel_tool_calls", True),
+            "tool_required": offer.choice != "auto",
+        }
+        return "chat_with_tools", [_tool(tool.get("function", tool), context) for tool in offer.tools]
 
-    def _take_tools(self) -> list[dict[str, Any]]:
-        """Moves tools and a schema out of the options, and puts in those of `chat_with_tools`."""
-        options, model = self.options, self.model
-        choice, schema = options.pop("tool_choice", "auto"), options.pop("json_schema", None)
-        tools = [tool.get("function", tool) for tool in options.pop("tools", ()) if choice != "none"]
-        tools = [tool for tool in tools if choice in ("auto", "any", "required", tool["name"])]
-        parallel = options.pop("parallel_tool_calls", True)
-        self._answering = None if schema is None else Answering(schema)
-        if not (isinstance(model, FunctionCallingLLM) and model.metadata.is_function_calling_model):
-            if tools:
-                raise InvalidInputError(f"{type(model).__name__} cannot call tools. Use an LLM that can.")
-            return []
-        if tools := [*tools, *([self._answering.tool["function"]] if self._answering else [])]:
-            options |= {"allow_parallel_tool_calls": parallel, "tool_required": choice != "auto" or schema is not None}
-        return tools
-
-    def read(self, response: ChatResponse | CompletionResponse) -> Completion:
+    def read(self, response: Response) -> Completion:
         text = response.text if isinstance(response, CompletionResponse) else response.message.content
-        calls = []
-        if isinstance(response, ChatResponse) and isinstance(self.model, FunctionCallingLLM):
-            selections = self.model.get_tool_calls_from_response(response, error_on_no_tool_call=False)
-            calls = [ToolCall(call_id(one.tool_id), one.tool_name, one.tool_kwargs) for one in selections]
-        usage = Usage(*get_tokens_from_response(response))
-        finish_reason = response.additional_kwargs.get("finish_reason")
-        completion = Completion(text or "", usage, finish_reason, calls, original=response)
-        return foreign.finished(completion, self._call.options, self._answering)
+        details, usage = _details(response), Usage(*(count or 0 for count in get_tokens_from_response(response)))
+        completion = Completion(
+            text or "",
+            usage,
+            replies.finish_reason(details),
+            self._tool_calls(response),
+            original=response if self._shows_logprobs() else _without_logprobs(response),
+            logprobs=replies.token_logprobs(details),
+        )
+        if isinstance(self.model, AdapterFields):
+            return completion
+        return replies.finished(completion, self._request, self._asker.name, is_native=self._is_native)
+
+    def _tool_calls(self, response: Response) -> list[ToolCall]:
+        if not (isinstance(response, ChatResponse) and isinstance(self.model, FunctionCallingLLM)):
+            return []
+        selections = self.model.get_tool_calls_from_response(response, error_on_no_tool_call=False)
+        return [ToolCall(call_id(one.tool_id), one.tool_name, one.tool_kwargs) for one in selections]
+
+    def _shows_logprobs(self) -> bool:
+        """Not if only the vote asked for them."""
+        own = getattr(self._asker.model, "logprobs", None)
+        return Feature.LOGPROBS not in self._request.features or bool(self._request.call.options.get("logprobs", own))
+
+
+def _details(response: Response) -> dict[str, Any]:
+    """Most wrappers leave the finish reason and the log-probabilities in the provider's own reply."""
+    raw = response.raw.model_dump(warnings=False) if isinstance(response.raw, BaseModel) else response.raw
+    if not isinstance(raw, Mapping):
+        return response.additional_kwargs
+    choice = (raw.get("choices") or [{}])[0]
+    return {**raw, **dict(choice), **response.additional_kwargs}
+
+
+def _without_logprobs(response: Response) -> Response:
+    def others(details: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in details.items() if key not in replies.LOGPROBS_KEYS}
+
+    raw = others(response.raw) if isinstance(response.raw, Mapping) else response.raw
+    update = {"logprobs": None, "raw": raw, "additional_kwargs": others(response.additional_kwargs)}
+    return response.model_copy(update=update)
 
 
 def _unheard(model: LLM, handlers: Sequence[BaseCallbackHandler]) -> LLM:

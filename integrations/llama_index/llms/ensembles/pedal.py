@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata, TextBlock
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata
 from llama_index.core.llms import LLM
 from llama_index.core.tools import BaseTool
 from llama_index.core.types import PydanticProgramMode
@@ -20,8 +20,9 @@ from ensembles.reply import Reply
 from llama_index.llms.ensembles.asking import Asker, Context, adapt, text_arguments
 from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses
 from llama_index.llms.ensembles.ptoco import USABLE_WINDOW
+from llama_index.llms.ensembles.thinking import message_with_thinking
 from llama_index.llms.ensembles.tools import EnsembleLLM, Output
-from llama_index.llms.ensembles.translate import call_blocks, core_messages, core_tool, logprobs_of
+from llama_index.llms.ensembles.translate import core_messages, core_tool, logprobs_of
 
 
 class PedalLLM(PedalFields, EnsembleLLM):
@@ -143,9 +144,8 @@ def _metadata(model: Any) -> LLMMetadata:
 
 def _response(decision: Decision) -> ChatResponse:
     original = decision.answer.original
-    blocks = [TextBlock(text=content(decision)), *call_blocks(decision.tool_calls)]
     return ChatResponse(
-        message=ChatMessage(role="assistant", blocks=blocks),
+        message=message_with_thinking(original, content(decision), decision.tool_calls),
         delta=content(decision),
         raw={**details(decision), "usage": decision.usage.openai_style()},
         logprobs=logprobs_of(original) if isinstance(original, Reply) else getattr(original, "logprobs", None),
