@@ -17,7 +17,6 @@ from benchmarks.levers import levers
 from benchmarks.stock import Stock
 from ensembles import PToco
 from ensembles.members import HuggingFaceMember
-from ensembles.pedal.method import Pedal, PedalOptions
 from ensembles.scoring.text import read_number
 from langchain_ensembles import ChatPToco, PedalChain
 from tests.support.operations import operations as operations_of
@@ -95,8 +94,6 @@ def prefix(ensemble, stock, repeats):
 def pedal(ensemble, stock, repeats):
     stock.choose(prompts.PROSE[:1], prompts.PROSE[:1])
     alone = PToco([member for member in ensemble.members if member.name == stock.name])
-    parts = Pedal(PedalOptions())
-    first_set = parts.exemplar_sets(prompts.EXAMPLES)[0]
     for early_stop in (False, True):
         llm = ChatPToco(ensemble=alone, max_tokens=LONG_ANSWER)
         chain = PedalChain(llm, prompts.EXAMPLES, extract_answer=read_number, early_stop=early_stop)
@@ -106,7 +103,8 @@ def pedal(ensemble, stock, repeats):
             PedalChain(llm.bind(max_tokens=1), prompts.EXAMPLES).invoke("Is this a warm-up?")
             start = time.perf_counter()
             candidate = chain.invoke(question).response_metadata["pedal"]["candidates"][0]
-            ours, prompt = time.perf_counter() - start, parts.prompts.candidate(first_set, {"question": question})
+            ours, layout = time.perf_counter() - start, chain.pedal.layout
+            prompt = layout.prompts.candidate(layout.sets[0], {"question": question})
             turns.append((ours, stock.seconds([prompt], [candidate])))
         report(f"PEDAL 3 x 3, warm{', early_stop' * early_stop}", turns)
 

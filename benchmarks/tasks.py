@@ -28,7 +28,7 @@ TIMED = 12  # rows
 
 
 def member(name, **options):
-    return HuggingFaceMember(name, dtype="bfloat16", **options)
+    return HuggingFaceMember(name, quantization="int8", **options)
 
 
 def show(stage, done, total):

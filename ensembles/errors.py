@@ -40,16 +40,14 @@ class IncompleteOutputError(EnsembleError):
 
 
 class LowConfidenceError(EnsembleError):
-    """A `Pedal`'s answer is below its `min_confidence`. `decision` holds that answer."""
+    """A `Pedal`'s answer is below its `min_confidence` or `min_accuracy`. `decision` holds that answer."""
 
     decision: Any
 
     @classmethod
-    def of(cls, decision: Any, min_confidence: float) -> "LowConfidenceError":
-        error = cls(
-            f"The answer {decision.candidates[decision.selected]!r:.80} has a confidence of {decision.confidence:.2f}, "
-            f"below min_confidence={min_confidence}. Catch this error, or pass escalate_to."
-        )
+    def of(cls, decision: Any, objection: str) -> "LowConfidenceError":
+        answer = decision.candidates[decision.selected]
+        error = cls(f"The answer {answer!r:.80} {objection}. Catch this error, or pass escalate_to or decline_with.")
         error.decision = decision
         return error
 

@@ -4,20 +4,17 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from ensembles.adapters.fields import AdapterFields, shown
 from ensembles.adapters.keywords import call_keywords
-from ensembles.chat.messages import read_messages
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords, CallOptions, ReplyOptions, refuse_unknown
-from ensembles.pedal.calls import Messages, Steps
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
-from ensembles.pedal.method import PedalOptions
+from ensembles.pedal.options import PedalOptions
 from ensembles.rows.files import Row, fields_of
 
 Adapt = Callable[[Any], Any]
@@ -25,8 +22,8 @@ Adapt = Callable[[Any], Any]
 File = str | os.PathLike[str]
 
 _MODELS = ("models", "judge", "escalate_to")
-_SETTINGS = ("examples", "system", "json_schema", "min_confidence", "max_tokens", "layout")
-ARGUMENTS = (*_MODELS, *_SETTINGS, *PedalOptions.model_fields)
+_BOUND = ("tools", "tool_choice", "parallel_tool_calls")  # each framework has its own way to give these
+ARGUMENTS = (*_MODELS, "examples", *(name for name in PedalOptions.model_fields if name not in _BOUND))
 _FOR_A_FILE = ("embedder", "trust_remote_code")
 _CALL_OPTIONS = tuple(name for name in ReplyOptions.model_fields if name not in ARGUMENTS)
 
@@ -50,31 +47,6 @@ def pedal_of(adapt: Adapt, pedal: Pedal | None, config_file: File | None, argume
     return pedal.replace(**arguments) if arguments else pedal
 
 
-def steps_for(
-    pedal: Pedal, turns: Messages, variables: Mapping[str, Any], options: Mapping[str, Any]
-) -> Steps[Decision]:
-    """A conversation's steps. One text prompt has no turns of its own, so the others go around it."""
-    if pedal.settings.layout != "text" or not turns:
-        return (yield from pedal.steps(turns or None, variables, options))
-    asked = [place for place, turn in enumerate(turns) if turn["role"] == "user"]
-    if not asked or turns[-1]["role"] not in ("user", "tool"):
-        raise InvalidInputError("PEDAL answers a question, so the last message must be the user's or a tool's.")
-    before, (question, *after) = turns[: asked[-1]], turns[asked[-1] :]
-    steps, results = pedal.steps(read_messages([question])[0].content, variables, options), None
-
-    def among(prompt: str | Messages) -> Messages:
-        *system, own = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return [*system, *before, own, *after]
-
-    while True:
-        try:
-            calls = steps.send(results)  # type: ignore[arg-type]
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
-        alone = not (before or after)
-        results = yield [call if alone or call.judge else replace(call, prompt=among(call.prompt)) for call in calls]
-
-
 def content(decision: Decision) -> str:
     """A value as bare JSON, which is all that an agent parses. A model may have put a fence around it."""
     if decision.value is None:
@@ -91,21 +63,21 @@ def details(decision: Decision) -> dict[str, Any]:
 
 def overheads(pedal: Pedal, variables: Mapping[str, Any] | None = None) -> list[str]:
     """What each prompt holds besides the question and the context, for a framework that packs prompts to fit."""
-    if pedal.settings.layout == "text":
-        texts = [pedal.prompts.overhead(one_set, variables) for one_set in pedal.sets]
+    if pedal.options.layout == "text":
+        texts = [pedal.layout.prompts.overhead(one_set, variables) for one_set in pedal.layout.sets]
     else:
         own = [pedal.options.prompt or "", *map(str, (variables or {}).values())]
         texts = ["\n".join([*own, *map(_written, one_set)]) for one_set in _longest_sets(pedal)]
-    return [(pedal.settings.system or "") + text for text in texts]
+    return [(pedal.options.system or "") + text for text in texts]
 
 
 def _longest_sets(pedal: Pedal) -> Sequence[Sequence[Any]]:
     if not pedal.fitted:
-        return pedal.sets
+        return pedal.layout.sets
     labelled = pedal.fitted.panel.labelled
     longest = sorted(labelled.rows, key=lambda row: -len(_written(row)))[: labelled.shots]
     sets = {"no": [], "fixed": labelled.fixed, "nearest": longest}
-    return [sets[voter.exemplars] for voter in pedal.fitted.policy.voters]
+    return [sets[str(voter.exemplars)] for voter in pedal.fitted.plan.voters]
 
 
 def _written(row: Row) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ensembles.cli import terminal
-from ensembles.cli.flags import Models, Weights
+from ensembles.cli.flags import Models, Threshold, Weights
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import fields_of
@@ -14,6 +14,7 @@ from ensembles.scoring.values import as_text
 
 def ask(
     models: Models,
+    threshold: Threshold,
     prompt: Annotated[str, Argument(help="Without it, standard input is read.", show_default=False)] = "-",
     system: Annotated[str | None, Option(help="Your system prompt.")] = None,
     weights: Weights = None,
@@ -33,11 +34,12 @@ def ask(
     if pedal := models.pedal():
         if weights or temperature or stop or raw or (system, max_tokens, seed) != (None, None, None):
             raise InvalidInputError(
-                "A fitted file is asked as it was fitted. Pass only the question, --var and --trace."
+                "A fitted file is asked as it was fitted. Pass only the question, a threshold, --var and --trace."
             )
         with pedal:
-            _decide(pedal, prompt, variables or [], trace)
+            _decide(threshold.applied_to(pedal), prompt, variables or [], trace)
         return
+    threshold.refuse()
     if variables:
         raise InvalidInputError("--var fills a fitted file's prompt template. Pass that file with --config.")
     if system and raw:
@@ -63,7 +65,7 @@ def _decide(pedal: Pedal, question: str, assignments: list[str], trace: bool) ->
     variables[left[0] if len(left) == 1 else "question"] = question
     decision = pedal.run(pedal.steps(variables.pop("question", None), variables))
     terminal.write(as_text(decision.tool_calls or decision.text) + "\n")
-    kind = "Confidence" if decision.calibrated else "Share of the votes"
+    kind = "Confidence" if decision.calibrated else "Confidence, uncalibrated"
     terminal.say(f"{kind}: {decision.confidence:.0%}", "dim", stderr=True)
     for candidate in decision.candidates if trace else ():
         terminal.say(f"Candidate: {candidate}", "dim", stderr=True)

@@ -1,5 +1,6 @@
 """`ensembles fit`."""
 
+import contextlib
 import json
 import warnings
 from functools import partial
@@ -10,23 +11,23 @@ from typer import Option
 
 from ensembles import atomic
 from ensembles.cli import terminal
-from ensembles.cli.flags import AsJson, Asking, Force, Models, make_way_for
+from ensembles.cli.flags import AsJson, Asking, Force, Models, Threshold, make_way_for
 from ensembles.evaluation import fits
 from ensembles.evaluation.report import render_fit
 from ensembles.pedal.ensemble import Pedal
-from ensembles.pedal.fitting.embedding import MINILM
 from ensembles.rows.files import fields_of, read_rows
 
 
 def fit(
     models: Models,
-    data: Annotated[Path, Option(help="Your labelled rows: CSV, JSON or JSON Lines.")],
+    data: Annotated[Path, Option(help="Your labelled rows: CSV, Excel, JSON or JSON Lines.")],
     asking: Asking,
+    threshold: Threshold,
     exemplars: Annotated[Path | None, Option(help="A file like --data, of rows to show with every question.")] = None,
     shots: Annotated[int | None, Option(help="Exemplars in a prompt. Default: 6, or one for each label.")] = None,
-    holdout: Annotated[float, Option(help="The share of the rows that only report.")] = 0.3,
-    max_tried: Annotated[int, Option(help="The most rows to try each voter on.")] = 200,
-    embedder: Annotated[str, Option(help="The model that finds the nearest rows, or none.")] = MINILM,
+    holdout: Annotated[float | None, Option(help="The share to report on. Default: 0.3, up to 2,000 rows.")] = None,
+    max_tried: Annotated[int | None, Option(help="The most rows to try each voter on. Default: 200.")] = None,
+    embedder: Annotated[str, Option(help="The model that finds the nearest rows, auto, or none.")] = "auto",
     nearest: Annotated[bool, Option(help="Try the nearest rows as exemplars, which cannot be cached.")] = True,
     seed: Annotated[int, Option(help="Decides the split and the exemplars.")] = 0,
     out: Annotated[Path, Option(help="The file to write. The report and the progress go beside it.")] = Path(
@@ -35,8 +36,14 @@ def fit(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Choose voters and their weights on labelled rows, report on others, and write the file to deploy."""
-    options = asking.options(like=models.pedal())
+    """Choose voters and their weights on labelled rows, report on others, and write the file to deploy.
+
+    With no -m, it fits a classifier on the rows alone.
+    """
+    has_models = bool(models.models or models.config)
+    like = models.pedal() if has_models else None
+    has_models = has_models and (like is None or bool(like.models))
+    options = asking.options(like) | threshold.options()
     if shots is not None:
         options["n_shots"] = shots
     read = partial(
@@ -46,10 +53,10 @@ def fit(
         fields=fields_of(options.get("prompt")),
     )
     page, journal = (out.parent / f"{out.stem}{suffix}" for suffix in (".report.html", ".progress.jsonl"))
-    with models.ensemble() as ensemble:
+    with models.ensemble() if has_models else contextlib.nullcontext() as ensemble:
         rows, examples = read(data), exemplars and read(exemplars)
         make_way_for(out, force, inputs=[data, exemplars])
-        pedal = Pedal(list(ensemble.members), examples, max_tokens=asking.max_tokens, seed=seed, **options)
+        pedal = Pedal(ensemble and list(ensemble.members), examples, max_tokens=asking.max_tokens, seed=seed, **options)
         with pedal, terminal.progress_bars() as progress, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: terminal.warn([str(message)])
             fitted = pedal.fit(
@@ -65,7 +72,7 @@ def fit(
     report = fitted.report
     assert report
     fitted.save_config(out)
-    atomic.write_text(page, render_fit(out.stem, report))
+    atomic.write_text(page, render_fit(out.stem, report), private=True)
     if as_json:
         terminal.write(json.dumps(report, indent=2) + "\n")
     else:

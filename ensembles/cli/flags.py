@@ -72,6 +72,8 @@ class Models:
 
     def ensemble(self, weights: list[float] | None = None) -> PToco:
         if pedal := self.pedal():
+            if not pedal.models:
+                raise InvalidInputError(f"{self.config} has no language model to compare or tune. Name one with -m.")
             members = [m for model in pedal.models if isinstance(model, Local) for m in model.ensemble.members]
             return PToco(list(dict.fromkeys(members)), weights)
         if self.config:
@@ -120,6 +122,32 @@ class Asking:
         except Exception as error:
             raise InvalidInputError(f"Cannot load the scorer {self.scorer}: {error!r}.") from None
         return function
+
+
+@dataclass
+class Threshold:
+    """Which of a Pedal's answers are doubtful, and what is said instead."""
+
+    min_confidence: Annotated[float | None, Option(help="A less confident answer is doubtful.")] = None
+    min_accuracy: Annotated[
+        float | None, Option(help="Give only the answers of which this share is right, as the fit has tested.")
+    ] = None
+    decline_with: Annotated[str | None, Option(help="What to answer to a doubtful question.")] = None
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def applied_to(self, pedal: Pedal) -> Pedal:
+        """Either threshold replaces the file's own, of whichever kind that is."""
+        options = self.options()
+        if options.keys() & {"min_confidence", "min_accuracy"}:
+            options = {"min_confidence": None, "min_accuracy": None, **options}
+        return pedal.replace(**options) if options else pedal
+
+    def refuse(self) -> None:
+        """For an ensemble that is no Pedal."""
+        for name in self.options():
+            raise InvalidInputError(f"--{name.replace('_', '-')} needs a confidence. Pass a Pedal's file as --config.")
 
 
 @dataclass

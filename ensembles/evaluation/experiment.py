@@ -43,7 +43,7 @@ def evaluate(
     named, pedals = fitted.split_methods([methods] if isinstance(methods, str) else methods)
     task, notes = fitted.fair_to(task, pedals)
     if max_tokens is None:
-        max_tokens = next((pedal.settings.max_tokens for pedal in pedals.values()), None)
+        max_tokens = next((pedal.options.max_tokens for pedal in pedals.values()), None)
     setup = Setup(task, n_shots, chat, max_tokens, as_turns=bool(pedals))
     solvers = []
     for method, seed in itertools.product(parse_methods(named, len(ensemble.members)), range(seeds)):

@@ -31,8 +31,8 @@ def tables(report: Report) -> list[Table]:
             ],
         ),
         Table(
-            "For a wanted accuracy: chosen on the fitted rows, measured on the others",
-            ["Wanted %", "min_confidence", "Answered %", "Right %"],
+            "What min_accuracy can promise, by a test on the held-out rows",
+            ["Wanted %", "Threshold", "Answered %", "Right %"],
             [
                 [f"{100 * t['wanted']:g}", _threshold(t), _percent(t["answered"]), _percent(t["accuracy"])]
                 for t in report["thresholds"]
@@ -64,7 +64,7 @@ def _score_and_cost(entry: Report) -> list[str]:
 
 
 def _threshold(entry: Report) -> str:
-    return "out of reach" if entry["threshold"] is None else f"{entry['threshold']:g}"
+    return "out of reach" if entry["threshold"] is None else f"{entry['threshold']:.3f}"
 
 
 def _percent(share: float | None) -> str:

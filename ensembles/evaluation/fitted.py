@@ -38,7 +38,7 @@ def is_file(method: str) -> bool:
 
 
 def asking_of(pedal: Pedal) -> dict[str, Any]:
-    asking = pedal.settings.model_dump(include={"system", "json_schema", "tools", "tool_choice"}, exclude_none=True)
+    asking = pedal.options.model_dump(include={"system", "json_schema", "tools", "tool_choice"}, exclude_none=True)
     return {**asking, "prompt": pedal.options.prompt} if pedal.options.prompt else asking
 
 
@@ -66,7 +66,7 @@ def fair_to(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
 
 
 def _held_rows(pedal: Pedal) -> list[Row]:
-    if pedal.settings.layout == "text":
+    if pedal.options.layout == "text":
         raise InvalidInputError('A Pedal with layout="text" does not keep its rows, so it might be scored on them.')
     return [*pedal.examples, *pedal.labelled]
 

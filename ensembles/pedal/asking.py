@@ -12,7 +12,7 @@ from ensembles.pedal import calls, retries
 from ensembles.pedal.backends import adispatch
 from ensembles.pedal.calls import Results, Steps
 from ensembles.pedal.decision import Decision
-from ensembles.pedal.method import PedalOptions
+from ensembles.pedal.options import PedalOptions
 from ensembles.rows.files import fields_of
 
 T = TypeVar("T")
@@ -39,6 +39,15 @@ class Asking(ABC):
         tool_choice: str | None = None,
         **variables: Any,
     ) -> Decision:
+        """Answer one question.
+
+        Args:
+            question: Text, or messages in OpenAI's shape, which may end in a tool's result.
+            tools: Tools in OpenAI's shape, in place of the Pedal's own.
+            json_schema: The schema that the answer must fit, in place of the Pedal's own.
+            tool_choice: "auto", "none", "any" or a tool's name.
+            **variables: The variables of the prompt.
+        """
         return self.run(self._one(question, tools, json_schema, tool_choice, **variables))
 
     async def aask(
@@ -50,15 +59,23 @@ class Asking(ABC):
         tool_choice: str | None = None,
         **variables: Any,
     ) -> Decision:
+        """Like `ask`, without blocking the event loop."""
         return await self.arun(self._one(question, tools, json_schema, tool_choice, **variables))
 
     def ask_many(self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any) -> list[Any]:
-        """Decisions in order. A dict among `questions` holds keywords of `ask`, and `shared` those for all."""
+        """Answer several questions in shared batches, and return the decisions in order.
+
+        Args:
+            questions: Each is a question, or a dict with keywords of `ask`.
+            return_exceptions: Whether a failure takes its question's place, instead of being raised.
+            **shared: Keywords of `ask` for all the questions.
+        """
         return self.run(self._many(questions, shared, return_exceptions))
 
     async def aask_many(
         self, questions: Iterable[Asked], *, return_exceptions: bool = False, **shared: Any
     ) -> list[Any]:
+        """Like `ask_many`, without blocking the event loop."""
         return await self.arun(self._many(questions, shared, return_exceptions))
 
     def run(self, steps: Steps[T], context: Any = None) -> T:

@@ -5,23 +5,26 @@ import contextlib
 import contextvars
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ensembles.chat.tools import Toolbox
 from ensembles.engine.handle import Handle
-from ensembles.errors import InvalidInputError
+from ensembles.errors import InvalidInputError, InvalidOutputError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions
 from ensembles.pedal.calls import Backend, Call, Completion, Messages, Results
+from ensembles.pedal.functions import identity_of, signature_of
 from ensembles.ptoco.ensemble import Model, PToco
-from ensembles.reply import Reply, Score, Usage
-from ensembles.scoring.values import as_text
+from ensembles.reply import Reply, Score, ToolCall, Usage, call_id
+from ensembles.scoring.values import as_calls, as_text, as_value
 
 T = TypeVar("T")
-ModelLike = Model | PToco | Backend | Callable[[Messages], Any]
+ModelLike = Model | PToco | Backend | Callable[..., Any]
 FUNCTION_THREADS = 8
+_CHANGE_REPLIES = ("dtype", "quantization", "revision", "template_options")
 
 
 class Local(Backend):
@@ -39,6 +42,12 @@ class Local(Backend):
     @property
     def identity(self) -> str:
         return f"{self.ensemble.fingerprint} {sorted(self.defaults.items())}"
+
+    @property
+    def signature(self) -> str:
+        configs = [member.config() or {} for member in self.ensemble.members]
+        precisions = [{name: config[name] for name in _CHANGE_REPLIES if config.get(name)} for config in configs]
+        return repr([precisions, self.ensemble.vote_options])
 
     def ask(self, calls: list[Call], context: Any) -> Results:
         results = []
@@ -63,18 +72,24 @@ class Local(Backend):
 
     @contextlib.contextmanager
     def _started(self, calls: list[Call]) -> Iterator[list[Handle[Any]]]:
-        client, checked = self.ensemble.client, [(call, self._options(call)) for call in calls]
-        handles: list[Handle[Any]] = [
-            client.score(call.prompt, call.continuations, True, options)
-            if call.continuations
-            else client.decode(call.prompt, options)
-            for call, options in checked
-        ]
+        handles = list(map(self._start, calls))
         try:
             yield handles
         finally:
             for handle in handles:
                 handle.cancel()
+
+    def _start(self, call: Call) -> Handle[Any]:
+        """A call with a bad option fails alone."""
+        try:
+            options = self._options(call)
+        except InvalidInputError as error:
+            refused = Handle[Any]()
+            refused.end(error)
+            return refused
+        if call.continuations:
+            return self.ensemble.client.score(call.prompt, call.continuations, True, options)
+        return self.ensemble.client.decode(call.prompt, options)
 
     def _options(self, call: Call) -> CallOptions:
         options = {**self.defaults, "temperature": call.temperature, "seed": call.seed, **call.options}
@@ -93,16 +108,30 @@ class Local(Backend):
 
 
 class Function(Backend):
-    """A function from messages to text, or to a JSON value. It may be async."""
+    """A function from messages to text, a JSON value or tool calls. It may be async.
 
-    def __init__(self, function: Callable[[Messages], Any]) -> None:
+    If it has a parameter named `tools` it gets the tools, and if it has `decision`, an escalated question's decision.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
+        self._parameters: Collection[str] = ()
+        with contextlib.suppress(ValueError):  # some built-ins have no signature
+            self._parameters = list(inspect.signature(function).parameters)[1:]
+
+    @property
+    def identity(self) -> str:
+        return identity_of(self.function)
+
+    @property
+    def signature(self) -> str:
+        return signature_of(self.function)
 
     def ask(self, calls: list[Call], context: Any) -> Results:
         def ask_one(call: Call) -> Completion:
-            reply = self.function(_messages(call))
-            return self._completion(asyncio.run(reply) if inspect.iscoroutine(reply) else reply)
+            reply = self._call(call)
+            return self._completion(asyncio.run(reply) if inspect.iscoroutine(reply) else reply, call)
 
         return in_threads(ask_one, calls, FUNCTION_THREADS)
 
@@ -114,29 +143,47 @@ class Function(Backend):
         async def ask_one(call: Call) -> Completion | Exception:
             try:
                 async with places:
-                    return self._completion(await self.function(_messages(call)))
+                    return self._completion(await self._call(call), call)
             except Exception as error:
                 return error
 
         return await asyncio.gather(*map(ask_one, calls))
 
-    def _completion(self, reply: Any) -> Completion:
+    def _call(self, call: Call) -> Any:
+        offered = {"tools": call.options.get("tools") or [], "decision": call.doubtful}
+        return self.function(_messages(call), **{name: offered[name] for name in offered if name in self._parameters})
+
+    def _completion(self, reply: Any, call: Call) -> Completion:
         if not isinstance(reply, str | dict | list):
             raise InvalidInputError(f"{self.name} must return text or a JSON value; got {type(reply).__name__}.")
-        return Completion(as_text(reply), Usage(), value=None if isinstance(reply, str) else reply)
+        if isinstance(reply, str):
+            return Completion(reply, Usage())
+        if call.options.get("tools") and (calls := as_calls(reply)):
+            return Completion("", Usage(), "tool_calls", _checked_calls(calls, call.options["tools"]))
+        return Completion(as_text(reply), Usage(), value=reply)
 
 
-def backends_of(models: Sequence[ModelLike]) -> list[Backend]:
+def _checked_calls(calls: Sequence[Mapping[str, Any]], tools: Any) -> list[ToolCall]:
+    schemas = Toolbox.of(CallOptions.of({"tools": tools})).schemas()
+    made = [ToolCall(call_id(), call["name"], as_value(call["arguments"])) for call in calls]
+    for call in made:
+        problem = schemas[call.name].violation(call.arguments) if call.name in schemas else "there is no such tool."
+        if problem:
+            raise InvalidOutputError(f"The call to {call.name!r} cannot be made: {problem}")
+    return made
+
+
+def backends_of(models: Sequence[ModelLike | None]) -> list[Backend | None]:
     """A model that is named twice is loaded once."""
     named = [model for model in models if isinstance(model, str | os.PathLike | Member)]
     members = PToco(named).members if named else ()
 
-    def backend(model: ModelLike) -> Backend:
+    def backend(model: ModelLike | None) -> Backend | None:
         if isinstance(model, str | os.PathLike | Member):
             return Local(PToco([members[named.index(model)]]))
         if isinstance(model, PToco):
             return Local(model)
-        if isinstance(model, Backend):
+        if model is None or isinstance(model, Backend):
             return model
         if callable(model) and not hasattr(model, "invoke"):
             return Function(model)

@@ -33,6 +33,8 @@ class Call:
     """Replies to be scored. With any, nothing is generated."""
     logprobs: bool = False
     """Whether to ask for `Completion.logprobs`, of a backend that can give them."""
+    doubtful: Any = None
+    """The decision that an escalated question had, for a function that wants to see it."""
 
     def with_options(self, options: Mapping[str, Any]) -> "Call":
         """The caller's seed shifts a sample's own, or all samples would be the same."""

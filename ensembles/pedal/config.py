@@ -11,18 +11,19 @@ from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
 from ensembles.options import EnsembleOptions
 from ensembles.pedal.backends import Local
+from ensembles.pedal.migrations import from_version_1
 from ensembles.ptoco import config
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
 
-VERSION = 1
+VERSION = 2
 KIND = "pedal"
-_MAY_BE_UNSET = ("min_confidence", "escalate_to")
+_MAY_BE_UNSET = ("min_confidence", "min_accuracy", "decline_with", "escalate_to")
 
 
-def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
+def write(path: str | os.PathLike[str], content: Mapping[str, Any], *, private: bool) -> None:
     text = json.dumps({"version": VERSION, "kind": KIND, **content}, indent=1, ensure_ascii=False)
-    write_text(path, text + "\n")
+    write_text(path, text + "\n", private=private)
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -30,7 +31,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(content, dict) or content.pop("kind", None) != KIND:
         raise InvalidInputError(f"{path} is not a Pedal's file. For an ensemble file, use PToco.from_config.")
     with damaged(path):
-        config.check_version(path, content.pop("version"), VERSION)
+        version = content.pop("version")
+        if version in (1, "1"):
+            return from_version_1(content)
+        config.check_version(path, version, VERSION)
     return content
 
 
@@ -49,6 +53,8 @@ def arguments(
 
     def value(name: str, entry: Any) -> Any:
         match entry:
+            case _ if name == "decline_with":
+                return entry
             case list() if name in ("models", "examples"):
                 return [value(name, each) for each in entry]
             case {"kind": "local"}:
@@ -80,7 +86,8 @@ def damaged(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def row_entry(row: Row) -> dict[str, Any]:
     """An exemplar's tools are never shown, so they are not kept."""
-    return {"question": row.question, "answer": row.answer, "solution": row.solution, "columns": row.columns}
+    turns = {name: getattr(row, name) for name in ("before", "after", "conversation") if getattr(row, name)}
+    return {"question": row.question, "answer": row.answer, "solution": row.solution, "columns": row.columns, **turns}
 
 
 def _entry(value: Any) -> Any:

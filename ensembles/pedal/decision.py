@@ -1,26 +1,69 @@
 """What a question to a `Pedal` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ensembles.pedal.calls import Completion
 from ensembles.reply import ToolCall, Usage
 
-DecidedBy = Literal["only_candidate", "agreement", "majority", "judge", "centrality_fallback", "fitted", "escalation"]
+DecidedBy = Literal[
+    "only_candidate",
+    "agreement",
+    "majority",
+    "judge",
+    "centrality_fallback",
+    "weighted",
+    "fitted",
+    "escalation",
+    "declined",
+]
+_METADATA = (
+    "candidates",
+    "selected",
+    "decided_by",
+    "failures",
+    "finish_reason",
+    "confidence",
+    "calibrated",
+    "probabilities",
+)
 
 
 @dataclass(frozen=True)
-class Decision:
+class Verdict:
+    """A combiner's part of a decision."""
+
     answer: Completion
-    candidates: list[str]
-    """As text, with calls written as JSON."""
-    selected: int
-    decided_by: DecidedBy
     confidence: float
-    """If `calibrated`, the probability that the answer is right; otherwise its share of the votes."""
-    calibrated: bool
-    errors: list[Exception]
-    usage: Usage
+    decided_by: DecidedBy
+    probabilities: dict[str, float] | None = None
+    unanimous: bool = False
+    """Whether several voters were counted, and all of them gave this whole answer."""
+    informed: bool = True
+    """False if nothing could have lowered the confidence: a lone voter gave no probabilities."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision(Verdict):
+    """The answer to one question, as `text`, `value` or `tool_calls`, and how it was reached.
+
+    Attributes:
+        confidence: From 0 to 1. A higher one is more often right.
+        calibrated: True if the question was asked as a fit measured it. `confidence` is then the probability that
+            the answer is right.
+        probabilities: For a closed set, each label's probability. Otherwise None.
+        decided_by: Which rule chose the answer.
+        candidates: Every answer as text, with calls written as JSON.
+        selected: The place of the winner among `candidates`.
+        errors: What went wrong for the voters that failed.
+        usage: The tokens of all calls together.
+    """
+
+    candidates: list[str] = field(default_factory=list)
+    selected: int = 0
+    calibrated: bool = False
+    errors: list[Exception] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def text(self) -> str:
@@ -42,8 +85,9 @@ class Decision:
 
     @property
     def failures(self) -> list[str]:
+        """`errors` as text."""
         return [f"{type(error).__name__}: {error}" for error in self.errors]
 
     def metadata(self) -> dict[str, Any]:
-        keys = ("candidates", "selected", "decided_by", "failures", "finish_reason", "confidence", "calibrated")
-        return {key: getattr(self, key) for key in keys}
+        """Everything but the answer, as plain JSON values."""
+        return {key: getattr(self, key) for key in _METADATA}

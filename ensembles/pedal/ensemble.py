@@ -1,63 +1,70 @@
 """`Pedal`, the public face of voting on answers."""
 
-import copy
 import hashlib
+import json
+import math
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, Self
-
-from pydantic import Field
 
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
-from ensembles.options import Options, refuse_unknown
-from ensembles.pedal import config
-from ensembles.pedal.asking import Asking, Tools
-from ensembles.pedal.backends import Backend, Function, Local, ModelLike, backends_of, dispatch
-from ensembles.pedal.calls import Call, Steps
+from ensembles.options import refuse_unknown
+from ensembles.pedal import config, escalation, forms
+from ensembles.pedal.asking import Asking
+from ensembles.pedal.backends import Function, Local, ModelLike, backends_of, dispatch
+from ensembles.pedal.calls import Backend, Steps
 from ensembles.pedal.decision import Decision
-from ensembles.pedal.escalation import ask_model, unless_doubtful
-from ensembles.pedal.fitting.embedding import MINILM, Embedder, EmbedderLike
+from ensembles.pedal.embedding import EmbedderLike
+from ensembles.pedal.escalation import Fallback, Threshold
+from ensembles.pedal.fitting import stored
 from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
-from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.layouts import Text, Turns
-from ensembles.pedal.method import PedalOptions, Vote
-from ensembles.pedal.wording import Question
+from ensembles.pedal.fitting.fitted import Fitted, signatures_of
+from ensembles.pedal.layouts import Layout, Text, Turns
+from ensembles.pedal.method import paper_plan
+from ensembles.pedal.options import PedalOptions
+from ensembles.pedal.panel import Panel
+from ensembles.pedal.plan import Plan
+from ensembles.pedal.poll import Poll
+from ensembles.pedal.prompting import Question
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike
 
-_AFTER_FIT = {"min_confidence", "escalate_to", "judge", "max_attempts", "max_tokens"}
+_AFTER_FIT = {"min_confidence", "min_accuracy", "decline_with", "escalate_to", "judge", "max_attempts", "max_tokens"}
 _LIVE = {"models", "embedder", "extract_answer"}  # a file may be unable to hold them
 
 
-class _Settings(Options):
-    system: str | None
-    json_schema: dict[str, Any] | None
-    min_confidence: float | None = Field(ge=0, le=1)
-    tools: list[dict[str, Any]] | None
-    tool_choice: str | None
-    parallel_tool_calls: bool | None
-    max_tokens: int | None = Field(ge=1)
-    layout: Literal["turns", "text"]
-
-
 class Pedal(Asking):
-    """Several models and exemplar sets that vote on the answer.
+    """Voters that each answer a question, and a choice among their answers that comes with a confidence.
 
         pedal = Pedal(["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"])
         decision = pedal.fit("tickets.csv").ask("My card has not come.")
         print(decision.text, decision.confidence)
 
-    docs/pedal.md describes the options, and docs/fitting.md what `fit` does.
+    Args:
+        models: One or a list of: a hub id, a folder, a member, a `PToco`, or a function from messages to text or a
+            JSON value. None is for a classifier that `fit` makes from labelled rows alone.
+        examples: Dicts with `question` and `answer`, or a file of them. Each model answers under several sets of them.
+        system: The system prompt.
+        prompt: A template of the user's turn, such as "{context}\\n\\n{question}".
+        json_schema: The schema that every answer must fit.
+        min_confidence: A less confident answer is doubtful: it is escalated, declined or raised.
+        escalate_to: A stronger model, a function or another Pedal, which answers the doubtful questions.
+        min_accuracy: After `fit`, the share of the answers given that must be right. It replaces `min_confidence`.
+        decline_with: What to answer to a doubtful question, instead of raising `LowConfidenceError`.
+        judge: The model that picks among candidates that have no majority. By default it is the first.
+        **options: `tools`, `tool_choice`, `max_tokens`, `n_prompts`, `n_shots`, `seed`, `extract_answer`, `method` and
+            the others that docs/pedal.md lists.
     """
 
     def __init__(
         self,
-        models: ModelLike | Sequence[ModelLike],
+        models: ModelLike | Sequence[ModelLike] | None,
         examples: Any = None,
         system: str | None = None,
         prompt: str | None = None,
@@ -65,63 +72,35 @@ class Pedal(Asking):
         min_confidence: float | None = None,
         escalate_to: "ModelLike | Pedal | None" = None,
         *,
+        min_accuracy: float | None = None,
+        decline_with: Any = None,
         judge: ModelLike | None = None,
-        tools: Tools | None = None,
-        tool_choice: str | None = None,
-        parallel_tool_calls: bool | None = None,
-        max_tokens: int | None = None,
-        layout: Literal["turns", "text"] = "turns",
         **options: Any,
     ) -> None:
-        refuse_unknown(options, {*PedalOptions.model_fields, *_Settings.model_fields, "escalate_to", "judge"})
-        asks: dict[str, Any] = {"json_schema": json_schema, "tools": tools, "tool_choice": tool_choice}
-        asks |= {"max_tokens": max_tokens, "parallel_tool_calls": parallel_tool_calls}
-        self.settings = _Settings.of({"system": system, "min_confidence": min_confidence, "layout": layout, **asks})
-        self.options = PedalOptions.of({"prompt": prompt, **options})
-        if escalate_to is not None and min_confidence is None:
-            raise InvalidInputError("escalate_to takes the questions below min_confidence. Set that too.")
-        listed: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
-        if not listed:
-            raise InvalidInputError("A Pedal needs at least one model: pass models=[...].")
-        stronger = listed[0] if escalate_to is None or isinstance(escalate_to, Pedal) else escalate_to
-        *self.models, own_judge, own_stronger = backends_of([*listed, judge or listed[0], stronger])
-        self.judge = own_judge if judge else None
-        self.escalate_to = escalate_to if escalate_to is None or isinstance(escalate_to, Pedal) else own_stronger
+        refuse_unknown(options, {*PedalOptions.model_fields, "escalate_to", "judge"})
+        options |= {"system": system, "prompt": prompt, "json_schema": json_schema, "decline_with": decline_with}
+        self.options = PedalOptions.of(
+            _set({**options, "min_confidence": min_confidence, "min_accuracy": min_accuracy})
+        )
+        self.options.check(escalates=escalate_to is not None)
+        listed: list[Any] = [] if models is None else list(models) if isinstance(models, list | tuple) else [models]
+        if models is not None and (not listed or None in listed):
+            raise InvalidInputError("A Pedal needs at least one model: pass models=[...], or None to fit without one.")
+        if models is None and (examples or judge):
+            raise InvalidInputError("examples and judge are for a model, and this Pedal has none. Fit on the rows.")
+        stronger = None if isinstance(escalate_to, Pedal) else escalate_to
+        *own, self.judge, own_stronger = backends_of([*listed, judge, stronger])
+        self.models: list[Backend] = [model for model in own if model]
+        self.escalate_to = escalate_to if isinstance(escalate_to, Pedal) else own_stronger
+        self.layout: Layout = (Text if self.options.layout == "text" else Turns)(self.options, examples)
+        self.examples = self.layout.examples
         self.fitted: Fitted | None = None
         self.dispatch = dispatch
-        self._layout = (Text if layout == "text" else Turns)(self.options, system, _set(asks), examples)
-        self.examples, self.sets, self.prompts = self._layout.examples, self._layout.sets, self._layout.method.prompts
+        self._panel = Panel(self.models, self.layout, self.options)
+        if decline_with is not None:
+            forms.in_asked_form(self.options.decline_with, Question({}, "", self.options.for_models))
 
-    def fit(
-        self,
-        rows: Rows,
-        scorer: ScorerLike = None,
-        *,
-        holdout: float | Rows = 0.3,
-        embedder: EmbedderLike | None = MINILM,
-        nearest: bool = True,
-        max_tried: int = 200,
-        journal: str | os.PathLike[str] | None = None,
-        progress: Progress | None = None,
-    ) -> Self:
-        """A new Pedal, with the voters and weights that suit labelled `rows`, and a `report` on some set aside."""
-        if self.settings.layout != "turns":
-            raise InvalidInputError('fit shows exemplars as turns, so it does not take layout="text".')
-        how: dict[str, Any] = {"holdout": holdout, "nearest": nearest, "max_tried": max_tried, "journal": journal}
-        how |= {"embedder": None if embedder is None else Embedder(embedder), "progress": progress or (lambda *_: None)}
-        fitted, wording = copy.copy(self), self._layout.wording
-        fitted.fitted = fit(self.models, wording, self.options, self.examples, rows, scorer, FitOptions.of(how))
-        return fitted
-
-    @property
-    def report(self) -> dict[str, Any] | None:
-        """How `fit` chose, and how the choice did on rows that it never saw."""
-        return self.fitted.report if self.fitted else None
-
-    @property
-    def labelled(self) -> list[Row]:
-        """The rows that it was fitted on, which a saved file holds."""
-        return self.fitted.panel.labelled.rows if self.fitted else []
+    # Deciding.
 
     def steps(
         self,
@@ -130,36 +109,211 @@ class Pedal(Asking):
         options: Mapping[str, Any] | None = None,
     ) -> Steps[Decision]:
         """One question as a generator of calls, for `run` or `arun`. `options` go to the models."""
-        asked, stronger = self.question(question, variables or {}, _set(options or {})), self.escalate_to
+        self._check_ready()
+        if variables and question == []:  # a template need not have a {question}
+            question = None
+        asked = self.layout.question(question, variables or {}, _set(options or {}))
+        fallback: Fallback | None = None
+        if isinstance(self.escalate_to, Pedal):
+            fallback = escalation.ask_pedal(self.escalate_to.steps(question, variables, asked.options))
+        elif self.escalate_to:
+            exemplars = self.fitted.exemplars if self.fitted else self.layout.sets[0]
+            fallback = escalation.ask_model(self.escalate_to, asked, self.layout, exemplars)
+        elif self.options.decline_with is not None:
+            fallback = escalation.decline(asked, self.options.decline_with)
+        return (yield from escalation.unless_doubtful(self._decide(asked), asked, self._threshold, fallback))
 
-        def escalate(doubtful: Decision) -> Steps[Decision]:
-            if isinstance(stronger, Pedal):
-                return stronger.steps(question, variables, asked.options)
-            prompt = self._layout.prompt(asked, self.fitted.exemplars if self.fitted else self.sets[0])
-            return ask_model(Call(prompt, self.prompts.stop, options=asked.options, to=stronger), doubtful)
+    def _decide(self, question: Question) -> Steps[Decision]:
+        """A fit knows nothing of tools that it was not given, but if none is called it still knows the answer."""
+        fitted, plain = self.fitted, forms.without_tools(question)
+        if fitted and fitted.covers(question):
+            return (yield from fitted.decide(question))
+        poll = Poll(question, self._panel)
+        is_covered = fitted and fitted.covers(plain) and not forms.requires_call(question)
+        if self.models:
+            decision = yield from self._unfitted_plan(question).decide(poll)
+            if decision.tool_calls or not is_covered:
+                return decision
+        if not (fitted and is_covered):
+            raise InvalidInputError("This Pedal has no model, so it can only answer with one of its fitted labels.")
+        decision = yield from fitted.decide(plain)
+        return replace(decision, calibrated=False, usage=poll.usage + decision.usage)
 
-        needed = self.settings.min_confidence or 0
-        return (yield from unless_doubtful(self._decide(asked, needed), needed, escalate if stronger else None))
+    def _unfitted_plan(self, question: Question) -> Plan:
+        doubtful_below = 0.0 if question.after else self.options.min_confidence or 0.0
+        return paper_plan(self._panel, self.judge or self.models[0], doubtful_below)
 
-    def _decide(self, question: Question, needed: float) -> Steps[Decision]:
-        if self.fitted and self.fitted.covers(question):
-            return self.fitted.decide(question)
-        judge, turns = self.judge or self.models[0], self.settings.layout == "turns"
-        variables = {**question.variables, "question": question.text}
-        vote = Vote(self._layout.method, variables, judge, count_texts=turns, min_confidence=needed)
-        return vote.decide(self.calls_for(question))
+    @cached_property
+    def _threshold(self) -> Threshold | None:
+        min_confidence, min_accuracy = self.options.min_confidence, self.options.min_accuracy
+        if min_accuracy is None or self.fitted is None:
+            return Threshold(min_confidence, is_fitted=self.fitted is not None) if min_confidence else None
+        try:
+            return Threshold(self.fitted.threshold(min_accuracy), min_accuracy)
+        except InvalidInputError as error:  # the fit is kept, since more rows may mend this
+            warnings.warn(f"{error} Until then, every answer counts as doubtful.", stacklevel=2)
+            return Threshold(math.inf, min_accuracy)
 
-    def question(self, question: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]) -> Question:
-        return self._layout.question(question, variables, options)
+    def _check_ready(self) -> None:
+        if self.fitted is None and self.options.min_accuracy is not None:
+            raise InvalidInputError("min_accuracy is tested on labelled rows. Call fit first, or use min_confidence.")
+        if self.fitted is None and not self.models:
+            raise InvalidInputError("A Pedal without a model answers from labelled rows. Call fit first.")
 
-    def calls_for(self, question: Question) -> list[Call]:
-        """What is asked before any fit: every model under every exemplar set."""
-        made = self._layout.method.calls([self._layout.prompt(question, one_set) for one_set in self.sets])
-        return [replace(call.with_options(question.options), to=to) for call in made for to in self.models]
+    # Fitting.
+
+    def fit(
+        self,
+        rows: Rows,
+        scorer: ScorerLike = None,
+        *,
+        holdout: float | Rows | None = None,
+        embedder: EmbedderLike | Literal["auto"] | None = "auto",
+        nearest: bool = True,
+        max_tried: int | None = None,
+        journal: str | os.PathLike[str] | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """A new Pedal with the voters and weights that suit labelled rows, and a `report` on some that were set aside.
+
+        Args:
+            rows: A file, or dicts, with `question`, `answer` and the prompt's other variables.
+            scorer: A scorer's name, or a function of an output and the expected answer. The default suits the answers.
+            holdout: The share of the rows to report on, or those rows. The default is 30%, up to 2,000.
+            embedder: A sentence-transformers model or a function from texts to vectors, for finding the nearest rows.
+                "auto" takes one for the rows' language, and None does without.
+            nearest: Whether to try the nearest rows as exemplars, whose prompts cannot be cached.
+            max_tried: How many rows the voters are tried on. The default is 200, or 1,000 without a model.
+            journal: A file that keeps every call, so that a fit that is run again asks only what is new.
+            progress: Called with a stage, how much of it is done, and how much there is.
+        """
+        if self.options.layout != "turns":
+            raise InvalidInputError('fit shows exemplars as turns, so it does not take layout="text".')
+        if self.fitted:
+            warnings.warn(
+                f"fit starts afresh, without the {len(self.labelled)} rows fitted before. To add rows, use update.",
+                stacklevel=2,
+            )
+        how = {"holdout": holdout, "embedder": embedder, "nearest": nearest, "max_tried": max_tried}
+        return self._with(
+            fit(self._panel, rows, scorer, FitOptions.of({**how, "journal": journal, "progress": progress}))
+        )
+
+    def update(
+        self,
+        rows: Rows,
+        scorer: ScorerLike = None,
+        *,
+        holdout: float | Rows | None = None,
+        max_tried: int | None = None,
+        journal: str | os.PathLike[str] | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """A new Pedal that knows the fitted rows and these too. The models are asked only about what is new.
+
+        Args:
+            rows: As for `fit`. They may bring new labels, and one that repeats an old question corrects its answer.
+            scorer: Needed only if the fit was scored by a function and has since been loaded from a file.
+            holdout, max_tried, journal, progress: As for `fit`. No old row changes sides.
+        """
+        if self.fitted is None:
+            raise InvalidInputError("update adds rows to a fitted Pedal. Call fit first.")
+        how = {"holdout": holdout, "max_tried": max_tried, "journal": journal, "progress": progress}
+        return self._with(
+            fit(self._panel, rows, self.fitted.scorer_for_update(scorer), FitOptions.of(how), self.fitted)
+        )
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """How `fit` chose, and how the choice did on rows that it never saw."""
+        return self.fitted.report if self.fitted else None
+
+    @property
+    def labelled(self) -> list[Row]:
+        """The rows that it was fitted and tested on, which a saved file holds."""
+        return self.fitted.panel.labelled.rows if self.fitted else []
+
+    def _with(self, fitted: Fitted | None, **arguments: Any) -> Self:
+        pedal = type(self)(**{**self._arguments(), **arguments})
+        pedal.fitted, pedal.dispatch = fitted, self.dispatch
+        if arguments.get("min_accuracy") is not None:
+            pedal._check_min_accuracy()
+        _ = pedal._threshold  # any warning comes now
+        return pedal
+
+    def _check_min_accuracy(self) -> None:
+        self._check_ready()
+        if self.fitted and self.options.min_accuracy is not None:
+            self.fitted.threshold(self.options.min_accuracy)
+
+    # Copies and files.
+
+    def replace(self, **arguments: Any) -> Self:
+        """The same models, already loaded, with other arguments of the constructor.
+
+        After a fit, those can be only `min_confidence`, `min_accuracy`, `decline_with`, `escalate_to`, `judge`,
+        `max_attempts` and `max_tokens`. None unsets one.
+        """
+        if self.fitted:
+            _refuse_changes(arguments)
+        return self._with(self.fitted, **arguments)
+
+    def save_config(self, path: str | os.PathLike[str]) -> None:
+        """Write one JSON file to `path`. It holds the examples and any labelled rows, so only its owner can read it."""
+        config.write(path, config.entries(self._configuration()), private=bool(self.examples or self.fitted))
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
+        """Read a file written by `save_config` or `ensembles fit`.
+
+        Args:
+            path: The file.
+            trust_remote_code: Whether its models may run code of their own, if the file asks for that.
+            **overrides: Replace its arguments. Functions and a framework's models must be passed again.
+        """
+        arguments = config.arguments(path, config.read(path), overrides, trust_remote_code)
+        if "fit" in arguments:
+            _refuse_changes(name for name, value in overrides.items() if value is not None and name not in _LIVE)
+        pedal = cls._of(arguments, path)
+        if overrides.get("min_accuracy") is not None:
+            pedal._check_min_accuracy()
+        return pedal
+
+    @classmethod
+    def _of(cls, configuration: dict[str, Any], source: str | os.PathLike[str] = "The pickle") -> Self:
+        if "fit" not in configuration:
+            return cls(**configuration)
+        entry, embedder = configuration.pop("fit"), configuration.pop("embedder", None)
+        pedal = cls(**configuration)
+        with config.damaged(source):
+            pedal.fitted = stored.fitted_of(entry, pedal._panel, embedder)
+        return pedal
+
+    def _arguments(self) -> dict[str, Any]:
+        own = {"examples": self.examples, "judge": self.judge, "escalate_to": self.escalate_to}
+        options = {name: getattr(self.options, name) for name in sorted(self.options.model_fields_set)}
+        return {"models": self.models or None, **_set(own), **options}
+
+    def _configuration(self) -> dict[str, Any]:
+        if self.fitted is None:
+            return self._arguments()
+        embedder = self.fitted.panel.labelled.embedder
+        return {**self._arguments(), "embedder": embedder and embedder.source, "fit": stored.entry_of(self.fitted)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, (self._configuration(),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._with(self.fitted)
+
+    def __copy__(self) -> Self:
+        return self._with(self.fitted)
+
+    # The models.
 
     @property
     def name(self) -> str:
-        return ", ".join(model.name for model in self.models)
+        return ", ".join(model.name for model in self.models) or "labelled rows"
 
     @property
     def window(self) -> int | None:
@@ -170,43 +324,15 @@ class Pedal(Asking):
     def fingerprint(self) -> str:
         """Equal only for Pedals that decide alike, so it can key a cache."""
         models = [_identity(model) for model in (*self.models, self.judge, self.escalate_to) if model]
-        shown = config.entries({"sets": self.sets})
-        described = repr([models, self.settings, self.options, shown, self.fitted and self.fitted.digest])
+        described = repr([models, self.options, config.entries({"sets": self.layout.sets}), self._fit_digest])
         return hashlib.sha256(described.encode()).hexdigest()
 
-    def replace(self, **arguments: Any) -> Self:
-        """The same models, already loaded, with other arguments."""
-        replaced = type(self)(**{**self._arguments(), **arguments})
-        if self.fitted:
-            _refuse_changes(arguments)
-            replaced.fitted = self.fitted
-        return replaced
-
-    def _arguments(self) -> dict[str, Any]:
-        own = {"models": self.models, "examples": self.examples, "judge": self.judge, "escalate_to": self.escalate_to}
-        options = {name: getattr(self.options, name) for name in sorted(self.options.model_fields_set)}
-        return _set({**own, **dict(self.settings), **options})
-
-    def save_config(self, path: str | os.PathLike[str]) -> None:
-        """The file holds the examples, and after `fit` the labelled rows."""
-        content = config.entries(self._arguments())
-        if self.fitted:
-            embedder = self.fitted.panel.labelled.embedder
-            content |= config.entries({"embedder": embedder and embedder.source, "fit": self.fitted.entry()})
-        config.write(path, content)
-
-    @classmethod
-    def from_config(cls, path: str | os.PathLike[str], *, trust_remote_code: bool = False, **overrides: Any) -> Self:
-        """Read a file written by `save_config` or `ensembles fit`. `overrides` replace its arguments."""
-        arguments = config.arguments(path, config.read(path), overrides, trust_remote_code)
-        if (entry := arguments.pop("fit", None)) is None:
-            return cls(**arguments)
-        _refuse_changes(name for name, value in overrides.items() if value is not None and name not in _LIVE)
-        embedder = Embedder(source) if (source := arguments.pop("embedder", None)) else None
-        pedal = cls(**arguments)
-        with config.damaged(path):
-            pedal.fitted = Fitted.of(entry, pedal.models, pedal._layout.wording, pedal.options, embedder)
-        return pedal
+    @cached_property
+    def _fit_digest(self) -> str | None:
+        if self.fitted is None:
+            return None
+        described = json.dumps([stored.entry_of(self.fitted), signatures_of(self.fitted.panel)])
+        return hashlib.sha256(described.encode()).hexdigest()
 
     @property
     def ensembles(self) -> list[PToco]:
@@ -215,7 +341,12 @@ class Pedal(Asking):
         return own + (self.escalate_to.ensembles if isinstance(self.escalate_to, Pedal) else [])
 
     def load(self, progress: Progress | None = None) -> Self:
-        """Load the models and embed the labelled rows now, rather than on the first question."""
+        """Load the models and embed the labelled rows now, rather than on the first question.
+
+        Args:
+            progress: Called with a stage, how much of it is done, and how much there is.
+        """
+        self._check_ready()
         for ensemble in self.ensembles:
             ensemble.load(progress)
         if self.fitted and self.fitted.panel.labelled.embedder:
@@ -245,7 +376,7 @@ class Pedal(Asking):
 
 
 def _identity(model: Backend | Pedal) -> str:
-    """Two functions of one name may well differ."""
+    """Two functions that look alike may still hold different objects."""
     if isinstance(model, Pedal):
         return model.fingerprint
     return f"{model.name} {id(model.function)}" if isinstance(model, Function) else model.identity
@@ -253,6 +384,7 @@ def _identity(model: Backend | Pedal) -> str:
 
 def _refuse_changes(names: Iterable[str]) -> None:
     if changed := sorted(set(names) - _AFTER_FIT):
+        refuse_unknown(changed, {*PedalOptions.model_fields, "models", "examples"})
         raise InvalidInputError(f"The fit would not hold with another {changed[0]}. Set that first, and fit again.")
 
 

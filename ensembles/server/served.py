@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ensembles.adapters.pedal import content, steps_for
+from ensembles.adapters.pedal import content
 from ensembles.chat.messages import Prompt
 from ensembles.errors import MemberError
 from ensembles.options import CallKeywords, CallOptions
@@ -113,7 +113,7 @@ class ServedPedal(Served):
     async def answer(self, prompt: Prompt, options: CallKeywords, emit: Emit) -> Ending:
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(map(dict, prompt))
         options = dict(options)
-        decision = await self._pedal.arun(steps_for(self._pedal, turns, options.pop("variables"), options))
+        decision = await self._pedal.arun(self._pedal.steps(turns, options.pop("variables"), options))
         failures, reasoning = [str(error) for error in decision.errors if isinstance(error, MemberError)], ""
         if isinstance(reply := decision.answer.original, Reply):
             failures, reasoning = failures + [left.error for left in reply.dropped], reply.reasoning

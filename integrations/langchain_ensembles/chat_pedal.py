@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
 
 from ensembles.adapters.keywords import call_keywords
-from ensembles.adapters.pedal import PedalFields, steps_for
+from ensembles.adapters.pedal import PedalFields
 from ensembles.errors import InvalidToolCallError
 from ensembles.options import CallOptions
 from ensembles.pedal.backends import Local
@@ -71,7 +71,7 @@ class ChatPedal(EnsembleChatModel, PedalFields):
     @langchain_errors()
     def get_token_ids(self, text: str) -> list[int]:
         """In the first model's tokens. LangChain's default would download GPT-2's tokenizer."""
-        first = self.pedal.models[0]
+        first = next(iter(self.pedal.models), None)
         if isinstance(first, Local) and not self.custom_get_token_ids:
             return first.ensemble.members[0].vocabulary.encode_literal(text)
         if isinstance(model := getattr(first, "model", None), BaseLanguageModel) and not self.custom_get_token_ids:
@@ -155,7 +155,7 @@ class ChatPedal(EnsembleChatModel, PedalFields):
     def _steps(self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]) -> Steps[Decision]:
         CallOptions.of(options := self._options(stop, kwargs))
         variables = {name: as_text(value) for name, value in self._variables(kwargs).items()}
-        return steps_for(self.pedal, core_messages(messages), variables, options)
+        return self.pedal.steps(core_messages(messages), variables, options)
 
     def _context(self, messages: list[BaseMessage], run_manager: Any) -> Context:
         child = self._child

@@ -10,7 +10,7 @@ from ensembles.agents.ranking import similarities
 from ensembles.errors import InvalidInputError
 from ensembles.pedal import retries
 from ensembles.pedal.backends import dispatch
-from ensembles.pedal.fitting.embedding import MINILM, Embedder, EmbedderLike
+from ensembles.pedal.embedding import ENGLISH, Embedder, EmbedderLike
 from langchain_ensembles.errors import langchain_errors
 
 
@@ -57,7 +57,7 @@ class PedalToolRetriever:
         embedder: The name of a sentence-transformers model, or a function from texts to their vectors.
     """
 
-    def __init__(self, *, k: int = 4, embedder: EmbedderLike = MINILM) -> None:
+    def __init__(self, *, k: int = 4, embedder: EmbedderLike = ENGLISH) -> None:
         if not isinstance(k, int) or k < 1:
             raise InvalidInputError(f"k is a number of tools, at least 1; got {k!r:.60}.")
         self.k = k

@@ -10,10 +10,10 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import patch_config
 
-from ensembles.adapters.pedal import File, pedal_of, steps_for
+from ensembles.adapters.pedal import File, pedal_of
 from ensembles.errors import InvalidInputError, InvalidToolCallError
 from ensembles.pedal.ensemble import Pedal
-from ensembles.pedal.exemplars import Drawn
+from ensembles.pedal.examples import Selected
 from langchain_ensembles.asking import AnyRunnable, Asker, Context, adapt
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
 from langchain_ensembles.errors import langchain_errors
@@ -28,7 +28,13 @@ class PedalChain(Runnable[Input, AIMessage]):
 
     The input is a question, a list of messages, or a dict with "question" (or "input"), optionally "chat_history",
     and any further variables for the prompts, such as "context". docs/pedal.md describes the options.
-    With `pedal` or `config_file` in place of `llm` and `examples`, that `Pedal` answers.
+
+    Args:
+        llm: Any LangChain model.
+        examples: A list of dicts, an example selector, or a few-shot template.
+        judge: The model that picks among the candidates. By default it is `llm`.
+        pedal, config_file: A `Pedal` or its file, which then answers in place of `llm` and `examples`.
+        **options: Further arguments of `Pedal`.
     """
 
     @langchain_errors()
@@ -51,7 +57,7 @@ class PedalChain(Runnable[Input, AIMessage]):
         else:
             self._few_shot = read_few_shot(examples)
             source = self._few_shot.source
-            pool = Drawn([[]]) if isinstance(source, BaseExampleSelector) else source
+            pool = Selected() if isinstance(source, BaseExampleSelector) else source
             options = {**self._few_shot.options, **options, **self._askers(), "examples": pool, "layout": "text"}
         self.pedal = pedal_of(adapt, pedal, config_file, options)
 
@@ -77,10 +83,10 @@ class PedalChain(Runnable[Input, AIMessage]):
         (messages, variables), source = self._read(input), self._few_shot.source
         pedal = self._current()
         if isinstance(source, BaseExampleSelector):
-            pedal = pedal.replace(examples=source.select_examples(self._selector_input(messages)))
+            pedal = pedal.replace(examples=Selected(source.select_examples(self._selector_input(messages, variables))))
         context = Context.of(messages, patch_config(config, callbacks=run_manager.get_child()))
         try:
-            return decided(pedal.run(steps_for(pedal, core_messages(messages), variables, kwargs), context), pedal.name)
+            return decided(pedal.run(pedal.steps(core_messages(messages), variables, kwargs), context), pedal.name)
         except InvalidToolCallError as error:
             return refused(error, pedal.name)
 
@@ -90,10 +96,12 @@ class PedalChain(Runnable[Input, AIMessage]):
         (messages, variables), source = self._read(input), self._few_shot.source
         pedal = self._current()
         if isinstance(source, BaseExampleSelector):
-            pedal = pedal.replace(examples=await source.aselect_examples(self._selector_input(messages)))
+            pedal = pedal.replace(
+                examples=Selected(await source.aselect_examples(self._selector_input(messages, variables)))
+            )
         context = Context.of(messages, patch_config(config, callbacks=run_manager.get_child()))
         try:
-            steps = steps_for(pedal, core_messages(messages), variables, kwargs)
+            steps = pedal.steps(core_messages(messages), variables, kwargs)
             return decided(await pedal.arun(steps, context), pedal.name)
         except InvalidToolCallError as error:
             return refused(error, pedal.name)
@@ -106,14 +114,16 @@ class PedalChain(Runnable[Input, AIMessage]):
 
     def _current(self) -> Pedal:
         """`llm` and `judge` may have been assigned since."""
-        made_with = [getattr(one, "model", None) for one in (self.pedal.models[0], self.pedal.judge)]
-        if self._few_shot.source and (made_with[0] is not self.llm or made_with[1] is not self.judge):
-            self.pedal = self.pedal.replace(**self._askers())
+        if self._few_shot.source:
+            llm, judge = (getattr(one, "model", None) for one in (self.pedal.models[0], self.pedal.judge))
+            if llm is not self.llm or judge is not self.judge:
+                self.pedal = self.pedal.replace(**self._askers())
         return self.pedal
 
-    def _selector_input(self, messages: list[BaseMessage]) -> dict[str, Any]:
+    def _selector_input(self, messages: list[BaseMessage], variables: Mapping[str, Any]) -> dict[str, Any]:
+        """The whole input, as LangChain's own few-shot templates give it."""
         questions = [str(message.text) for message in messages if message.type == "human"]
-        return {self._few_shot.question_key: "".join(questions[-1:])}
+        return {**variables, self._few_shot.question_key: "".join(questions[-1:])}
 
     def _read(self, input: Input) -> tuple[list[BaseMessage], dict[str, Any]]:
         if isinstance(input, PromptValue):

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import AsyncIterator, Iterator
-from typing import Any, Literal, get_args
+from enum import Enum
+from typing import Any, Literal, get_args, get_origin
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -12,7 +13,7 @@ from langchain_core.outputs import ChatGeneration, Generation
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_json_schema
 from langchain_core.utils.pydantic import is_basemodel_subclass
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from ensembles.adapters.keywords import PartialJSON, as_tool
 from ensembles.chat.schemas import schema_of
@@ -20,6 +21,7 @@ from ensembles.errors import InvalidInputError
 from ensembles.options import refuse_unknown
 
 Method = Literal["json_schema", "function_calling", "json_mode"]
+_LABEL = "value"
 
 
 def structured(
@@ -30,12 +32,16 @@ def structured(
         raise InvalidInputError(f"method={method!r} needs a schema.")
     json_schema = _json_schema(schema)
     if schema is not None:
-        options = {**options, "ls_structured_output_format": {"kwargs": {"method": method}, "schema": schema}}
+        traced = dict(json_schema) if _is_label_type(schema) else schema
+        options = {**options, "ls_structured_output_format": {"kwargs": {"method": method}, "schema": traced}}
     if method != "function_calling":
         bound = model.bind_tools([], json_schema=json_schema, **options)
     elif partial:
         raise InvalidInputError('A tool call arrives whole. For stream_partial, use method="json_schema".')
     else:
+        if _is_label_type(schema):  # a call's arguments are an object
+            title, fields = json_schema.pop("title"), {_LABEL: json_schema}
+            json_schema = {"title": title, "type": "object", "properties": fields, "required": [_LABEL]}
         tool = as_tool(json_schema)
         bound = model.bind_tools([tool], tool_choice=tool["function"]["name"], **options)
     return bound | ObjectParser(kind=schema, include_raw=include_raw, stream_partial=partial)
@@ -95,6 +101,9 @@ class ObjectParser(BaseTransformOutputParser[Any]):
             raise OutputParserException(invalid[0]["args"], llm_output=invalid[0]["args"])
         kind, text = self.kind, json.dumps(message.tool_calls[0]["args"]) if message.tool_calls else str(message.text)
         try:
+            if _is_label_type(kind):
+                value = message.tool_calls[0]["args"][_LABEL] if message.tool_calls else json.loads(text)
+                return TypeAdapter(kind).validate_python(value)
             if not (isinstance(kind, type) and is_basemodel_subclass(kind)):
                 return json.loads(text)
             return kind.model_validate_json(text) if issubclass(kind, BaseModel) else kind(**json.loads(text))
@@ -102,7 +111,13 @@ class ObjectParser(BaseTransformOutputParser[Any]):
             raise OutputParserException(str(error), llm_output=text) from error
 
 
+def _is_label_type(schema: Any) -> bool:
+    return get_origin(schema) is Literal or (isinstance(schema, type) and issubclass(schema, Enum))
+
+
 def _json_schema(schema: Any) -> dict[str, Any]:
+    if _is_label_type(schema):
+        return {"title": getattr(schema, "__name__", "Label"), **TypeAdapter(schema).json_schema()}
     match schema:
         case None:
             return {"type": "object"}

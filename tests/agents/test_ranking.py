@@ -4,7 +4,7 @@ from ensembles.agents.ranking import rank
 from ensembles.chat.messages import read_messages
 from ensembles.pedal import retries
 from ensembles.pedal.backends import dispatch
-from ensembles.pedal.fitting.embedding import Embedder
+from ensembles.pedal.embedding import Embedder
 from tests.agents.toolbox import TOOLS, embed, ran, user
 
 SAID = {"role": "assistant", "content": "Here it is."}

@@ -142,12 +142,12 @@ def test_a_pedal_is_not_scored_on_rows_that_it_holds(task_of, tmp_path):
         evaluate(PToco([single]), task, [Pedal(single, task.rows)])
 
 
-def test_reported_rows_are_known_again_under_a_prompt_with_no_question(tmp_path):
+def test_held_out_rows_are_known_again_under_a_prompt_with_no_question(tmp_path):
     (tmp_path / "a.csv").write_text("subject,body,answer\n" + "".join(f"S{n},B{n},yes\n" for n in range(60)))
     prompt, member = "{subject}: {body}", FakeMember("yes")
     fitted = Pedal(member, prompt=prompt).fit(tmp_path / "a.csv", embedder=None)
-    results = evaluate(PToco([member]), load_task(data=tmp_path / "a.csv", prompt=prompt), [fitted])
-    assert f"{len(results.task.rows)} of the rows scored are in the report" in results.warnings[1]
+    with pytest.raises(InvalidInputError, match="holds every one of these rows"):
+        evaluate(PToco([member]), load_task(data=tmp_path / "a.csv", prompt=prompt), [fitted])
 
 
 def test_a_folder_that_names_every_option_of_a_server_resumes(tmp_path, server, folders):

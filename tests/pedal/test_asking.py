@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from ensembles import InvalidInputError, LowConfidenceError, Pedal, PToco
+from ensembles import ContextOverflowError, InvalidInputError, LowConfidenceError, Pedal, PToco
 from ensembles.members import FakeMember, HuggingFaceMember
 from tests.support.fakes import EXAMPLES, by_exemplar_set, call_text
 
@@ -105,7 +105,7 @@ def test_a_passing_failure_is_not_taken_for_a_prompt_that_is_too_long(kind, fiel
 
         return Pedal(model, min_confidence=0.5, escalate_to=says("a"), max_attempts=1).ask("?")
 
-    assert ask(ValueError(said)).decided_by == "escalation"
+    assert ask(ContextOverflowError(said)).decided_by == "escalation"
     passing = type(kind, (Exception,), fields)
     with pytest.raises(passing):
         ask(passing(said))
@@ -160,7 +160,7 @@ def test_live_objects_must_be_passed_again(tmp_path):
     ("content", "message"),
     [
         ({"version": 1, "members": ["org/a"]}, "use PToco.from_config"),
-        ({"version": 2, "kind": "pedal"}, "Upgrade"),
+        ({"version": 3, "kind": "pedal"}, "Upgrade"),
         ({"version": 1, "kind": "pedal", "models": [{"kind": "local"}]}, "damaged"),
         ({"version": "1", "kind": "pedal", "models": [{"kind": "Local"}]}, "damaged.*models has the kind.*Local"),
         ({"kind": "pedal", "models": ["org/a"]}, "damaged.*version"),

@@ -3,25 +3,35 @@ from collections import Counter
 import httpx
 import pytest
 
-from ensembles import ContextOverflowError, InvalidInputError, Usage
-from ensembles.pedal import retries, selection
-from ensembles.pedal.calls import Completion
-from ensembles.pedal.exemplars import distinct_sets
-from ensembles.pedal.method import Method, PedalOptions
+from ensembles import ContextOverflowError, InvalidInputError, Pedal, Usage
+from ensembles.pedal.calls import Backend, Completion
+from ensembles.pedal.combiners.judge import read_choice
+from ensembles.pedal.examples import distinct_sets
+from ensembles.pedal.voters.generate import votes_to_settle
 from tests.support.fakes import EXAMPLES, names
+
+
+class Scripted(Backend):
+    name = "scripted"
+
+    def __init__(self, candidates, judge, window):
+        self.remaining, self.judge, self.batches, self._window = list(candidates), judge, [], window
+
+    @property
+    def window(self):
+        return self._window
+
+    def ask(self, calls, context):
+        self.batches.append(calls)
+        texts = [self.judge(call.prompt) if call.judge else self.remaining.pop(0) for call in calls]
+        return [text if isinstance(text, Exception) else Completion(text, Usage(10, 1)) for text in texts]
 
 
 def decide(candidates, judge=None, examples=EXAMPLES, variables=None, judge_window=None, **options):
     """The decision, and each batch of calls that led to it."""
-    pedal, batches, remaining = Method(PedalOptions.of(options)), [], list(candidates)
-
-    def ask(batch):
-        batches.append(batch)
-        texts = [judge(call.prompt) if call.judge else remaining.pop(0) for call in batch]
-        return [text if isinstance(text, Exception) else Completion(text, Usage(10, 1)) for text in texts]
-
-    steps = pedal.steps({"question": "Why?", **(variables or {})}, pedal.exemplar_sets(examples), judge_window)
-    return retries.run(steps, ask, pedal.options.max_attempts), batches
+    model = Scripted(candidates, judge, judge_window)
+    pedal = Pedal(model, examples, layout="text", **options)
+    return pedal.ask(**{"question": "Why?", **(variables or {})}), model.batches
 
 
 def last_word(text):
@@ -69,7 +79,7 @@ def test_an_unusable_judge_means_the_most_central_candidate(reply):
     ],
 )
 def test_read_choice(reply, position):
-    assert selection.read_choice(reply, 3) == position
+    assert read_choice(reply, 3) == position
 
 
 def test_rotation_cancels_a_judge_that_always_takes_the_last():
@@ -95,7 +105,7 @@ def test_zero_is_an_answer_and_a_failed_extraction_is_not():
 def test_early_stop_asks_only_while_the_vote_is_open(candidates, sizes):
     decision, batches = decide(candidates, extract_answer=str, early_stop=True, n_prompts=len(candidates))
     assert (decision.text, [len(batch) for batch in batches]) == ("a", sizes)
-    assert selection.votes_to_settle(Counter(a=2, b=1), 1) == 1
+    assert votes_to_settle(Counter(a=2, b=1), 1) == 1
 
 
 def test_only_transient_failures_are_retried():
@@ -136,7 +146,7 @@ def test_the_baselines_rearrange_the_same_exemplars():
         return decide("aaa", method=method)[1][0]
 
     pedal, (greedy,), (ude,), usc = map(prompts, ["pedal", "greedy", "ude", "usc"])
-    assert greedy == pedal[0]
+    assert greedy.prompt == pedal[0].prompt
     assert set(ude.prompt.split("\n\n")) == {part for call in pedal for part in call.prompt.split("\n\n")}
     assert [(call.prompt, call.temperature, call.seed) for call in usc] == [(greedy.prompt, 0.7, n) for n in range(3)]
 

@@ -124,10 +124,18 @@ def test_the_servers_own_fields():
         assert (raised.value.code, raised.value.param) == ("unsupported_parameter", "n")
 
 
-@pytest.mark.parametrize(("kind", "name"), [(PToco, "ensemble"), (Pedal, "pedal"), (Pedal, "objects")])
-def test_its_files_open_whole(kind, name, tmp_path):
-    opened = kind.from_config(path=STORED / f"{name}.json", trust_remote_code=False)
-    assert saved_again(opened, tmp_path) == read(STORED / f"{name}.json")
+def test_its_ensemble_file_opens_whole(tmp_path):
+    opened = PToco.from_config(path=STORED / "ensemble.json", trust_remote_code=False)
+    assert saved_again(opened, tmp_path) == read(STORED / "ensemble.json")
+
+
+@pytest.mark.parametrize("name", ["pedal", "objects"])
+def test_its_pedal_files_open_whole(name, tmp_path):
+    stored = read(STORED / f"{name}.json")
+    again = saved_again(Pedal.from_config(path=STORED / f"{name}.json", trust_remote_code=False), tmp_path)
+    fit, old_fit = again.pop("fit", {}), stored.pop("fit", {})
+    assert again.items() >= (stored | {"version": 2}).items()
+    assert all(fit[key] == old_fit[key] for key in ("rows", "fixed", "labels", "report") if old_fit)
 
 
 def decides_as_stored(pedal, name):

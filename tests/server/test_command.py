@@ -101,7 +101,7 @@ def test_the_flags_and_a_pedals_file_reach_the_server(monkeypatch, tmp_path):
     serve(Loading("a"), "--max-queue", "3")
     Pedal("org/model", system="Be brief.").save_config(tmp_path / "pedal.json")
     CliRunner().invoke(app, ["serve", "--config", str(tmp_path / "pedal.json"), "--port", "0"])
-    assert (served[0].options.max_queue, served[1].settings.system) == (3, "Be brief.")
+    assert (served[0].options.max_queue, served[1].options.system) == (3, "Be brief.")
 
 
 def test_load_reports_each_member_that_votes():

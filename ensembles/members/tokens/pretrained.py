@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,15 @@ def loading(name: str) -> Iterator[None]:
         raise InvalidInputError(
             f"Cannot load {name!r}. Check that it is the hub id or the folder of a model that you may read. {error}"
         ) from error
+
+
+def announce_download(name: str, what: str) -> None:
+    """A helper model that the user never named should not be fetched without a word."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with loading(name):
+        if not Path(name).exists() and not try_to_load_from_cache(name, "config.json"):
+            logging.getLogger("ensembles").warning("Downloading %s, %s.", name, what)
 
 
 def load_vocabulary(name: str, tokenizer: Any, generation_config: Any = None, **hub: Any) -> Vocabulary:

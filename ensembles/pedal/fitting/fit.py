@@ -3,10 +3,8 @@
 import os
 import random
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,108 +14,204 @@ from pydantic import Field
 from ensembles.errors import InvalidInputError
 from ensembles.options import Options
 from ensembles.pedal import retries
-from ensembles.pedal.calls import Backend, together
-from ensembles.pedal.fitting.embedding import Embedder
-from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.fitting.journal import journal_at
-from ensembles.pedal.fitting.labelled import Labelled
-from ensembles.pedal.fitting.report import report
-from ensembles.pedal.fitting.search import Search
+from ensembles.pedal.calls import Steps, is_lasting, together
+from ensembles.pedal.decision import Decision
+from ensembles.pedal.embedding import ENGLISH, Embedder
+from ensembles.pedal.fitting import rows as from_rows
+from ensembles.pedal.fitting.fitted import Fitted, Record
+from ensembles.pedal.fitting.journal import Journal, journal_at
+from ensembles.pedal.fitting.report import report, row_lines
+from ensembles.pedal.fitting.search import Outcome, Search
 from ensembles.pedal.fitting.split import FEWEST_FITTED, Split, split
-from ensembles.pedal.fitting.tryout import SLICE, Tryout
-from ensembles.pedal.fitting.voters import Case, Panel
-from ensembles.pedal.method import PedalOptions
-from ensembles.pedal.wording import Wording
+from ensembles.pedal.fitting.trial import SLICE, Trial
+from ensembles.pedal.labelled import Labelled
+from ensembles.pedal.panel import Panel
+from ensembles.pedal.plan import Plan
+from ensembles.pedal.poll import Poll, Vote
 from ensembles.rows.files import Row, rows_of
 from ensembles.rows.journal import Progress
-from ensembles.scoring.scorers import ScorerLike, scorer_for
-from ensembles.scoring.values import canonical
+from ensembles.scoring.scorers import Scorer, ScorerLike, scorer_for
 
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Row]
 SHOTS = 6
+TRIED, TRIED_WITHOUT_MODELS = 200, 1000  # rows
 STRANGEST = 2  # percent of the labelled rows count as unlike the rest
+USUAL_CUT_OFFS = 0.05  # the share of rows with a cut-off reply that is enough for the weights to learn from
 FEW_REPORTED = 100
 
 
 class FitOptions(Options):
-    holdout: Any
-    embedder: Embedder | None
-    nearest: bool
-    max_tried: int = Field(ge=FEWEST_FITTED)
-    journal: Path | None
-    progress: Progress
+    holdout: Any = None
+    embedder: Any = "auto"
+    nearest: bool = True
+    max_tried: int | None = Field(None, ge=FEWEST_FITTED)
+    journal: Path | None = None
+    progress: Progress | None = None
 
 
-def fit(
-    models: Sequence[Backend],
-    wording: Wording,
-    options: PedalOptions,
-    examples: list[Row],
-    rows: Rows,
-    scorer: ScorerLike,
-    how: FitOptions,
-) -> Fitted:
+def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: Fitted | None = None) -> Fitted:
+    """With an `earlier` fit, its rows, exemplars, embedder and voters are kept, and `rows` are added."""
+    wording, options, schema = panel.layout.wording, panel.options, panel.options.json_schema
     holdout = rows_of(how.holdout, wording.fields) if isinstance(how.holdout, Iterable | os.PathLike) else how.holdout
-    parts = split(rows_of(rows, wording.fields), holdout, examples, wording.options.get("json_schema"), options.seed)
+    given = rows_of(rows, wording.fields)
+    from_rows.check_answers([*given, *(holdout if isinstance(holdout, list) else ())], schema)
+    parts = split(given, holdout, panel.layout.examples, options.seed, earlier.split if earlier else Split())
+    grader = scorer_for(scorer, [row.answer for row in parts.rows], schema)
+    labels = from_rows.labels_of(parts.rows, schema, grader.name, has_models=bool(panel.models))
+    if labels and grader.name != "set":
+        parts.notes.extend(from_rows.rare_labels(parts.rows))
     for note in parts.notes:
-        warnings.warn(note, stacklevel=3)
-    scorer = scorer_for(scorer, [row.answer for row in parts.fitted])
-    shots = options.n_shots if "n_shots" in options.model_fields_set else SHOTS
-    shown = [] if examples else _fixed(parts, shots, options.seed)
-    fixed, texts = examples or [parts.fitted[i] for i in shown], [wording.of_row(row).text for row in parts.fitted]
-    labelled = Labelled(parts.fitted, texts, fixed, shots, parts.labels, how.embedder)
-    panel = Panel(models, wording, labelled, scorer.name, options)
-    shown_groups = {parts.groups[index] for index in shown}
-    tried = [index for index, group in enumerate(parts.groups) if group not in shown_groups][: how.max_tried]
-    if len({parts.groups[index] for index in tried}) < 2:
-        raise InvalidInputError("Too few rows are left once the exemplars are drawn. Label more, or lower n_shots.")
+        warnings.warn(note, stacklevel=4)
 
     with journal_at(how.journal) as journal:
-        run = partial(retries.run, ask=journal.ask, max_attempts=options.max_attempts)
-        run(labelled.embed())
-        tryout, cases = Tryout(panel, scorer, journal, run, how.progress), _cases(panel, parts, tried)
-        tryout.run([parts.fitted[index] for index in tried], cases, nearest=how.nearest)
-
-        how.progress("Choosing voters", 0, 1)
-        search = Search(tryout, [parts.groups[index] for index in tried])
-        chosen, cheaper = search.best(tryout.voters), None
-        if any(voter.exemplars == "nearest" for voter in chosen.policy.voters):
-            cheaper = search.best([voter for voter in tryout.voters if voter.exemplars != "nearest"])
-        familiar = float(np.percentile([[*case.around.similarities, 0][0] for case in cases], STRANGEST))
-        with_tools = any(case.question.options.get("tools") for case in cases)
-        fitted = Fitted(panel, chosen.policy, tryout.baseline, familiar, with_tools, {})
-        how.progress("Choosing voters", 1, 1)
-
-        questions = [wording.of_row(row) for row in parts.reported]
-        unseen = list(map(Case, questions, run(together([labelled.around(one.text) for one in questions]))))
-        for start in range(0, len(unseen), SLICE):
-            how.progress("Measuring", start, len(unseen))
-            for voter in sorted([*chosen.policy.voters, fitted.baseline], key=lambda voter: voter.kind == "likelihood"):
-                tryout.hear(unseen[start : start + SLICE], voter, chosen.policy.voters)
-        how.progress("Measuring", len(unseen), len(unseen))
-
-    notes = [*parts.notes, "A saved file holds your labelled rows. Share it only as you would share them."]
-    if len(unseen) < FEW_REPORTED:
-        notes.append(f"Figures from {len(unseen)} rows are rough. More labelled rows would narrow them.")
-    return replace(fitted, report={**report(tryout, fitted, chosen, cheaper, parts.reported, unseen), "notes": notes})
+        labelled = Labelled(parts.rows, list(map(wording.of_row, parts.rows)), labels=labels)
+        steps = _extended(labelled, earlier) if earlier else _prepared(labelled, panel, parts, grader, how)
+        labelled = retries.run(steps, journal.ask, options.max_attempts)
+        fitting = _Fitting(panel.with_rows(labelled, grader.name), parts, how, earlier)
+        return replace(fitting.run(grader, journal), own_scorer=scorer if callable(scorer) else None)
 
 
-def _fixed(parts: Split, shots: int, seed: int) -> list[int]:
-    """The rows that are shown with every question: one for each label, or else `shots`, from different passages."""
-    order = random.Random(seed).sample(range(len(parts.fitted)), len(parts.fitted))
-    if 0 < len(parts.labels) <= len(order) / 3:
-        return list({canonical(parts.fitted[index].answer): index for index in order}.values())
-    return list({parts.groups[index]: index for index in order}.values())[:shots]
+def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, how: FitOptions) -> Steps[Labelled]:
+    """With exemplars, an embedder and vectors."""
+    options, source = panel.options, ENGLISH if how.embedder == "auto" else how.embedder
+    if source is None and not panel.models:
+        raise InvalidInputError("A Pedal without a model answers from the nearest rows, so it needs an embedder.")
+    labelled.embedder = source if source is None or isinstance(source, Embedder) else Embedder(source)
+    labelled.shots = options.n_shots if "n_shots" in options.model_fields_set else SHOTS
+    if panel.models:
+        count = 0 if scorer.name == "set" else len(labelled.labels)
+        labelled.fixed = panel.layout.examples or from_rows.fixed_exemplars(parts, count, labelled.shots, options.seed)
+    if how.embedder == "auto":
+        labelled = yield from from_rows.with_better_embedder(labelled, parts)
+    yield from labelled.embed()
+    return labelled
 
 
-def _cases(panel: Panel, parts: Split, tried: Sequence[int]) -> list[Case]:
-    members, vectors = defaultdict(set), panel.labelled.vectors
-    for index, group in enumerate(parts.groups):
-        members[group].add(index)
-    return [
-        Case(
-            panel.wording.of_row(parts.fitted[index]),
-            panel.labelled.surroundings(None if vectors is None else vectors[index], members[parts.groups[index]]),
+def _extended(labelled: Labelled, earlier: Fitted) -> Steps[Labelled]:
+    old, latest = earlier.panel.labelled, {row.key: row for row in labelled.rows}
+    fixed = [latest.get(row.key, row) for row in old.fixed]
+    labelled = replace(labelled, fixed=fixed, shots=old.shots, embedder=old.embedder, embeds=old.embeds)
+    yield from labelled.embed(known=old)
+    return labelled
+
+
+@dataclass
+class _Fitting:
+    deployed: Panel
+    """With all the rows. Voters are chosen and reported on without the held-out ones."""
+    parts: Split
+    how: FitOptions
+    earlier: Fitted | None
+
+    def __post_init__(self) -> None:
+        self._panel = self.deployed.with_rows(
+            self.deployed.labelled.first(len(self.parts.fitted)), self.deployed.scorer
         )
-        for index in tried
-    ]
+        self._progress = self.how.progress or (lambda *_: None)
+        self._held_out = range(len(self.parts.fitted), len(self.parts.groups))
+        known = self.earlier.record.votes if self.earlier else {}
+        self._votes = [{key: vote.copy() for key, vote in known.get(row.key, {}).items()} for row in self.parts.rows]
+
+    def run(self, scorer: Scorer, journal: Journal) -> Fitted:
+        tried = self._tried()
+        trial = self._try_voters(tried, scorer, journal)
+        self._progress("Choosing voters", 0, 1)
+        search = Search(trial, [self.parts.groups[index] for index in tried])
+        chosen, cheaper = search.best(trial.voters), None
+        if any(voter.exemplars == "nearest" for voter in chosen.voters):
+            cheaper = search.best([voter for voter in trial.voters if voter.exemplars != "nearest"])
+        plan = _plan(chosen, trial.polls)
+        self._progress("Choosing voters", 1, 1)
+
+        polls = self._polls(self._panel, self._held_out)
+        lines = row_lines(trial, self.parts.held_out, polls, self._measure(trial, plan, polls))
+        tested = self._test(trial, plan)
+        notes = [*self.parts.notes, "A saved file holds your labelled rows. Share it only as you would share them."]
+        if len(polls) < FEW_REPORTED:
+            notes.append(f"Figures from {len(polls)} rows are rough. More labelled rows would narrow them.")
+        figures = {**report(trial, chosen, cheaper, lines, tested), "notes": notes}
+        return Fitted.of(self.deployed, plan, trial.baseline, self._record(trial, plan, tested), figures)
+
+    def _tried(self) -> list[int]:
+        """The rows that the models were asked about before, and up to `max_tried` of the new ones."""
+        fitted, groups = self.parts.fitted, self.parts.groups
+        shown = {row.key for row in self.deployed.labelled.fixed}
+        shown_groups = {group for row, group in zip(fitted, groups, strict=False) if row.key in shown}
+        usable = [index for index in range(len(fitted)) if groups[index] not in shown_groups]
+        asked = [index for index in usable if self._votes[index]]
+        if asked and self.earlier:
+            old = {row.key for row in self.earlier.panel.labelled.rows}
+            usable = [index for index in usable if fitted[index].key not in old]
+        elif self.earlier:
+            random.Random(self.deployed.options.seed).shuffle(usable)
+        tried = asked + usable[: self.how.max_tried or (TRIED if self.deployed.models else TRIED_WITHOUT_MODELS)]
+        if len({groups[index] for index in tried}) < 2:
+            raise InvalidInputError("Too few rows are left once the exemplars are drawn. Label more, or lower n_shots.")
+        return tried
+
+    def _try_voters(self, tried: Sequence[int], scorer: Scorer, journal: Journal) -> Trial:
+        has_nearest = self.how.nearest and self.deployed.labelled.embedder
+        exemplars = ["no", "fixed", "nearest"] if has_nearest else ["no", "fixed"]
+        rows = [self.parts.fitted[index] for index in tried]
+        trial = Trial(self._panel, scorer, journal, rows, self._polls(self._panel, tried), exemplars)
+        if self.earlier:
+            trial.try_again(self.earlier.model_voters, self.earlier.record.seconds, self._progress)
+        else:
+            trial.try_all(self._progress)
+        return trial
+
+    def _polls(self, panel: Panel, indices: Iterable[int]) -> list[Poll]:
+        """No row is its own neighbour, nor is any of its group. Polls of one row share what the models have said."""
+        everything, members = self.deployed.labelled, self.parts.members(len(panel.labelled.rows))
+        polls = []
+        for index in indices:
+            vector = None if everything.vectors is None else everything.vectors[index]
+            near = panel.labelled.nearest(vector, members[self.parts.groups[index]])
+            polls.append(Poll(everything.questions[index], panel, near, votes=self._votes[index]))
+        return polls
+
+    def _measure(self, trial: Trial, plan: Plan, polls: Sequence[Poll]) -> list[Decision | None]:
+        voters = sorted({*plan.voters, *filter(None, [trial.baseline])}, key=lambda voter: (voter.stage, voter.key))
+        for start in range(0, len(polls), SLICE):
+            self._progress("Measuring", start, len(polls))
+            for voter in voters:
+                trial.hear(polls[start : start + SLICE], voter, plan.voters)
+        self._progress("Measuring", len(polls), len(polls))
+        return _decide(trial, plan, polls)
+
+    def _test(self, trial: Trial, plan: Plan) -> list[tuple[float, bool]]:
+        """The deployed file's answers, with the other held-out rows among the neighbours. A group counts once."""
+        independent = {self.parts.groups[index]: index for index in reversed(self._held_out)}
+        indices, rows = sorted(independent.values()), self.deployed.labelled.rows
+        decisions = _decide(trial, plan, self._polls(self.deployed, indices))
+        return [
+            (decision.confidence, trial.scorer.is_right(trial.score(rows[index], decision.answer)))
+            for index, decision in zip(indices, decisions, strict=True)
+            if decision
+        ]
+
+    def _record(self, trial: Trial, plan: Plan, tested: list[tuple[float, bool]]) -> Record:
+        kept = [voter for voter in (*plan.voters, trial.baseline) if voter and voter.models]
+        votes = {
+            row.key: {voter.key: own[voter.key] for voter in kept if voter.key in own}
+            for row, own in zip(self.parts.rows, self._votes, strict=True)
+            if own
+        }
+        return Record(len(self.parts.held_out), tested, votes, {voter.key: trial.seconds([voter]) for voter in kept})
+
+
+def _plan(chosen: Outcome, polls: Sequence[Poll]) -> Plan:
+    """With what the tried rows say of usual questions and usual replies."""
+    nearest = [poll.near.similarities[0] if poll.near.rows else 0.0 for poll in polls]
+    cut_off = [any(poll.votes.get(voter.key, Vote()).is_cut_off for voter in chosen.voters) for poll in polls]
+    familiar, knows_cut_offs = float(np.percentile(nearest, STRANGEST)), sum(cut_off) >= USUAL_CUT_OFFS * len(polls)
+    return Plan(chosen.voters, replace(chosen.combiner, familiar=familiar, knows_cut_offs=knows_cut_offs))
+
+
+def _decide(trial: Trial, plan: Plan, polls: Sequence[Poll]) -> list[Decision | None]:
+    """None where no voter could answer."""
+    outcomes = trial.run(together(list(map(plan.decide, polls)), return_exceptions=True))
+    for outcome in outcomes:
+        if isinstance(outcome, Exception) and not is_lasting(outcome):
+            raise outcome
+    return [None if isinstance(outcome, Exception) else outcome for outcome in outcomes]

@@ -3,23 +3,28 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from ensembles.errors import IncompleteOutputError
+from ensembles.errors import ContextOverflowError, IncompleteOutputError, InvalidOutputError, InvalidToolCallError
 from ensembles.pedal.backends import Local, dispatch
 from ensembles.pedal.calls import Backend, Call, Completion, Results, is_lasting
-from ensembles.pedal.fitting.embedding import Embedder
+from ensembles.pedal.embedding import Embedder
 from ensembles.reply import ToolCall, Usage
 from ensembles.rows.journal import Line, open_journal
+
+_LASTING: dict[str, type[Exception]] = {
+    kind.__name__: kind for kind in (ContextOverflowError, IncompleteOutputError, InvalidOutputError)
+} | {InvalidToolCallError.__name__: InvalidOutputError}
 
 
 class Journal:
     def __init__(self, lines: list[Line], save: Callable[[Line], None]) -> None:
-        self._lines, self._save = {line["call"]: line for line in lines}, save
+        self._lines = {line["call"]: line for line in lines if "error" not in line or error_of(line["error"])}
+        self._save = save
         self._identities: dict[Backend, str] = {}
         self.seconds = 0.0
         """What all calls so far took when they were first made."""
@@ -31,7 +36,7 @@ class Journal:
         new = {
             index: replace(call, continuations=tuple(t for t in call.continuations if own[t] not in self._lines))
             for index, (call, own) in enumerate(zip(calls, keys, strict=True))
-            if not self._lines.keys() >= set(own.values())
+            if not all(key in self._lines for key in own.values())
         }
         start = perf_counter()
         results = dict(zip(new, dispatch(list(new.values()), context) if new else [], strict=True))
@@ -46,7 +51,7 @@ class Journal:
         return [failed.get(index) or self._result(list(own.values())) for index, own in enumerate(keys)]
 
     def _identity(self, backend: Backend) -> str:
-        """Backends that describe themselves alike, as lambdas do, are told apart by their order."""
+        """Backends that cannot be told apart otherwise are told apart by their order."""
         if backend not in self._identities:
             identity = backend.identity
             while not isinstance(backend, Local) and identity in self._identities.values():
@@ -57,13 +62,10 @@ class Journal:
     def _result(self, keys: list[str]) -> Completion | Exception:
         lines = [self._lines[key] for key in keys]
         self.seconds += sum(line["seconds"] for line in lines)
-        if error := next((line["error"] for line in lines if "error" in line), None):
-            return IncompleteOutputError(error)
-        first, numbers = lines[0], [number for line in lines for number in line["numbers"]]
-        calls = [ToolCall(**call) for call in first["tool_calls"]]
-        return Completion(
-            first["text"], Usage(**first["usage"]), first["finish_reason"], calls, first["value"], None, numbers
-        )
+        for line in lines:
+            if error := error_of(line.get("error", "")):
+                return error
+        return replace(completion_of(lines[0]), numbers=[number for line in lines for number in line["numbers"]])
 
 
 @contextlib.contextmanager
@@ -71,8 +73,29 @@ def journal_at(path: Path | None) -> Iterator[Journal]:
     def parse(call: str, seconds: float, **rest: Any) -> Line:
         return {"call": call, "seconds": seconds, **rest}
 
-    with open_journal(path, {"command": "fit"}, parse) as (lines, save):
+    with open_journal(path, {"command": "fit"}, parse, private=True) as (lines, save):
         yield Journal(lines, save)
+
+
+def completion_entry(completion: Completion) -> Line:
+    return asdict(replace(completion, original=None))
+
+
+def completion_of(entry: Mapping[str, Any]) -> Completion:
+    calls = [ToolCall(**call) for call in entry["tool_calls"]]
+    usage, logprobs = Usage(**entry["usage"]), tuple(entry.get("logprobs", ()))
+    return Completion(entry["text"], usage, entry["finish_reason"], calls, entry["value"], logprobs=logprobs)
+
+
+def error_entry(error: Exception) -> str:
+    """Only its kind, since a provider's message may quote a key."""
+    return next((name for name, kind in _LASTING.items() if isinstance(error, kind)), InvalidOutputError.__name__)
+
+
+def error_of(entry: str) -> Exception | None:
+    """None unless it is a model's own failure on the question. Any other might not happen again."""
+    kind = _LASTING.get(entry.partition("(")[0])
+    return kind("The model failed in this way when it was first asked.") if kind else None
 
 
 def _keys(call: Call, identity: str) -> dict[str | None, str]:
@@ -85,5 +108,5 @@ def _keys(call: Call, identity: str) -> dict[str | None, str]:
 
 def _line(result: Completion | Exception, place: int) -> Line:
     if isinstance(result, Exception):
-        return {"error": repr(result)}
-    return asdict(replace(result, original=None, numbers=list(result.numbers[place : place + 1])))
+        return {"error": error_entry(result)}
+    return completion_entry(replace(result, numbers=list(result.numbers[place : place + 1])))

@@ -1,5 +1,6 @@
 """How a fit did on the rows that it never saw, as plain data. Scores and shares run from 0 to 1."""
 
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -7,62 +8,68 @@ from typing import Any
 import numpy as np
 
 from ensembles.pedal import answers
-from ensembles.pedal.fitting.fitted import Fitted
+from ensembles.pedal.calls import Completion
+from ensembles.pedal.decision import Decision
 from ensembles.pedal.fitting.search import Outcome
-from ensembles.pedal.fitting.tryout import Tryout
-from ensembles.pedal.fitting.voters import NEIGHBOURS, Case, Voter
+from ensembles.pedal.fitting.thresholds import threshold_for
+from ensembles.pedal.fitting.trial import Trial
+from ensembles.pedal.poll import Poll
+from ensembles.pedal.voters.base import Voter
 from ensembles.rows.files import Row
 from ensembles.scoring import intervals
 
 BINS = 5
 WANTED = (0.8, 0.9, 0.95, 0.99)
-FEWEST_ANSWERED = 10  # a threshold that fewer rows pass is luck
 Line = dict[str, Any]
+Graded = Sequence[tuple[float, bool]]
+"""Each answer's confidence, and whether it was right."""
 
 
-def report(
-    tryout: Tryout, fitted: Fitted, chosen: Outcome, cheaper: Outcome | None, rows: Sequence[Row], cases: Sequence[Case]
-) -> dict[str, Any]:
-    lines = [_line(tryout, fitted, row, case) for row, case in zip(rows, cases, strict=True)]
+def report(trial: Trial, chosen: Outcome, cheaper: Outcome | None, lines: list[Line], tested: Graded) -> dict[str, Any]:
+    """`lines` are of the held-out rows, and `tested` of the deployed file's answers to them."""
     scores, theirs = ([line[key] for line in lines] for key in ("score", "baseline_score"))
-    confidences, right = ([line[key] for line in lines] for key in ("confidence", "right"))
-    policy, name, gain = fitted.policy, tryout.panel.name, intervals.difference(scores, theirs)
-    if policy.follows:
-        verdict = f"Nothing clearly beat {name(fitted.baseline)}, so its answers are kept, with a confidence added."
+    baseline, gain = trial.baseline, intervals.difference(scores, theirs)
+    rival = baseline.name(trial.panel) if baseline else "the commonest answer"
+    if chosen.combiner.follows:
+        verdict = f"Nothing clearly beat {rival}, so its answers are kept, with a confidence added."
     else:
-        verdict = f"Points gained over {name(fitted.baseline)}, on {len(rows)} rows set aside: {gain.show('+')}."
+        verdict = f"Points gained over {rival}, on {len(lines)} rows set aside: {gain.show('+')}."
     return {
         "verdict": verdict,
-        "scorer": tryout.scorer.name,
-        "rows": {"fitted": len(tryout.panel.labelled.rows), "tried": len(tryout.rows), "reported": len(rows)},
-        "kept_baseline": bool(policy.follows),
-        "baseline": {
-            "name": name(fitted.baseline),
-            "score": fmean(theirs),
-            "seconds": tryout.seconds([fitted.baseline]),
-        },
-        "fitted": {**_voters(tryout, policy.voters), "by_field": policy.by_field, "score": fmean(scores)},
+        "scorer": trial.scorer.name,
+        "rows": {"fitted": len(trial.panel.labelled.rows), "tried": len(trial.rows), "reported": len(lines)},
+        "kept_baseline": bool(chosen.combiner.follows),
+        "baseline": {"name": rival, "score": fmean(theirs), "seconds": trial.seconds([baseline] if baseline else [])},
+        "fitted": {**_voters(trial, chosen.voters), "by_field": chosen.combiner.by == "field", "score": fmean(scores)},
         "gain": {"value": gain.value / 100, "low": gain.low / 100, "high": gain.high / 100},
-        "voters": [_voter(tryout, voter, voter in policy.voters) for voter in (*tryout.voters, *tryout.dropped)],
+        "voters": [_voter(trial, voter, voter in chosen.voters) for voter in (*trial.voters, *trial.dropped)],
         "cheaper": cheaper
-        and {**_voters(tryout, cheaper.policy.voters), "loses": fmean(chosen.scores) - fmean(cheaper.scores)},
-        **confidence_figures(confidences, right),
-        "thresholds": [_threshold(wanted, chosen, confidences, right) for wanted in WANTED],
+        and {**_voters(trial, cheaper.voters), "loses": fmean(chosen.scores) - fmean(cheaper.scores)},
+        **confidence_figures([line["confidence"] for line in lines], [line["right"] for line in lines]),
+        "thresholds": [_threshold(wanted, tested) for wanted in WANTED],
         "reported": lines,
     }
 
 
+def row_lines(trial: Trial, rows: Sequence[Row], polls: Sequence[Poll], made: Sequence[Decision | None]) -> list[Line]:
+    labelled, baseline = trial.panel.labelled, trial.baseline
+    ((commonest, _),) = Counter(labelled.answer_texts).most_common(1)
+    guess = trial.panel.written(labelled.rows[labelled.answer_texts.index(commonest)].answer)
+    theirs = [baseline.answer(poll) if baseline else guess for poll in polls]
+    return [_line(trial, *one) for one in zip(rows, made, theirs, strict=True)]
+
+
 def confidence_figures(confidences: Sequence[float], right: Sequence[bool]) -> dict[str, Any]:
+    from sklearn.metrics import roc_auc_score
+
     order = np.argsort(-np.array(confidences), kind="stable")
     sure, hit = np.array(confidences)[order], np.array(right, dtype=bool)[order]
     bins = [
         {"confidence": float(sure[part].mean()), "accuracy": float(hit[part].mean()), "rows": len(part)}
         for part in reversed(np.array_split(np.arange(len(sure)), BINS))
     ]
-    misses = np.sort(sure[~hit])
-    below = (np.searchsorted(misses, sure[hit], "left") + np.searchsorted(misses, sure[hit], "right")) / 2
     return {
-        "auroc": float(below.mean() / len(misses)) if hit.any() and len(misses) else None,
+        "auroc": float(roc_auc_score(hit, sure)) if hit.any() and not hit.all() else None,
         "calibration_error": sum(abs(one["confidence"] - one["accuracy"]) * one["rows"] for one in bins) / len(sure),
         "confident_half": float(hit[: (len(hit) + 1) // 2].mean()),
         "calibration": bins,
@@ -79,44 +86,39 @@ def _coverage(confidences: Sequence[float], right: Sequence[bool]) -> list[Line]
     return list(points.values())
 
 
-def _threshold(wanted: float, chosen: Outcome, confidences: Sequence[float], right: Sequence[bool]) -> Line:
-    """Chosen on the fitted rows, and measured on the reported ones."""
-    points = _coverage(chosen.confidences, chosen.right)
-    enough = [p for p in points if p["accuracy"] >= wanted and p["answered"] * len(chosen.right) >= FEWEST_ANSWERED]
-    threshold = int(1000 * enough[-1]["threshold"]) / 1000 if enough else None
-    hits = [hit for c, hit in zip(confidences, right, strict=True) if threshold is not None and c >= threshold]
-    answered, accuracy = len(hits) / len(right), fmean(hits) if hits else None
-    return {"wanted": wanted, "threshold": threshold, "answered": answered, "accuracy": accuracy}
+def _threshold(wanted: float, tested: Graded) -> Line:
+    threshold = threshold_for([confidence for confidence, _ in tested], [hit for _, hit in tested], wanted)
+    hits = [hit for confidence, hit in tested if threshold is not None and confidence >= threshold]
+    accuracy = fmean(hits) if hits else None
+    return {"wanted": wanted, "threshold": threshold, "answered": len(hits) / max(1, len(tested)), "accuracy": accuracy}
 
 
-def _line(tryout: Tryout, fitted: Fitted, row: Row, case: Case) -> Line:
-    decision, theirs = fitted.conclude(case), next(iter(case.written[fitted.baseline]), None)
-    score = tryout.score(row, decision.answer if decision else None)
+def _line(trial: Trial, row: Row, decision: Decision | None, theirs: Completion | None) -> Line:
+    score = trial.score(row, decision.answer if decision else None)
     return {
         "question": row.question,
         "expected": row.answer,
         "text": answers.spell(decision.answer) if decision else "",
         "confidence": decision.confidence if decision else 0.0,
         "score": score,
-        "right": tryout.scorer.is_right(score),
+        "right": trial.scorer.is_right(score),
         "baseline_text": answers.spell(theirs) if theirs else "",
-        "baseline_score": tryout.score(row, theirs),
+        "baseline_score": trial.score(row, theirs),
     }
 
 
-def _voters(tryout: Tryout, voters: Sequence[Voter]) -> Line:
-    return {"voters": list(map(tryout.panel.name, voters)), "seconds": tryout.seconds(voters)}
+def _voters(trial: Trial, voters: Sequence[Voter]) -> Line:
+    return {"voters": [voter.name(trial.panel) for voter in voters], "seconds": trial.seconds(voters)}
 
 
-def _voter(tryout: Tryout, voter: Voter, kept: bool) -> Line:
+def _voter(trial: Trial, voter: Voter, kept: bool) -> Line:
     """A voter that only weighs the others' answers has no score of its own."""
-    answers_itself = voter.kind != "likelihood" and (voter != NEIGHBOURS or tryout.panel.labelled.labels)
-    scores = tryout.scores(voter) if answers_itself else []
+    scores = trial.scores(voter) if voter.can_answer(trial.panel) else []
     return {
-        "name": tryout.panel.name(voter),
-        "rows": len(scores or tryout.rows),
+        "name": voter.name(trial.panel),
+        "rows": len(scores or trial.rows),
         "score": fmean(scores) if scores else None,
-        "seconds": tryout.seconds([voter]),
+        "seconds": trial.seconds([voter]),
         "kept": kept,
-        "why": "earns its time" if kept else tryout.dropped.get(voter, "adds too little for its time"),
+        "why": "earns its time" if kept else trial.dropped.get(voter, "adds too little for its time"),
     }

@@ -1,122 +1,119 @@
-"""Dividing labelled rows into those that are fitted and those that are reported, so that none tells of another."""
+"""Dividing labelled rows into those that are fitted and those that are held out, so that none tells of another."""
 
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ensembles.errors import InvalidInputError
-from ensembles.pedal import answers
+from ensembles.pedal.fitting.duplicates import groups_of, passage_column
 from ensembles.rows.files import Row
-from ensembles.scoring.values import as_calls, as_text, canonical
+from ensembles.scoring.values import canonical
 
-FEWEST_FITTED, FEWEST_REPORTED = 20, 8
-SHORTEST_PASSAGE = 100  # characters; shorter shared cells are categories
-MOST_LABELS = 200
+FEWEST_FITTED, FEWEST_HELD_OUT = 20, 8
+USUAL_SHARE, MOST_HELD_OUT = 0.3, 2000
+Holdout = float | list[Row] | None
 
 
 @dataclass(frozen=True)
 class Split:
-    fitted: list[Row]
-    groups: list[int]
-    """For each fitted row. Rows of one group share a passage."""
-    reported: list[Row]
-    labels: list[object]
-    """Every possible answer, if they are a closed set."""
-    notes: list[str]
+    fitted: list[Row] = field(default_factory=list)
+    held_out: list[Row] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)
+    """For each of `rows`. The rows of one group are never shown to each other."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[Row]:
+        return [*self.fitted, *self.held_out]
+
+    def members(self, count: int) -> dict[int, set[int]]:
+        """For each group, its places among the first `count` rows."""
+        members = defaultdict(set)
+        for index, group in enumerate(self.groups[:count]):
+            members[group].add(index)
+        return members
 
 
-def split(
-    rows: list[Row], holdout: float | list[Row], examples: Sequence[Row], schema: answers.Schema, seed: int
-) -> Split:
+def split(rows: list[Row], holdout: Holdout, examples: Sequence[Row], seed: int, earlier: Split) -> Split:
+    """The `earlier` rows stay on their sides, and take the answer of any new row that asks the same."""
+    if not (holdout is None or isinstance(holdout, list) or (isinstance(holdout, float) and 0 < holdout < 1)):
+        raise InvalidInputError(f"holdout is a share between 0 and 1, or the rows to report on; got {holdout!r:.60}.")
     notes: list[str] = []
-    given = _distinct(holdout, notes) if isinstance(holdout, list) else []
-    rows = _distinct(rows, notes)
-    for row in (*rows, *given):
-        if not as_calls(row.answer) and (
-            problem := answers.violation(schema, answers.written(row.answer, schema).value)
-        ):
-            raise InvalidInputError(f"{row}: the answer breaks the schema: {problem}")
-    column = _passage_column([*rows, *given])
-
-    def group(row: Row) -> str:
-        return str(canonical(row.columns[column])) if column and row.columns[column] else row.key
-
-    shown, held = set(map(group, examples)), set(map(group, given))
-    usable, given = [r for r in rows if group(r) not in shown | held], [r for r in given if group(r) not in shown]
-    if len(usable) < len(rows):
-        notes.append(f"{len(rows) - len(usable)} rows repeat an example or a held-out row, and are left out.")
-    members: dict[str, list[Row]] = defaultdict(list)
-    for row in usable:
-        members[group(row)].append(row)
-    groups = list(members.values())
-    random.Random(seed).shuffle(groups)
-    if not isinstance(holdout, list):
-        groups, given = _hold_out(groups, holdout, closed=bool(_labels(usable, schema)))
-    fitted = [row for rows in groups for row in rows]
-    if len(fitted) < FEWEST_FITTED or len(given) < FEWEST_REPORTED:
-        raise InvalidInputError(
-            f"Too few rows: {len(fitted)} to fit and {len(given)} to report, where at least {FEWEST_FITTED} and "
-            f"{FEWEST_REPORTED} different ones are needed. Label more; a few hundred is a good number."
-        )
-    if column:
+    given = _distinct(holdout, notes) if isinstance(holdout, list) else {}
+    new = _distinct(rows, notes)
+    latest = given | new
+    fitted, held_out = ([latest.get(row.key, row) for row in side] for side in (earlier.fitted, earlier.held_out))
+    for row in earlier.rows:
+        new.pop(row.key, None)
+        given.pop(row.key, None)
+    everything = [*examples, *fitted, *held_out, *given.values(), *new.values()]
+    if column := passage_column(everything):
         notes.append(f"Rows that share their {column} are kept on one side, and are not shown to each other.")
-    labels, counts = _labels(fitted, schema), Counter(as_text(row.answer) for row in fitted)
-    if labels and (rare := sorted(label for label, count in counts.items() if count == 1)):
-        notes.append(f"Seen only once among the fitted rows, which is too little to learn from: {_some(rare)}.")
-    return Split(fitted, [number for number, rows in enumerate(groups) for _ in rows], given, labels, notes)
+    group_of = dict(zip((row.key for row in everything), _groups(everything, notes), strict=True))
+
+    # A row that is all but an example would be graded on an answer that the model is shown.
+    shown = {group_of[row.key] for row in examples}
+    held_out += [row for key, row in given.items() if group_of[key] not in shown]
+    held_groups, fitted_groups = ({group_of[row.key] for row in side} for side in (held_out, fitted))
+    free: dict[int, list[Row]] = defaultdict(list)
+    repeats = 0
+    for key, row in new.items():
+        if key in given or any(key == example.key for example in examples):
+            repeats += 1
+        elif group_of[key] in fitted_groups or group_of[key] in shown:
+            fitted.append(row)
+        elif group_of[key] in held_groups:
+            held_out.append(row)
+        else:
+            free[group_of[key]].append(row)
+    if repeats:
+        notes.append(f"{repeats} rows repeat an example or a held-out row, and are left out.")
+
+    groups = list(free.values())
+    random.Random(seed).shuffle(groups)
+    total = len(fitted) + len(held_out) + sum(map(len, groups))
+    wanted = _wanted(holdout, total)
+    for group in groups:
+        (held_out if len(held_out) < wanted and len(group) <= total / 2 else fitted).extend(group)
+    if len(fitted) < FEWEST_FITTED or len(held_out) < FEWEST_HELD_OUT:
+        raise InvalidInputError(
+            f"Too few rows: {len(fitted)} to fit and {len(held_out)} to report, where at least {FEWEST_FITTED} and "
+            f"{FEWEST_HELD_OUT} different ones are needed. Label more; a few hundred is a good number."
+        )
+    return Split(fitted, held_out, [group_of[row.key] for row in (*fitted, *held_out)], notes)
 
 
-def _distinct(rows: Sequence[Row], notes: list[str]) -> list[Row]:
+def some(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:3])) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+
+
+def _wanted(holdout: Holdout, total: int) -> float:
+    if isinstance(holdout, list):
+        return 0
+    return min(USUAL_SHARE * total, MOST_HELD_OUT) if holdout is None else holdout * total
+
+
+def _groups(rows: Sequence[Row], notes: list[str]) -> list[int]:
+    groups = groups_of(rows)
+    if len(set(groups)) >= FEWEST_FITTED + FEWEST_HELD_OUT:
+        return groups
+    loose = groups_of(rows, near_duplicates=False)
+    if len(set(loose)) > len(set(groups)):
+        notes.append(
+            f"The rows are only {len(set(groups))} different messages, with other ids, names or dates. That is too "
+            "few to keep copies on one side, so the report holds only for more copies of the same messages."
+        )
+    return loose
+
+
+def _distinct(rows: Sequence[Row], notes: list[str]) -> dict[str, Row]:
     copies: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         copies[row.key].append(row)
     if repeated := [same[1] for same in copies.values() if len(same) > 1]:
-        notes.append(f"{len(rows) - len(copies)} duplicate questions are left out: {_some(repeated)}.")
+        notes.append(f"{len(rows) - len(copies)} duplicate questions are left out: {some(repeated)}.")
     said = {key: Counter(canonical(row.answer) for row in same) for key, same in copies.items()}
     if torn := [copies[key][0] for key in copies if len(said[key]) > 1]:
-        notes.append(f"Copies of a question have different answers, and the commonest is kept: {_some(torn)}.")
-    return [max(same, key=lambda row: said[row.key][canonical(row.answer)]) for same in copies.values()]
-
-
-def _passage_column(rows: Sequence[Row]) -> str | None:
-    """A long text that several rows share. One that most rows share is background, and cannot divide them."""
-    for column in rows[0].columns if rows else ():
-        counts = Counter(row.columns[column] for row in rows if len(row.columns[column]) >= SHORTEST_PASSAGE)
-        if 1 < max(counts.values(), default=0) <= len(rows) / 4:
-            return column
-    return None
-
-
-def _hold_out(groups: list[list[Row]], share: float, *, closed: bool) -> tuple[list[list[Row]], list[Row]]:
-    """The last row of a label stays, since the file could not otherwise give that answer."""
-    if not (isinstance(share, float) and 0 < share < 1):
-        raise InvalidInputError(f"holdout is a share between 0 and 1, or the rows to report on; got {share!r:.60}.")
-    left = Counter(canonical(row.answer) for rows in groups for row in rows)
-    wanted, kept, held = share * left.total(), [], list[Row]()
-    for rows in groups:
-        taken = Counter(canonical(row.answer) for row in rows)
-        if len(held) >= wanted or (closed and any(left[label] <= count for label, count in taken.items())):
-            kept.append(rows)
-        else:
-            held += rows
-            left -= taken
-    return kept, held
-
-
-def _labels(rows: Sequence[Row], schema: answers.Schema) -> list[object]:
-    """The schema's enum, or else the rows' answers if they are few and new ones have all but stopped appearing."""
-    if any(as_calls(row.answer) or (isinstance(row.answer, str) and row.solution != row.answer) for row in rows):
-        return []
-    properties = list((schema or {}).get("properties", {}).values())
-    only = properties[0] if len(properties) == 1 else schema
-    if isinstance(only, dict) and 1 < len(only.get("enum", ())) <= MOST_LABELS:
-        return list(only["enum"])
-    counts = Counter(canonical(row.answer) for row in rows)
-    if 1 < len(counts) <= min(MOST_LABELS, len(rows) / 3) and list(counts.values()).count(1) <= len(rows) / 10:
-        return list({canonical(row.answer): row.answer for row in reversed(rows)}.values())
-    return []
-
-
-def _some(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:3])) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+        notes.append(f"Copies of a question have different answers, and the commonest is kept: {some(torn)}.")
+    return {key: max(same, key=lambda row: said[key][canonical(row.answer)]) for key, same in copies.items()}

@@ -10,7 +10,7 @@ from llama_index.core.types import PydanticProgramMode
 from llama_index.core.utils import get_tokenizer
 from pydantic import BaseModel, Field
 
-from ensembles.adapters.pedal import PedalFields, content, details, overheads, steps_for
+from ensembles.adapters.pedal import PedalFields, content, details, overheads
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallOptions, ReplyOptions
 from ensembles.pedal.backends import Local
@@ -64,11 +64,11 @@ class PedalLLM(PedalFields, EnsembleLLM):
     @property
     def metadata(self) -> LLMMetadata:
         pedal = self.pedal
-        inner = [_metadata(model) for model in pedal.models]
+        inner = [_metadata(model) for model in pedal.models] or [LLMMetadata(model_name=pedal.name)]
         exemplars = max(len(get_tokenizer()(text)) for text in overheads(pedal))
         return LLMMetadata(
             context_window=min(one.context_window for one in inner) - exemplars,
-            num_output=pedal.settings.max_tokens or max(one.num_output for one in inner),
+            num_output=pedal.options.max_tokens or max(one.num_output for one in inner),
             is_chat_model=True,
             is_function_calling_model=all(one.is_function_calling_model for one in inner),
             model_name=f"PEDAL over {', '.join(one.model_name for one in inner)}",
@@ -111,7 +111,7 @@ class PedalLLM(PedalFields, EnsembleLLM):
         if self.llm is None:  # one LLM may have keywords of its own
             CallOptions.of(options)
         context = Context(list(zip(turns, messages, strict=True)), tools, self.callback_manager.handlers)
-        return steps_for(self.pedal, turns, self._variables(keywords), options), context
+        return self.pedal.steps(turns, self._variables(keywords), options), context
 
     # By JSON Schema rather than through a tool, since that is what a fit measures and what every model can do.
 

@@ -1,9 +1,10 @@
 """Chat prompts: the system prompt, then exemplars as turns, then the conversation."""
 
+import itertools
 import json
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ensembles.chat.messages import Prompt, read_messages
@@ -12,6 +13,8 @@ from ensembles.pedal import answers
 from ensembles.pedal.calls import Messages
 from ensembles.rows.files import Row, fields_in
 from ensembles.scoring.values import as_calls, as_text, as_value
+
+LONGEST_DETAIL = 100  # characters; a longer variable is context
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,19 @@ class Question:
     @property
     def schema(self) -> answers.Schema:
         return self.options.get("json_schema")
+
+    @property
+    def turns(self) -> Messages:
+        return [*self.before, {"role": "user", "content": self.text}, *self.after]
+
+    @property
+    def query(self) -> str:
+        """What sets it apart from other questions: no template and no long context, and the question first."""
+        values = {name: as_text(value) for name, value in self.variables.items() if value is not self.text}
+        if "question" not in values:
+            return "\n".join(sorted(values.values(), key=len)) or self.text
+        question = values.pop("question")
+        return "\n".join([question, *(values[name] for name in sorted(values) if len(values[name]) < LONGEST_DETAIL)])
 
 
 class Wording:
@@ -59,20 +75,26 @@ class Wording:
 
     def of_row(self, row: Row) -> Question:
         variables = {name: text for name, text in row.variables.items() if name in (self.fields or ["question"])}
-        return self.question(None, variables, {"tools": row.tools} if row.tools else {})
+        question = self.question(None, variables, {"tools": row.tools} if row.tools else {})
+        if not (row.before or row.after):
+            return question
+        system = list(itertools.takewhile(lambda turn: turn["role"] == "system", row.before))
+        return replace(question, system=system, before=row.before[len(system) :], after=row.after)
+
+    def system_text(self, question: Question) -> str:
+        texts = [self.system, *(read_messages([one], may_be_empty=True)[0].content for one in question.system)]
+        return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
     def messages(self, question: Question, exemplars: Sequence[Row]) -> Messages:
-        system = [self.system, *(read_messages([one], may_be_empty=True)[0].content for one in question.system)]
-        opening = "\n\n".join(dict.fromkeys(filter(None, system)))
+        opening = self.system_text(question)
         shown = [turn for number, row in enumerate(exemplars) for turn in self._turns(row, number, question.schema)]
-        own = [*question.before, {"role": "user", "content": question.text}, *question.after]
-        return [*([{"role": "system", "content": opening}] if opening else []), *shown, *own]
+        return [*([{"role": "system", "content": opening}] if opening else []), *shown, *question.turns]
 
     def _turns(self, row: Row, number: int, schema: answers.Schema) -> Messages:
-        asked = {"role": "user", "content": self.of_row(row).text}
+        asked = self.of_row(row).turns
         if not (calls := as_calls(row.answer)):
             reply = row.solution if schema is None else answers.written(row.answer, schema).text
-            return [asked, {"role": "assistant", "content": reply}]
+            return [*asked, {"role": "assistant", "content": reply}]
         # Hosted models refuse a call that has no result, and some want ids of nine letters and digits.
         made = [
             {
@@ -83,7 +105,7 @@ class Wording:
             for index, call in enumerate(calls)
         ]
         results = [{"role": "tool", "tool_call_id": call["id"], "content": "Done."} for call in made]
-        return [asked, {"role": "assistant", "content": "", "tool_calls": made}, *results]
+        return [*asked, {"role": "assistant", "content": "", "tool_calls": made}, *results]
 
     def _fill(self, variables: Mapping[str, Any]) -> str:
         needed = self.fields or ["question"]

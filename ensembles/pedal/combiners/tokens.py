@@ -1,0 +1,22 @@
+"""How sure a model was of a reply, from the probabilities of its tokens. `benchmarks.confidence` fits the weights."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+WEIGHTS = {"mean": 1.0, "lowest": 0.3, "total": 0.0, "agreement": 1.0}
+LOWEST_TOTAL = -4.0  # or a long reply would be doubted for its length alone
+
+
+def token_confidence(logprobs: Sequence[float], weights: Mapping[str, float] = WEIGHTS) -> float:
+    """1 if every token was certain, or if the model gives no probabilities."""
+    if not logprobs:
+        return 1.0
+    measures = {"mean": fmean(logprobs), "lowest": min(logprobs), "total": max(sum(logprobs), LOWEST_TOTAL)}
+    return math.exp(sum(weights[name] * measure for name, measure in measures.items()))
+
+
+def joint_confidence(replies: Sequence[Sequence[float]], weights: Mapping[str, float] = WEIGHTS) -> float:
+    """For replies that agree. The more they are, the less their own doubts count."""
+    own = [token_confidence(logprobs, weights) for logprobs in replies if logprobs]
+    return float(fmean(own) ** (len(replies) ** -weights["agreement"])) if own else 1.0

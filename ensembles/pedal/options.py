@@ -1,0 +1,64 @@
+"""A Pedal's arguments, other than its models and examples, and their validation."""
+
+from collections.abc import Callable, Hashable
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+from pydantic_core import to_jsonable_python
+
+from ensembles.errors import InvalidInputError
+from ensembles.options import Options
+
+ASKED_OF_MODELS = ("json_schema", "tools", "tool_choice", "max_tokens", "parallel_tool_calls")
+
+
+class PedalOptions(Options):
+    system: str | None = None
+    prompt: str | None = None
+    layout: Literal["turns", "text"] = "turns"
+    example_prompt: str | None = None
+    example_separator: str = "\n\n"
+
+    json_schema: dict[str, Any] | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | None = None
+    parallel_tool_calls: bool | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    stop: list[str] | None = None
+    max_attempts: int = Field(3, ge=1)
+
+    method: Literal["pedal", "greedy", "usc", "ude"] = "pedal"
+    n_prompts: int = Field(3, ge=1)
+    n_shots: int = Field(3, ge=1)
+    seed: int = 0
+    temperature: float | None = Field(None, gt=0)
+    extract_answer: Callable[[str], Hashable] | None = None
+    early_stop: bool = False
+    rotate_judge: bool = False
+    selection_prompt: str | None = None
+
+    min_confidence: float | None = Field(None, ge=0, le=1)
+    min_accuracy: float | None = Field(None, gt=0, lt=1)
+    decline_with: Annotated[Any, BeforeValidator(to_jsonable_python)] = None
+
+    @property
+    def for_models(self) -> dict[str, Any]:
+        """The options of every call."""
+        return {name: getattr(self, name) for name in ASKED_OF_MODELS if getattr(self, name) is not None}
+
+    def check(self, *, escalates: bool) -> None:
+        """Refuse options that would have no effect together."""
+        if self.early_stop and self.extract_answer is None:
+            raise InvalidInputError("early_stop counts votes, so it needs extract_answer.")
+        if self.temperature is not None and self.method != "usc":
+            raise InvalidInputError(f'Only method="usc" samples; {self.method!r} would ignore temperature.')
+        if self.layout == "turns" and (self.example_prompt or self.example_separator != "\n\n"):
+            raise InvalidInputError('example_prompt and example_separator belong to layout="text".')
+        if self.min_confidence is not None and self.min_accuracy is not None:
+            raise InvalidInputError("min_accuracy chooses the threshold itself. Pass min_confidence=None beside it.")
+        declines = self.decline_with is not None
+        if escalates and declines:
+            raise InvalidInputError("A doubtful question goes to escalate_to or gets decline_with. Pass only one.")
+        if (escalates or declines) and self.min_confidence is None and self.min_accuracy is None:
+            name = "escalate_to" if escalates else "decline_with"
+            raise InvalidInputError(f"{name} takes the questions below min_confidence or min_accuracy. Set that too.")
