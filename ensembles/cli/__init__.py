@@ -10,6 +10,7 @@ from ensembles.cli.ask import ask
 from ensembles.cli.evaluate import evaluate
 from ensembles.cli.fit import fit
 from ensembles.cli.flags import command
+from ensembles.cli.predict import predict
 from ensembles.cli.serve import serve
 from ensembles.cli.tune import tune
 from ensembles.ptoco.ensemble import PToco
@@ -21,6 +22,7 @@ app.command("ask")(command(ask))
 app.command("eval")(command(evaluate))
 app.command("tune")(command(tune))
 app.command("fit")(command(fit))
+app.command("predict")(command(predict))
 app.command("serve")(command(serve))
 
 

@@ -56,13 +56,13 @@ def evaluate(
 
     run = {**describe(ensemble, task), "n_shots": n_shots, "n_prompts": n_prompts, **setup.call}
     folder = None if out is None else Path(out)
-    journal = open_journal(folder and folder / "rows.jsonl", run, Record, partial(upgrade, members=ensemble.members))
-    with journal as (saved, save):
+    upgraded = partial(upgrade, members=ensemble.members, task=task)
+    with open_journal(folder and folder / "rows.jsonl", run, Record, upgraded, private=True) as (saved, save):
         records = _complete(solvers, saved, save, progress)
     results = Results(task, [member.name for member in ensemble.members], seeds, records, setup.raw, notes)
     if folder:
-        atomic.write_text(folder / "summary.json", json.dumps(results.to_json(), indent=2) + "\n")
-        atomic.write_text(folder / "report.html", render_html(results))
+        atomic.write_text(folder / "summary.json", json.dumps(results.to_json(), indent=2) + "\n", private=True)
+        atomic.write_text(folder / "report.html", render_html(results), private=True)
     return results
 
 

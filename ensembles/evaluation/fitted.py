@@ -72,4 +72,4 @@ def _held_rows(pedal: Pedal) -> list[Row]:
 
 
 def _asked(pedal: Pedal, row: Row) -> str:
-    return Row("", "", "", variables_for(pedal, row)).key
+    return replace(row, question="", columns=variables_for(pedal, row)).key

@@ -41,7 +41,8 @@ class Setup:
 
     def __init__(self, task: Task, n_shots: int, chat: bool, max_tokens: int | None, as_turns: bool = False) -> None:
         self.task, self.n_shots = task, n_shots
-        self.as_turns = as_turns or bool(task.asking) or n_shots == 0 or any(row.tools for row in task.rows)
+        needs_turns = any(row.tools or row.messages for row in task.rows)
+        self.as_turns = as_turns or bool(task.asking) or n_shots == 0 or needs_turns
         if max_tokens is None:
             max_tokens = CallOptions().max_tokens if self.as_turns else task.max_tokens
         self.raw = not (chat or self.as_turns)
@@ -108,7 +109,8 @@ class Solver:
 
     def _steps(self, row: Row) -> Steps[Decision]:
         variables = variables_for(self.pedal, row)
-        return self.pedal.steps(variables.pop("question", None), variables, {"tools": row.tools})
+        question = variables.pop("question", None)
+        return self.pedal.steps(row.messages or question, variables, {"tools": row.tools})
 
     def _answer(self, row: Row) -> dict[str, Any]:
         try:

@@ -11,6 +11,7 @@ from typing import Any
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.generated import generator_for
 from ensembles.evaluation.published import DATA_SETS
+from ensembles.rows.cells import shortest_number
 from ensembles.rows.files import Row, fields_of, read_rows
 from ensembles.scoring.scorers import Scorer, ScorerLike, scorer_for
 
@@ -30,7 +31,7 @@ class Task:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return scorer_for(self.scoring, (row.answer for row in self.rows))
+        return scorer_for(self.scoring, (row.answer for row in self.rows), self.asking.get("json_schema"))
 
     @property
     def scorer_name(self) -> str:
@@ -38,8 +39,8 @@ class Task:
 
     @property
     def max_tokens(self) -> int:
-        """Room for an answer well beyond the longest exemplar's."""
-        return min(512, 32 + max(len(row.solution) for row in self.exemplars))
+        """Room for an answer well beyond the longest exemplar's, however that spells a number."""
+        return min(512, 32 + max(len(shortest_number(row.solution)) for row in self.exemplars))
 
 
 def load_task(
@@ -93,14 +94,13 @@ def load_task(
     if name is None or name in DATA_SETS:
         rng.shuffle(found)
     if pool is None:
-        pool = _distinct(found)[: min(EXEMPLAR_POOL, max(SMALLEST_POOL, len(found) // 4))]
-        shown = {row.key for row in pool}
-        scored = [row for row in found if row.key not in shown][:rows]
+        pool = _one_of_each_conversation(_distinct(found))
+        pool = pool[: min(EXEMPLAR_POOL, max(SMALLEST_POOL, len(_one_of_each_conversation(found)) // 4))]
+        scored = _apart_from(pool, found)[:rows]
     else:
         scored = found[:rows]
-        asked = {row.key for row in scored}
         rng.shuffle(pool)
-        pool = [row for row in _distinct(pool) if row.key not in asked][:EXEMPLAR_POOL]
+        pool = _apart_from(scored, _distinct(pool))[:EXEMPLAR_POOL]
     if not scored or not pool:
         raise InvalidInputError(
             f"{data or name} has {len(found)} rows, which leaves {len(scored)} to score and {len(pool)} others as "
@@ -115,6 +115,17 @@ def load_task(
     }
     given = {option: value for option, value in asking.items() if value is not None}
     return Task(name or Path(data or "").stem, scored, pool, given, scorer)
+
+
+def _apart_from(others: Sequence[Row], rows: Iterable[Row]) -> list[Row]:
+    """A later turn of a conversation gives away the answers before it."""
+    keys = {row.key for row in others}
+    conversations = {row.conversation for row in others if row.conversation}
+    return [row for row in rows if row.key not in keys and row.conversation not in conversations]
+
+
+def _one_of_each_conversation(rows: Iterable[Row]) -> list[Row]:
+    return list({row.conversation or index: row for index, row in enumerate(rows)}.values())
 
 
 def _distinct(rows: Iterable[Row]) -> list[Row]:

@@ -44,6 +44,13 @@ class Row:
         return {"question": self.question, **self.columns}
 
     @property
+    def messages(self) -> list[dict[str, Any]] | None:
+        """The question among its other turns. None if it has none."""
+        if not (self.before or self.after):
+            return None
+        return [*self.before, {"role": "user", "content": self.question}, *self.after]
+
+    @property
     def key(self) -> str:
         """Equal for rows that ask the same, case, spacing and the ids of calls aside."""
         asked = [text for _, text in sorted(self.variables.items())]
@@ -165,6 +172,8 @@ class Layout:
             if not turns:
                 return [self._answered(row, record)]
             is_log = cells.is_empty(_find(record, self.inputs["question"]))
+            if is_log and self.answer is None and turns[-1]["role"] == "assistant":
+                turns.pop()  # the reply that is to be predicted
             if is_log and self.answer and cells.is_empty(_find(record, self.answer)):
                 return _steps(row, turns, self.needs_answer)
             return [self._answered(_at_end_of(turns, row), record)]

@@ -1,7 +1,6 @@
 """The records in an Excel workbook. A cell's text is what the sheet shows, so that 007 and 3.10 stay as they look."""
 
 import contextlib
-import datetime
 import re
 import warnings
 import zipfile
@@ -19,6 +18,13 @@ MAX_UNPACKED_BYTES = 256 * 2**20
 MAX_CELLS = 5_000_000
 _PADDED = re.compile(r"(?P<whole>0+)(?:\.(?P<decimals>0+))?")
 Sheet = list[list[str]]
+
+
+class Shown(str):
+    """The text of a number or a date, which remembers its cell so that another workbook can have the same."""
+
+    value: Any
+    number_format: str
 
 
 def workbook_records(path: Path, wanted: Wanted) -> Records:
@@ -87,11 +93,10 @@ def _shown(cell: Any) -> str:
         return ""
     if isinstance(value, str):
         return value.replace("_x000D_", "")  # how Excel stores the carriage return of a pasted line break
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return _number(value, cell.number_format)
-    return str(value)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    shown = Shown(_number(value, cell.number_format) if is_number else str(value).removesuffix(" 00:00:00"))
+    shown.value, shown.number_format = value, cell.number_format
+    return shown
 
 
 def _number(value: float, number_format: str) -> str:

@@ -1,0 +1,67 @@
+"""`ensembles predict`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ensembles import atomic
+from ensembles.cli import terminal
+from ensembles.cli.flags import Asking, Column, Force, Models, Threshold, make_way_for
+from ensembles.errors import EnsembleError, InvalidInputError
+from ensembles.evaluation.predictions import joined, predict_records
+from ensembles.pedal.ensemble import Pedal
+from ensembles.rows.files import Layout, fields_of, read_records
+from ensembles.rows.writing import writer_for
+
+
+def predict(
+    models: Models,
+    data: Annotated[Path, Option(help="Your questions: CSV, Excel, JSON or JSON Lines.")],
+    out: Annotated[Path, Option(help="The file to write: .csv, .xlsx, .jsonl or .json.")],
+    threshold: Threshold,
+    question_column: Column = "question",
+    system: Annotated[str | None, Option(help="For an ensemble: your system prompt.")] = None,
+    prompt: Annotated[str | None, Option(help="For an ensemble: the user's turn, over any columns.")] = None,
+    json_schema: Annotated[Path | None, Option(help="For an ensemble: a file with an answer's JSON schema.")] = None,
+    max_tokens: Annotated[int | None, Option(help="For one answer.")] = None,
+    force: Force = False,
+) -> None:
+    """Answer every row of a file, and write it again with the answers and their confidence."""
+    write = writer_for(out)
+    journal = out.with_name(f"{out.stem}.resume.jsonl")
+    make_way_for(out, force, inputs=[data, models.config])
+    pedal = _pedal(models, Asking(system, prompt, json_schema).options())
+    if max_tokens is not None:
+        pedal = pedal.replace(max_tokens=max_tokens)
+    pedal = threshold.applied_to(pedal)
+
+    layout = Layout(question_column, None, fields_of(pedal.options.prompt), needs_answer=False)
+    records = read_records(data, layout)
+    if not records:
+        raise InvalidInputError(f"{data} has no rows.")
+    with pedal, terminal.progress_bars() as progress:
+        predictions = predict_records(pedal, records, layout, journal, progress)
+    atomic.write_bytes(out, write(joined(records, predictions)), private=True)
+
+    counts = Counter(prediction.status for prediction in predictions)
+    terminal.say(f"Wrote {out}: {', '.join(f'{count} {status}' for status, count in counts.items())}.", stderr=True)
+    if counts["failed"]:
+        first = next(prediction.error for prediction in predictions if prediction.error)
+        raise EnsembleError(
+            f"{counts['failed']} of {len(records)} rows failed. The first says: {first} "
+            "Run the command again with --force to retry only those."
+        )
+    journal.unlink()
+    journal.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _pedal(models: Models, wording: dict[str, Any]) -> Pedal:
+    """An ensemble is a Pedal's only voter, which gives its answers a confidence."""
+    saved = models.pedal()
+    if saved is None:
+        return Pedal(models.ensemble(), **wording)
+    if wording:
+        raise InvalidInputError("A Pedal's file has its own --system, --prompt and --json-schema. Leave them out.")
+    return saved
