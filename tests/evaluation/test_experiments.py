@@ -4,8 +4,8 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from ensembles import InvalidInputError, MemberError, PToco, terminal
-from ensembles.cli import app
+from ensembles import InvalidInputError, MemberError, PToco
+from ensembles.cli import app, terminal
 from ensembles.evaluation import evaluate, load_task, tune
 from ensembles.evaluation.methods import parse_methods
 from ensembles.members import FakeMember, VLLMMember
