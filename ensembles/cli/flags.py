@@ -58,7 +58,15 @@ class Models:
     models: Annotated[
         list[str] | None, Option("--model", "-m", help="A hub id, folder or GGUF file; one for each member.")
     ] = None
-    config: Annotated[Path | None, Option(help="An ensemble file or a fitted file instead of -m.")] = None
+    configs: Annotated[
+        list[Path] | None, Option("--config", help="An ensemble file or a fitted file instead of -m.")
+    ] = None
+
+    @property
+    def config(self) -> Path | None:
+        if self.configs and len(self.configs) > 1:
+            raise InvalidInputError("This command takes one --config. Only serve takes several.")
+        return self.configs[0] if self.configs else None
 
     def pedal(self) -> Pedal | None:
         """What --config holds, if it is a Pedal's file."""

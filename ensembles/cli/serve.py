@@ -1,12 +1,13 @@
 """`ensembles serve`."""
 
+import dataclasses
 import re
 from typing import Annotated
 
 from typer import Option
 
 from ensembles.cli import terminal
-from ensembles.cli.flags import Models, Weights
+from ensembles.cli.flags import Models, Threshold, Weights
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
@@ -14,6 +15,7 @@ from ensembles.ptoco.ensemble import PToco
 
 def serve(
     models: Models,
+    threshold: Threshold,
     weights: Weights = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -31,7 +33,10 @@ def serve(
     timeout: Annotated[float | None, Option(help="Seconds for a reply, queueing included.")] = None,
     grace: Annotated[float, Option(help="Seconds for running requests to finish after SIGTERM.")] = 25.0,
 ) -> None:
-    """Serve the ensemble, or a fitted file, to any OpenAI client."""
+    """Serve the ensemble, or a fitted file, to any OpenAI client.
+
+    With several --config files, a request's model picks one by the file's name without its extension.
+    """
     try:
         from ensembles.server.app import Settings
         from ensembles.server.process import Server
@@ -39,8 +44,6 @@ def serve(
         raise InvalidInputError(f"Serving needs {error.name}. Install the extra: llm-ensembles[server].") from None
     if api_key is not None and not re.fullmatch("[!-~]+", api_key := api_key.strip()):
         raise InvalidInputError("The API key is empty, or has a space or a character that a header cannot hold.")
-    if name == "":
-        raise InvalidInputError("--name is empty.")
     settings = Settings.of(
         {
             "any_name": name is None,
@@ -53,7 +56,8 @@ def serve(
         }
     )
     limits = {key: n for key, n in (("max_running", max_running), ("max_queue", max_queue)) if n is not None}
-    server = Server({name or "ensemble": _ensemble(models, weights, limits)}, settings, host, port)
+    ensembles = _ensembles(_by_name(models, name), weights, limits, threshold)
+    server = Server(ensembles, settings, host, port)
     if not (api_key or server.is_loopback):
         terminal.warn([f"Anyone who can reach {server.url} can use it. Set --api-key or ENSEMBLES_API_KEY."])
     if not api_key and "*" in settings.allow_origin:
@@ -61,13 +65,47 @@ def serve(
     server.load_and_run(_show, lambda: terminal.say(f"Ready at {server.url}/v1", "green", stderr=True))
 
 
-def _ensemble(models: Models, weights: list[float] | None, limits: dict[str, int]) -> PToco | Pedal:
-    if pedal := models.pedal():
-        if weights or limits:
-            raise InvalidInputError("A Pedal is served as its file says, so it takes no weights or queue limits.")
-        return pedal
-    ensemble = models.ensemble(weights)
-    return ensemble.with_members(ensemble.members, **limits) if limits else ensemble
+def _by_name(models: Models, name: str | None) -> dict[str, Models]:
+    """The flags of each model that is served."""
+    files = models.configs or []
+    if len(files) <= 1:
+        if name == "":
+            raise InvalidInputError("--name is empty.")
+        return {name or "ensemble": models}
+    if name is not None:
+        raise InvalidInputError("--name is for a single model. Several are named after their files.")
+    named: dict[str, Models] = {}
+    for file in files:
+        if file.stem in named:
+            raise InvalidInputError(f"{named[file.stem].config} and {file} would both be {file.stem!r}. Rename one.")
+        named[file.stem] = dataclasses.replace(models, configs=[file])
+    return named
+
+
+def _ensembles(
+    named: dict[str, Models], weights: list[float] | None, limits: dict[str, int], threshold: Threshold
+) -> dict[str, PToco | Pedal]:
+    """A flag applies to every model of the kind that it is for, and is refused if there is none."""
+    if weights and len(named) > 1:
+        raise InvalidInputError("--weight is for a single ensemble. Several keep the weights in their files.")
+    ensembles: dict[str, PToco | Pedal] = {}
+    for name, models in named.items():
+        pedal = models.pedal()
+        if pedal is None:
+            ensemble = models.ensemble(weights)
+            ensembles[name] = ensemble.with_members(ensemble.members, **limits) if limits else ensemble
+            continue
+        try:
+            ensembles[name] = threshold.applied_to(pedal)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{models.config}: {error}") from None
+
+    are_pedals = [isinstance(ensemble, Pedal) for ensemble in ensembles.values()]
+    if all(are_pedals) and (weights or limits):
+        raise InvalidInputError("A Pedal is served as its file says, so it takes no weights or queue limits.")
+    if not any(are_pedals):
+        threshold.refuse()
+    return ensembles
 
 
 def _show(stage: str, done: int, total: int) -> None:

@@ -50,8 +50,10 @@ def api_error(error: Exception, members: Sequence[Member]) -> ApiError:
         case InvalidOutputError():
             return ApiError(422, "invalid_output", str(error))
         case LowConfidenceError(decision=decision):
-            message = f"The answer has a confidence of {decision.confidence:.2f}, below this server's minimum."
-            return ApiError(422, "low_confidence", message, confidence=decision.confidence, answer=content(decision))
+            calibrated = "a calibrated" if decision.calibrated else "an uncalibrated"
+            message = f"The answer has {calibrated} confidence of {decision.confidence:.2f}, which is too doubtful."
+            doubt = {"confidence": decision.confidence, "calibrated": decision.calibrated, "answer": content(decision)}
+            return ApiError(422, "low_confidence", message, None, **doubt)
         case QueueFullError():
             return ApiError(429, "queue_full", "Too many requests are waiting. Retry shortly.")
         case RequestTimeoutError():

@@ -56,7 +56,8 @@ class Served(ABC):
     def _extras(self, outcome: Reply | Decision, failures: Sequence[str]) -> dict[str, Any]:
         blames = [f"{member.name} failed" for member in self.members]
         dropped = [n for n, blame in enumerate(blames, 1) if any(failure.startswith(blame) for failure in failures)]
-        return {name: getattr(outcome, name) for name in self.EXTRAS} | {"dropped": dropped}
+        details = outcome.metadata()
+        return {name: details[name] for name in self.EXTRAS} | {"dropped": dropped}
 
 
 class ServedPToco(Served):
@@ -85,7 +86,7 @@ class ServedPToco(Served):
 class ServedPedal(Served):
     """It decides as it was measured: its voters keep their own temperatures and seeds."""
 
-    EXTRAS = ("confidence", "calibrated", "decided_by")
+    EXTRAS = ("confidence", "calibrated", "decided_by", "probabilities")
     _FIXED = (
         "temperature",
         "presence_penalty",

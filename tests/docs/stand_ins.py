@@ -98,5 +98,6 @@ def surroundings(page):
             stack.callback(server.stop)
             urls = {8000: server.url, 8080: server.url}
         elif page.stem == "serve":
+            Pedal(SMOL).save_config("handbook.json")
             urls = {8000: stack.enter_context(serving(PToco([SMOL, GRANITE]))).url}
         yield names, urls

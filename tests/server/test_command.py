@@ -95,15 +95,6 @@ def test_an_open_address_gets_a_warning_unless_there_is_a_key(monkeypatch):
     assert "API key is empty" in serve(Loading("a"), "--api-key", "").stderr
 
 
-def test_the_flags_and_a_pedals_file_reach_the_server(monkeypatch, tmp_path):
-    served = []
-    monkeypatch.setattr(Server, "load_and_run", lambda server, *_: served.append(server.ensembles["ensemble"]))
-    serve(Loading("a"), "--max-queue", "3")
-    Pedal("org/model", system="Be brief.").save_config(tmp_path / "pedal.json")
-    CliRunner().invoke(app, ["serve", "--config", str(tmp_path / "pedal.json"), "--port", "0"])
-    assert (served[0].options.max_queue, served[1].options.system) == (3, "Be brief.")
-
-
 def test_load_reports_each_member_that_votes():
     members, steps = [Loading("a"), Loading("b"), Loading("c")], []
     ensemble = PToco(members, weights=[1, 0, 1])

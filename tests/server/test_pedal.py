@@ -1,7 +1,9 @@
 import json
+from typing import Literal
 
 import openai
 import pytest
+from pydantic import create_model
 
 from ensembles import Pedal
 from ensembles.errors import MemberUnavailableError
@@ -15,12 +17,18 @@ def voters(*replies):
     return [FakeMember(reply, name=f"/srv/models/{number}") for number, reply in enumerate(replies)]
 
 
-def test_a_fitted_pedal_decides_as_it_does_in_process():
-    fitted = Pedal(lambda messages: "card").fit(tickets(45), embedder=bag_of_words)
+@pytest.fixture(scope="module")
+def fitted():
+    return Pedal(lambda messages: "card").fit(tickets(45), embedder=bag_of_words)
+
+
+def test_a_fitted_pedal_decides_as_it_does_in_process(fitted):
     own = fitted.ask("my loan interest")
     with serving(fitted) as api:
         (choice,) = api.chat.create(**asking("my loan interest", temperature=0, seed=7, top_p=0.9)).choices
         assert (choice.message.content, choice.confidence, choice.calibrated) == ("loan", own.confidence, True)
+        assert choice.probabilities == own.probabilities
+        assert max(choice.probabilities, key=choice.probabilities.get) == "loan"
         *_, text, last = api.chat.create(**asking("my loan interest", stream=True))
         assert (text.choices[0].delta.content, last.choices[0].confidence) == ("loan", own.confidence)
         assert api.client.completions.create(model="m", prompt="my loan interest").choices[0].text == "loan"
@@ -29,6 +37,26 @@ def test_a_fitted_pedal_decides_as_it_does_in_process():
             with pytest.raises(openai.BadRequestError) as caught:
                 api.chat.create(**asking(**{name: value}))
             assert caught.value.param == name
+
+
+def test_a_schema_of_its_labels_reaches_the_fit_and_its_threshold(fitted):
+    topic = create_model("Topic", topic=Literal[tuple({row.answer for row in fitted.labelled})])
+    own = fitted.ask("my loan interest")
+    with serving(fitted.replace(min_confidence=own.confidence - 0.01)) as api:
+        (choice,) = api.chat.parse(**asking("my loan interest"), response_format=topic).choices
+        response = api.client.responses.parse(input="my loan interest", text_format=topic)
+        assert (choice.message.parsed.topic, choice.confidence, choice.calibrated) == ("loan", own.confidence, True)
+        assert (response.output_parsed.topic, response.probabilities) == ("loan", own.probabilities)
+        with pytest.raises(openai.UnprocessableEntityError, match="too doubtful"):
+            api.chat.parse(**asking("zebra"), response_format=topic)
+
+
+def test_a_declined_answer_is_an_ordinary_reply():
+    with serving(Pedal(voters("yes", "yes", "no"), min_confidence=0.9, decline_with="I don't know.")) as api:
+        raw = api.chat.with_raw_response.create(**asking())
+        (choice,) = raw.parse().choices
+        assert (choice.message.content, choice.finish_reason) == ("I don't know.", "stop")
+        assert choice.decided_by == raw.headers["x-ensembles-decided-by"] == "declined"
 
 
 def test_a_doubtful_answer_is_an_error_that_holds_it():
