@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembles.chat.messages import Message
-from ensembles.pedal.calls import Backend, Call, Steps, completed
+from ensembles.pedal.calls import Steps
+from ensembles.pedal.embedding import Embedder
 
 Tool = Mapping[str, Any]
 """A name and a description."""
@@ -22,7 +23,27 @@ JUST_USED = 0.35
 CLAUSE_SIMILARITY, CLAUSE_LEAD = 0.4, 0.2
 """A clause needs a tool of its own if that is so near to it, and so much nearer than those that are needed anyway."""
 MOST_CLAUSES = 8
+UNDERSTOOD = 0.45
+"""An embedder that finds a tool this similar can read the request, whatever its language."""
 
+_ENGLISH = {
+    "the",
+    "and",
+    "for",
+    "to",
+    "of",
+    "with",
+    "what",
+    "how",
+    "which",
+    "who",
+    "is",
+    "are",
+    "my",
+    "you",
+    "it",
+    "that",
+}
 _THEN = re.compile(r"(?:[,.;]|\band)\s+(?:then|after that|afterwards)\b,?", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[.?!;]\s+|\n+|\s(?:and|also)\s", re.IGNORECASE)
 _NAME_PART = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+|\d+")
@@ -40,18 +61,20 @@ class Ranking:
         return list(dict.fromkeys([*self.needed, *self.similarities]))[: max(count, len(self.needed))]
 
 
-def rank(messages: Sequence[Message], tools: Sequence[Tool], embedder: Backend) -> Steps[Ranking]:
-    """The tools for the step that follows these messages."""
+def rank(
+    messages: Sequence[Message], tools: Sequence[Tool], embedders: Sequence[Embedder], suggested: Mapping[str, float]
+) -> Steps[Ranking]:
+    """The tools for the step that follows these messages. A tool is at least as similar as `suggested` says."""
     names = [tool["name"] for tool in tools]
     asked = [place for place, message in enumerate(messages) if message.role == "user"] or [0]
     requests = [messages[place].content for place in reversed(asked)]
     steps_taken = [message.tool_calls for message in messages[asked[-1] :] if message.tool_calls]
     request = _current_step(requests[0], len(steps_taken))
     recent = " ".join(requests[: EARLIER_REQUESTS + 1])
-    texts = [request, recent, *_clauses(request)]
-    to_request, to_recent, *to_clauses = yield from similarities(texts, tools, embedder)
+    texts = [recent, request, *_clauses(request)]
+    to_recent, to_request, *to_clauses = yield from similarities(texts, tools, embedders)
 
-    scores = to_request
+    scores = np.maximum(to_request, [suggested.get(name, -1.0) for name in names])
     last_called = _last_called(messages, names)
     if len(requests) > 1:
         scores = np.maximum(scores, to_recent - EARLIER_DISCOUNT)
@@ -66,16 +89,25 @@ def rank(messages: Sequence[Message], tools: Sequence[Tool], embedder: Backend) 
         best = int(to_clause.argmax())
         if to_clause[best] >= max(CLAUSE_SIMILARITY, to_clause[needed + done].max() + CLAUSE_LEAD):
             needed.append(best)
+            scores[best] = max(scores[best], to_clause[best])
     if steps_taken:  # its result may be an error, or the first of several
         needed += last_called
     return Ranking({names[place]: float(scores[place]) for place in order}, [names[place] for place in needed])
 
 
-def similarities(texts: Sequence[str], tools: Sequence[Tool], embedder: Backend) -> Steps[NDArray[np.float64]]:
-    """The cosine of each text with each tool: [texts, tools]."""
-    results = yield [Call(text, to=embedder) for text in [*texts, *map(_described, tools)]]
-    vectors = np.array([completed(result).numbers for result in results], float)
-    return vectors[: len(texts)] @ vectors[len(texts) :].T
+def similarities(texts: Sequence[str], tools: Sequence[Tool], embedders: Sequence[Embedder]) -> Steps[NDArray[Any]]:
+    """The cosine of each text with each tool: [texts, tools]. A second embedder is for other languages than English."""
+    for embedder in embedders:
+        vectors = yield from embedder.embed([*texts, *map(_described, tools)])
+        cosines: NDArray[Any] = vectors[: len(texts)] @ vectors[len(texts) :].T
+        if cosines.max(initial=0) >= UNDERSTOOD or _may_be_english(texts[0]):
+            break
+    return cosines
+
+
+def _may_be_english(text: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", text.casefold())
+    return bool(_ENGLISH.intersection(words)) or (len(words) < 3 and all(map(str.isascii, words)))
 
 
 def _described(tool: Tool) -> str:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
 
+from ensembles.agents.plan import shortlist_plan
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
 from ensembles.options import refuse_unknown
@@ -30,13 +31,14 @@ from ensembles.pedal.panel import Panel
 from ensembles.pedal.plan import Plan
 from ensembles.pedal.poll import Poll
 from ensembles.pedal.prompting import Question
+from ensembles.pedal.voters.tools import is_shortlisted
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike
 
 _AFTER_FIT = {"min_confidence", "min_accuracy", "decline_with", "escalate_to", "judge", "max_attempts", "max_tokens"}
-_LIVE = {"models", "embedder", "extract_answer"}  # a file may be unable to hold them
+_LIVE = {"models", "embedder", "tool_embedder", "extract_answer"}  # a file may be unable to hold them
 
 
 class Pedal(Asking):
@@ -141,7 +143,10 @@ class Pedal(Asking):
 
     def _unfitted_plan(self, question: Question) -> Plan:
         doubtful_below = 0.0 if question.after else self.options.min_confidence or 0.0
-        return paper_plan(self._panel, self.judge or self.models[0], doubtful_below)
+        plan = paper_plan(self._panel, self.judge or self.models[0], doubtful_below)
+        if any(is_shortlisted(self._panel, question, model) for model in self.models):
+            return shortlist_plan(plan.voters)
+        return plan
 
     @cached_property
     def _threshold(self) -> Threshold | None:
@@ -362,6 +367,7 @@ class Pedal(Asking):
         """Free the models' threads, sockets and weights. A later question loads them again."""
         for model in filter(None, [*self.models, self.judge, self.escalate_to]):
             model.close()
+        self._panel.close()
         if self.fitted:
             self.fitted.panel.close()
 

@@ -23,6 +23,8 @@ class PedalOptions(Options):
     tools: list[dict[str, Any]] | None = None
     tool_choice: str | None = None
     parallel_tool_calls: bool | None = None
+    shortlist: bool | None = None
+    tool_embedder: str | Callable[[list[str]], Any] | None = None
     max_tokens: int | None = Field(None, ge=1)
     stop: list[str] | None = None
     max_attempts: int = Field(3, ge=1)
@@ -56,6 +58,8 @@ class PedalOptions(Options):
             raise InvalidInputError('example_prompt and example_separator belong to layout="text".')
         if self.min_confidence is not None and self.min_accuracy is not None:
             raise InvalidInputError("min_accuracy chooses the threshold itself. Pass min_confidence=None beside it.")
+        if self.tool_embedder is not None and self.shortlist is False:
+            raise InvalidInputError("tool_embedder ranks tools for a shortlist, so shortlist=False would ignore it.")
         declines = self.decline_with is not None
         if escalates and declines:
             raise InvalidInputError("A doubtful question goes to escalate_to or gets decline_with. Pass only one.")

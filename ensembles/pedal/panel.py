@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 
+from ensembles.agents.embedding import embedders_for
 from ensembles.pedal import answers
 from ensembles.pedal.backends import Local
 from ensembles.pedal.calls import Backend, Completion
@@ -28,6 +29,7 @@ class Panel:
     ) -> None:
         self.models, self.layout, self.options, self.scorer = models, layout, options, scorer
         self.labelled = labelled or Labelled()
+        self.tool_embedders = embedders_for(options.tool_embedder or self.labelled.embedder)
         self.row_keys: dict[Hashable, Hashable] = {}
         """A cache of how the labelled rows' answers read."""
         self._ensembles: dict[tuple[int, ...], Local] = {}
@@ -75,5 +77,5 @@ class Panel:
         return self._ensembles[models]
 
     def close(self) -> None:
-        for backend in filter(None, [*self._ensembles.values(), self.labelled.embedder]):
+        for backend in filter(None, [*self._ensembles.values(), self.labelled.embedder, *self.tool_embedders]):
             backend.close()

@@ -6,11 +6,12 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
 
+from ensembles.agents.embedding import embedders_for
 from ensembles.agents.ranking import similarities
 from ensembles.errors import InvalidInputError
 from ensembles.pedal import retries
 from ensembles.pedal.backends import dispatch
-from ensembles.pedal.embedding import ENGLISH, Embedder, EmbedderLike
+from ensembles.pedal.embedding import EmbedderLike
 from langchain_ensembles.errors import langchain_errors
 
 
@@ -57,11 +58,11 @@ class PedalToolRetriever:
         embedder: The name of a sentence-transformers model, or a function from texts to their vectors.
     """
 
-    def __init__(self, *, k: int = 4, embedder: EmbedderLike = ENGLISH) -> None:
+    def __init__(self, *, k: int = 4, embedder: EmbedderLike | None = None) -> None:
         if not isinstance(k, int) or k < 1:
             raise InvalidInputError(f"k is a number of tools, at least 1; got {k!r:.60}.")
         self.k = k
-        self._embedder = Embedder(embedder)
+        self._embedders = embedders_for(embedder)
 
     @langchain_errors()
     def retrieve(self, query: str, tools: Sequence[BaseTool], runtime: Any = None) -> list[Any]:
@@ -69,7 +70,7 @@ class PedalToolRetriever:
         from langchain.agents.middleware.tool_search import SearchHit  # only those who have agents install langchain
 
         described = [{"name": tool.name, "description": tool.description} for tool in tools]
-        [scores] = retries.run(similarities([query], described, self._embedder), dispatch, 1)
+        [scores] = retries.run(similarities([query], described, self._embedders), dispatch, 1)
         hits = [SearchHit(tool, float(score)) for tool, score in zip(tools, scores, strict=True)]
         hits.sort(key=lambda hit: (hit.tool.name == query.strip(), hit.score), reverse=True)
         return hits[: self.k]

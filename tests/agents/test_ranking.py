@@ -27,7 +27,7 @@ TWO_STEPS = user("Find the market in Oslo, then a taxi, a taxi there.")
     ],
 )
 def test_the_tools_that_a_step_needs(messages, needed):
-    ranking = retries.run(rank(read_messages(messages), TOOLS, Embedder(embed)), dispatch, 1)
+    ranking = retries.run(rank(read_messages(messages), TOOLS, [Embedder(embed)], {}), dispatch, 1)
     assert ranking.needed == [f"get_{subject}" for subject in needed]
     assert ranking.nearest(4)[: len(needed)] == ranking.needed
     assert len(set(ranking.nearest(4))) == 4

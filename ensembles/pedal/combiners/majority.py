@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from ensembles.agents.step import trust_in_arguments
 from ensembles.errors import InvalidInputError
 from ensembles.pedal import answers
 from ensembles.pedal.calls import Completion, Steps
@@ -95,7 +96,8 @@ class _Tally:
         return sum(counts) / self._asked
 
     def confidence(self, index: int) -> float:
-        return self.share(index) * joint_confidence([reply.logprobs for reply in self._agreeing(index)])
+        tokens = joint_confidence([reply.logprobs for reply in self._agreeing(index)])
+        return self.share(index) * tokens * trust_in_arguments(self._poll, self.replies[index])
 
     def _agreeing(self, index: int) -> list[Completion]:
         if not self.texts[index]:

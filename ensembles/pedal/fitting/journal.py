@@ -30,8 +30,13 @@ class Journal:
         """What all calls so far took when they were first made."""
 
     def ask(self, calls: list[Call], context: Any = None) -> Results:
-        if all(isinstance(call.to, Embedder) for call in calls):
-            return dispatch(calls, context)
+        """Embeddings are cheap, and are not kept."""
+        to_embed = [call for call in calls if isinstance(call.to, Embedder)]
+        embedded = iter(dispatch(to_embed, context) if to_embed else ())
+        answered = iter(self._ask([call for call in calls if not isinstance(call.to, Embedder)], context))
+        return [next(embedded if isinstance(call.to, Embedder) else answered) for call in calls]
+
+    def _ask(self, calls: list[Call], context: Any) -> Results:
         keys = [_keys(call, self._identity(call.to)) for call in calls if call.to]
         new = {
             index: replace(call, continuations=tuple(t for t in call.continuations if own[t] not in self._lines))
