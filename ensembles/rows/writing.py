@@ -87,7 +87,7 @@ def _workbook(records: Table) -> bytes:
 def _fill(cell: Any, value: Any) -> None:
     if isinstance(value, Shown):
         cell.value, cell.number_format = value.value, value.number_format
-    elif isinstance(value, int | float | Decimal) and abs(value) < 10**15:  # Excel would round a longer id
+    elif isinstance(value, int | float | Decimal) and -(10**15) < value < 10**15:  # Excel would round a longer id
         cell.value = value
     elif value is not None:
         text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", _text(value))  # Excel's own escape
