@@ -80,7 +80,9 @@ def _structured(model: BaseChatModel, schema: AnswerSchema, options: Mapping[str
     """The model as its `with_structured_output` sets it up, or None if that cannot be done."""
     known = inspect.signature(model.with_structured_output).parameters
     keywords: dict[str, Any] = {}
-    if "method" in known and "json_schema" in str(known["method"].annotation) and schema.is_closed:
+    if "method" in known and "json_schema" in str(known["method"].annotation):
+        if not schema.is_closed and known["method"].default != "json_schema":
+            return None
         keywords["method"] = "json_schema"
         if "strict" in known and schema.strict:
             keywords["strict"] = True

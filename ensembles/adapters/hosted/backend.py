@@ -50,7 +50,7 @@ class FrameworkBackend(Backend):
         """Taken once, since some models count their calls in a field."""
         return identity_of(self.model)
 
-    @property
+    @functools.cached_property
     def signature(self) -> str:
         return signature_of(self.model)
 

@@ -101,7 +101,8 @@ def _hidden(model: BaseModel) -> list[Any]:
     config = private.get("_generation_config") or {}  # LlamaIndex's Gemini
     in_fields = {"temperature": vars(model).get("temperature"), "max_output_tokens": vars(model).get("max_tokens")}
     settings = {key: value for key, value in config.items() if value not in (None, in_fields.get(key))}
-    return [model.__pydantic_extra__, settings, *filter(_is_model, private.values())]
+    kept_private = [value for value in private.values() if isinstance(value, str) or _is_model(value)]
+    return [model.__pydantic_extra__, settings, *kept_private]
 
 
 def _parts(value: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 from ensembles.adapters.hosted.request import Feature, Request
 from ensembles.adapters.hosted.schemas import AnswerSchema
 from ensembles.errors import InvalidInputError
+from ensembles.options import refuse_unknown
 
 OPTIONS = ("tools", "tool_choice", "parallel_tool_calls", "json_schema")
 """Each provider has keywords of its own for these, so they are never passed on as they are."""
@@ -44,9 +45,10 @@ class Offer:
             return cls(tools, instruction="Reply by calling one of the tools, and not with text.")
         if schema is None:
             return cls(tools)
+        or_else = f"Unless you call a tool: {schema.instruction}"  # some wrappers drop tool_choice without a word
         if can_force:
-            return cls([*tools, schema.tool], "any")
-        return cls(tools, instruction=f"Unless you call a tool: {schema.instruction}" if tools else schema.instruction)
+            return cls([*tools, schema.tool], "any", or_else)
+        return cls(tools, instruction=or_else if tools else schema.instruction)
 
 
 def must_call(request: Request) -> bool:
@@ -58,4 +60,8 @@ def _tools(request: Request) -> list[dict[str, Any]]:
     tools, choice = request.call.options.get("tools", ()), request.call.options.get("tool_choice", "auto")
     if choice in ("auto", "any", "required"):
         return list(tools)
-    return [tool for tool in tools if choice != "none" and tool.get("function", tool).get("name") == choice]
+    if choice == "none":
+        return []
+    by_name = {tool.get("function", tool).get("name"): tool for tool in tools}
+    refuse_unknown([choice], by_name, "tool_choice")
+    return [by_name[choice]]
