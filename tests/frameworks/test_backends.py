@@ -56,6 +56,9 @@ class Text(LLM):
         self.batches.append(len(prompts))
         return super()._generate(prompts, *args, **kwargs)
 
+    async def _agenerate(self, prompts, stop=None, run_manager=None, **kwargs):
+        return self._generate(prompts, stop, **kwargs)
+
     def _call(self, prompt, stop=None, run_manager=None, **kwargs):
         return prompt
 

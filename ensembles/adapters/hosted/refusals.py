@@ -21,6 +21,8 @@ def refused_feature(request: Request, error: Exception) -> Feature | None:
         return Feature.LOGPROBS if Feature.LOGPROBS in named else None
     if named:
         return named[0]
+    if Feature.TEMPERATURE.value in str(error):  # the caller's own, or a sample's
+        return None
     # Nobody asked for log-probabilities but the vote, so they must never be what costs an answer.
     return Feature.LOGPROBS if Feature.LOGPROBS in request.features else None
 
