@@ -46,7 +46,7 @@ bench: .venv/installed-gguf
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable ".[clients,dev,ray,server]"
+	$(INSTALL) --editable ".[clients,dev,providers,ray,server]"
 	touch $@
 
 # A wheel from pip's own cache may have been built with other flags.

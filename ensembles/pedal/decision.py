@@ -57,6 +57,7 @@ class Decision(Verdict):
         selected: The place of the winner among `candidates`.
         errors: What went wrong for the voters that failed.
         usage: The tokens of all calls together.
+        longest_reply: The voter's reply that took the most tokens, prompt included. None if no model was asked for one.
     """
 
     candidates: list[str] = field(default_factory=list)
@@ -64,6 +65,7 @@ class Decision(Verdict):
     calibrated: bool = False
     errors: list[Exception] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    longest_reply: Completion | None = field(default=None, repr=False)
 
     @property
     def text(self) -> str:

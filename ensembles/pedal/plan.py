@@ -37,7 +37,15 @@ class Plan:
             text = answers.spell(verdict.answer)
             candidates += [] if text in candidates else [text]
             selected = candidates.index(text)
-        return Decision(**vars(verdict), candidates=candidates, selected=selected, errors=poll.errors, usage=poll.usage)
+        longest = max(replies, key=lambda reply: reply.usage.total_tokens, default=None)
+        return Decision(
+            **vars(verdict),
+            candidates=candidates,
+            selected=selected,
+            errors=poll.errors,
+            usage=poll.usage,
+            longest_reply=longest,
+        )
 
     def _ask(self, poll: Poll) -> Steps[list[Voter]]:
         asked: list[Voter] = []

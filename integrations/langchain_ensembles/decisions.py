@@ -7,8 +7,9 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Huma
 
 from ensembles.adapters.pedal import content, details
 from ensembles.errors import InvalidInputError, InvalidToolCallError
+from ensembles.pedal.calls import Completion
 from ensembles.pedal.decision import Decision
-from ensembles.reply import Reply, Usage
+from ensembles.reply import Reply
 from langchain_ensembles import thinking
 from langchain_ensembles.translate import as_text, call_chunks, response_metadata, usage_metadata
 
@@ -45,15 +46,16 @@ def decided(decision: Decision, model_name: str) -> AIMessage:
     kept = {key: own[key] for key in ("logprobs", "trace", thinking.AUTHOR) if own.get(key)}
     metadata = response_metadata(kept | details(decision), _finish_reason(decision), model_name)
     metadata["pedal"] = {**metadata["pedal"], "usage": usage_metadata(decision.usage)}
-    if not isinstance(original, Reply | None):
-        # Callbacks have heard of the winner's own call. LangChain's counter skips a message that names no model.
+    reported = _one_call(decision)
+    if not isinstance(reported.original, Reply | None):
+        # Callbacks have already heard of that call. LangChain's counter skips a message that names no model.
         del metadata["model_name"]
     return AIMessage(
         body,
         tool_calls=[{"id": call.id, "name": call.name, "args": call.arguments} for call in calls],
         additional_kwargs=extras,
         response_metadata=metadata,
-        usage_metadata=usage_metadata(_one_context(decision)),
+        usage_metadata=usage_metadata(reported.usage),
     )
 
 
@@ -63,12 +65,10 @@ def _finish_reason(decision: Decision) -> str:
     return decision.finish_reason if decision.finish_reason in ("length", "content_filter") else "stop"
 
 
-def _one_context(decision: Decision) -> Usage:
+def _one_call(decision: Decision) -> Completion:
     """LangChain takes a message's usage for the length of the conversation, so it must not be the sum."""
-    if decision.answer.usage.total_tokens:
-        return decision.answer.usage
-    voters = max(1, len(decision.candidates))
-    return Usage(decision.usage.input_tokens // voters, decision.usage.output_tokens // voters)
+    is_written_by_a_model = decision.answer.usage.total_tokens > 0
+    return decision.answer if is_written_by_a_model else decision.longest_reply or decision.answer
 
 
 def refused(error: InvalidToolCallError, model_name: str) -> AIMessage:

@@ -93,6 +93,9 @@ def surroundings(page):
                 "prompt": llama_index.PromptTemplate("Name a person."),
                 "stronger_llm": PTocoLLM(models=[FakeMember("delivery")]),
             }
+        elif page.stem == "hosted":
+            names = {name: ChatPToco([FakeMember("Oslo", name=name)]) for name in ("claude", "gpt")}
+            names |= {name: PTocoLLM([FakeMember("Oslo", name=name)]) for name in ("claude_llm", "gpt_llm")}
         elif page.stem == "servers":
             server = StandIn(SMOL, window=8192)
             stack.callback(server.stop)

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import pytest
+from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models import LLM, FakeListChatModel
 from langchain_core.runnables import RunnableLambda
 from llama_index.core.llms import MockLLM
@@ -179,6 +180,14 @@ def test_a_vote_within_a_vote_is_counted_once():
     inner = ChatPedal([ChatPToco([FakeMember("aa", name=name)]) for name in "xy"])
     for model in (inner, inner | (lambda message: message.text)):
         assert ChatPedal([model]).invoke("Q").response_metadata["pedal"]["usage"]["output_tokens"] == 4
+
+
+def test_a_reply_that_no_model_wrote_reports_one_voters_call():
+    voters = [ChatPToco([FakeMember(text, name=text)]) for text in ("a", "bbb")]
+    with get_usage_metadata_callback() as counter:
+        message = ChatPedal(voters, min_confidence=0.9, decline_with="No.").invoke("Q")
+    counted = sum(usage["output_tokens"] for usage in counter.usage_metadata.values())
+    assert (message.text, message.usage_metadata["output_tokens"], counted) == ("No.", 3, 4)
 
 
 def hiding(inner):

@@ -105,8 +105,16 @@ class OpenAIResponses(OpenAIChat):
         usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": 13}
         usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         return {
-            **{"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "status": status},
-            **{"output": output, "usage": usage, "parallel_tool_calls": True, "tool_choice": "auto", "tools": []},
+            "id": "resp_1",
+            "object": "response",
+            "created_at": 1,
+            "model": "m",
+            "status": status,
+            "output": output,
+            "usage": usage,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
             "incomplete_details": {"reason": "max_output_tokens"} if said.is_cut_off else None,
         }
 
@@ -195,8 +203,12 @@ class Ollama:
         if said.call:
             message["tool_calls"] = [{"function": {"name": said.call[0], "arguments": said.call[1]}}]
         return {
-            **{"model": "m", "message": message, "done": True, "done_reason": "length" if said.is_cut_off else "stop"},
-            **{"prompt_eval_count": INPUT_TOKENS, "eval_count": OUTPUT_TOKENS},
+            "model": "m",
+            "message": message,
+            "done": True,
+            "done_reason": "length" if said.is_cut_off else "stop",
+            "prompt_eval_count": INPUT_TOKENS,
+            "eval_count": OUTPUT_TOKENS,
             "logprobs": _logprobs() if sent.logprobs else None,
         }
 
