@@ -36,7 +36,21 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     progress: Progress = lambda *_: None,
 ) -> Results:
-    """Compare `methods` over the ensemble's members. With `out`, save into that folder, and resume from it."""
+    """Compare methods on a task, with each model alone as the baseline.
+
+    Args:
+        ensemble: The models to compare.
+        task: The rows and their scorer, from `load_task`.
+        methods: Names such as "ptoco", "majority" or "pedal", which may pick members as in "ptoco:1+3". A `Pedal`
+            or its file is a method too.
+        seeds: How many draws of exemplars to run.
+        n_prompts: How many candidates PEDAL and its baselines vote on.
+        n_shots: How many exemplars a prompt shows.
+        chat: Apply each model's chat template, instead of continuing a few-shot prompt as plain text.
+        max_tokens: The longest reply. By default it suits the task.
+        out: A folder for the replies and the report. A run that was interrupted resumes from it.
+        progress: Called with the name of a stage, how much of it is done, and its total.
+    """
     check_given(ensemble, task)
     if seeds < 1:
         raise InvalidInputError(f"seeds is how many exemplar draws to run, at least 1; got {seeds}.")

@@ -59,10 +59,22 @@ def load_task(
     tool_choice: str | None = None,
     scorer: ScorerLike = None,
 ) -> Task:
-    """A built-in task by `name`, with `data` as its upstream file; or, without a name, the user's own `data`.
+    """Load a built-in task or your own labelled rows, for `evaluate` and `tune`.
 
-    At most `rows` rows are drawn by `seed`. Without a file of `exemplars`, some others are set aside for that.
-    `system` and what follows it mean what they do to a `Pedal` and its `fit`.
+    Args:
+        name: A built-in task, such as "add-4" or "svamp". Leave it out for your own rows.
+        data: Your file of rows, or with a `name`, a copy of that data set's published file.
+        exemplars: A file of rows to show in prompts. Without it, some rows of the data are set aside for that.
+        rows: The most rows to score.
+        seed: Decides which rows are drawn.
+        question_column: The column of your file that holds the question.
+        answer_column: The column that holds the right answer.
+        system: The system prompt.
+        prompt: A template for the question, whose variables are columns.
+        json_schema: A schema that replies follow.
+        tools: Tools that replies may call, in OpenAI's shape.
+        tool_choice: "auto", "none", "any", or the name of the tool to call.
+        scorer: How a reply is judged, as for `Pedal.fit`. By default it is chosen from the answers.
     """
     if rows < 1:
         raise InvalidInputError(f"rows must be at least 1; got {rows}.")

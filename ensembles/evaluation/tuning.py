@@ -93,7 +93,19 @@ def tune(
     max_tokens: int | None = None,
     progress: Progress = lambda *_: None,
 ) -> Tuning:
-    """Search over the ensemble's members. Half the rows choose; the other half only report."""
+    """Choose the members, weights and rule that do best on a task. The result's `ensemble` is that choice.
+
+    Half of the rows make the choice, and the other half measure it. If no ensemble clearly beats the best single
+    model, that model is chosen.
+
+    Args:
+        ensemble: The models to choose among.
+        task: The rows and their scorer, from `load_task`.
+        n_shots: How many exemplars a prompt shows.
+        chat: Apply each model's chat template, instead of continuing a few-shot prompt as plain text.
+        max_tokens: The longest reply. By default it suits the task.
+        progress: Called with the name of a stage, how much of it is done, and its total.
+    """
     check_given(ensemble, task)
     if len(task.rows) < FEWEST_ROWS:
         raise InvalidInputError(f"Tuning needs {FEWEST_ROWS} rows or more besides the exemplars; got {len(task.rows)}.")

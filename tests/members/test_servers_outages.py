@@ -168,11 +168,12 @@ def test_an_ordinary_cancel_costs_no_probe(connect, server, pool, gate, monkeypa
 def test_stuck_requests_do_not_keep_a_recovered_server_unused(connect, server, pool, gate, monkeypatch):
     monkeypatch.setattr(connection_pool, "SUSPICIOUS_SECONDS", 0)
     member = connect()
+    expected = ask(member)
     hang(server, gate)
     give_up(member, 1, start(pool, member, server, 1))
-    eventually(lambda: server.completions == 3)  # the probe is stuck as well
+    eventually(lambda: server.completions == 4)  # the probe is stuck as well
     faults(server)
-    assert pool.submit(ask, member, 2).result(30)
+    assert pool.submit(ask, member, 2).result(30) == expected
     eventually(lambda: not probers(server))
 
 
