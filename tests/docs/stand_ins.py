@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from ensembles import Pedal, PToco
 from ensembles.members import FakeMember
-from ensembles.pedal.embedding import ENGLISH
+from ensembles.pedal.embedding import ENGLISH, MULTILINGUAL
 from langchain_ensembles import ChatPToco
 from llama_index import core as llama_index
 from llama_index.llms.ensembles import PTocoLLM
@@ -26,7 +26,7 @@ from tests.support.stand_in import StandIn
 from tests.support.tiny import tiny_model, tiny_tokenizer
 
 QWEN, LLAMA = "Qwen/Qwen2-7B-Instruct", "meta-llama/Meta-Llama-3-8B-Instruct"
-HUB_IDS = [SMOL, GRANITE, ENGLISH, QWEN, LLAMA, "google/gemma-2-9b-it", "zai-org/glm-4-9b-chat-hf"]
+HUB_IDS = [SMOL, GRANITE, ENGLISH, MULTILINGUAL, QWEN, LLAMA, "google/gemma-2-9b-it", "zai-org/glm-4-9b-chat-hf"]
 
 
 def terse_model():
