@@ -13,6 +13,8 @@ from ensembles.errors import (
     QueueFullError,
     RequestTimeoutError,
 )
+from ensembles.learning.options import Learning
+from ensembles.pedal.calls import Deferred
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
@@ -22,11 +24,13 @@ __all__ = [
     "Chunk",
     "ContextOverflowError",
     "Decision",
+    "Deferred",
     "EnsembleError",
     "IncompleteOutputError",
     "InvalidInputError",
     "InvalidOutputError",
     "InvalidToolCallError",
+    "Learning",
     "LowConfidenceError",
     "MemberError",
     "MemberUnavailableError",

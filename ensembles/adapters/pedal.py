@@ -38,8 +38,8 @@ def pedal_of(adapt: Adapt, pedal: Pedal | None, config_file: File | None, argume
         del arguments["temperature"]
     if pedal is None and config_file is not None:
         return Pedal.from_config(config_file, **arguments)
-    if pedal is None and "models" in arguments:
-        return Pedal(**arguments)
+    if pedal is None and arguments.keys() & {"models", "learn"}:
+        return Pedal(**{"models": None, **arguments})
     if pedal is None or config_file is not None:
         raise InvalidInputError("Pass one of models=[...], config_file=... or pedal=Pedal(...).")
     if not isinstance(pedal, Pedal):

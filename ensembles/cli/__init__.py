@@ -10,6 +10,7 @@ from ensembles.cli.ask import ask
 from ensembles.cli.evaluate import evaluate
 from ensembles.cli.fit import fit
 from ensembles.cli.flags import command
+from ensembles.cli.learned import learned
 from ensembles.cli.predict import predict
 from ensembles.cli.serve import serve
 from ensembles.cli.tune import tune
@@ -23,6 +24,7 @@ app.command("eval")(command(evaluate))
 app.command("tune")(command(tune))
 app.command("fit")(command(fit))
 app.command("predict")(command(predict))
+app.command("learned")(command(learned))
 app.command("serve")(command(serve))
 
 

@@ -11,7 +11,7 @@ from typer import Option
 
 from ensembles import atomic
 from ensembles.cli import terminal
-from ensembles.cli.flags import AsJson, Asking, Force, Models, Threshold, make_way_for
+from ensembles.cli.flags import TEACHER_HELP, AsJson, Asking, Force, Models, Threshold, make_way_for
 from ensembles.evaluation import fits
 from ensembles.evaluation.report import render_fit
 from ensembles.pedal.ensemble import Pedal
@@ -29,6 +29,8 @@ def fit(
     max_tried: Annotated[int | None, Option(help="The most rows to try each voter on. Default: 200.")] = None,
     embedder: Annotated[str, Option(help="The model that finds the nearest rows, auto, or none.")] = "auto",
     nearest: Annotated[bool, Option(help="Try the nearest rows as exemplars, which cannot be cached.")] = True,
+    teacher: Annotated[str | None, Option(help=f"It answers the rows that have no answer. {TEACHER_HELP}")] = None,
+    max_teacher_calls: Annotated[int | None, Option(help="The most questions to ask it. Default: all.")] = None,
     seed: Annotated[int, Option(help="Decides the split and the exemplars.")] = 0,
     out: Annotated[Path, Option(help="The file to write. The report and the progress go beside it.")] = Path(
         "fitted.json"
@@ -54,7 +56,7 @@ def fit(
     )
     page, journal = (out.parent / f"{out.stem}{suffix}" for suffix in (".report.html", ".progress.jsonl"))
     with models.ensemble() if has_models else contextlib.nullcontext() as ensemble:
-        rows, examples = read(data), exemplars and read(exemplars)
+        rows, examples = read(data, needs_answer=teacher is None), exemplars and read(exemplars)
         make_way_for(out, force, inputs=[data, exemplars])
         pedal = Pedal(ensemble and list(ensemble.members), examples, max_tokens=asking.max_tokens, seed=seed, **options)
         with pedal, terminal.progress_bars() as progress, warnings.catch_warnings():
@@ -66,6 +68,8 @@ def fit(
                 embedder=None if embedder == "none" else embedder,
                 nearest=nearest,
                 max_tried=max_tried,
+                teacher=None if teacher is None else models.teacher(teacher),
+                max_teacher_calls=max_teacher_calls,
                 journal=journal,
                 progress=progress,
             )

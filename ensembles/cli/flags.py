@@ -19,7 +19,7 @@ from ensembles.errors import EnsembleError, InvalidInputError
 from ensembles.evaluation.fitted import asking_of
 from ensembles.evaluation.tasks import TASK_NAMES, Task, load_task
 from ensembles.pedal import config as pedal_config
-from ensembles.pedal.backends import Local
+from ensembles.pedal.backends import Local, ModelLike
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import read_text
@@ -29,6 +29,7 @@ Weights = Annotated[list[float] | None, Option("--weight", "-w", help="Repeat fo
 Column = Annotated[str, Option(help="Its name in your files.")]
 Force = Annotated[bool, Option("--force", help="Replace that file if it exists.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
+TEACHER_HELP = "A model as for -m, a file as for --config, or FILE.py:FUNCTION."
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -78,6 +79,15 @@ class Models:
             return None
         return Pedal.from_config(self.config) if self.config and kind == pedal_config.KIND else None
 
+    def teacher(self, name: str) -> ModelLike | Pedal:
+        """What a flag with `TEACHER_HELP` names."""
+        if ".py:" in name:
+            return _function("teacher", name)
+        if not name.lower().endswith(".json"):
+            return Models(self.context, [name]).ensemble()
+        in_file = Models(self.context, None, [Path(name)])
+        return in_file.pedal() or in_file.ensemble()
+
     def ensemble(self, weights: list[float] | None = None) -> PToco:
         if pedal := self.pedal():
             if not pedal.models:
@@ -121,15 +131,7 @@ class Asking:
     def scoring(self) -> ScorerLike:
         if not self.scorer or ":" not in self.scorer:
             return self.scorer
-        module, _, name = self.scorer.rpartition(":")
-        try:
-            sys.path.append(str(Path(module).parent.resolve()))
-            function: Callable[..., float] = getattr(
-                importlib.import_module(Path(module).name.removesuffix(".py")), name
-            )
-        except Exception as error:
-            raise InvalidInputError(f"Cannot load the scorer {self.scorer}: {error!r}.") from None
-        return function
+        return _function("scorer", self.scorer)
 
 
 @dataclass
@@ -191,6 +193,16 @@ def make_way_for(out: Path, force: bool, inputs: Iterable[Path | None]) -> None:
     if out.exists() and not (force and out.is_file()):
         raise InvalidInputError(f"{out} exists. Choose another --out, or replace a file with --force.")
     out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _function(what: str, place: str) -> Callable[..., Any]:
+    module, _, name = place.rpartition(":")
+    try:
+        sys.path.append(str(Path(module).parent.resolve()))
+        function: Callable[..., Any] = getattr(importlib.import_module(Path(module).name.removesuffix(".py")), name)
+    except Exception as error:
+        raise InvalidInputError(f"Cannot load the {what} {place}: {error!r}.") from None
+    return function
 
 
 def _read_json(path: Path | None) -> Any:

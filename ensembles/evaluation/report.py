@@ -36,13 +36,13 @@ def render_html(results: Results) -> str:
         left, top = x(summary.seconds), y(summary.accuracy.value)
         below_others = [point.label_y + LABEL_HEIGHT for point in points if abs(point.x - left) < LABEL_WIDTH]
         points.append(Point(summary, left, top, max([top, *below_others])))
-    return _render("eval.html", results=results, points=points, x=x, y=y, differing=_differing_rows(results))
+    return render("eval.html", results=results, points=points, x=x, y=y, differing=_differing_rows(results))
 
 
 def render_fit(name: str, report: Mapping[str, Any]) -> str:
     """The page for a fitted Pedal's `report`."""
     lowest = min(report["baseline"]["score"], *(point["accuracy"] for point in report["coverage"]))
-    return _render(
+    return render(
         "fit.html",
         name=name,
         report=report,
@@ -54,7 +54,7 @@ def render_fit(name: str, report: Mapping[str, Any]) -> str:
     )
 
 
-def _render(page: str, **variables: Any) -> str:
+def render(page: str, **variables: Any) -> str:
     loader = jinja2.PackageLoader(__name__.rpartition(".")[0], "pages")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters["text"] = as_text

@@ -15,7 +15,7 @@ from ensembles.engine.handle import Handle
 from ensembles.errors import InvalidInputError, InvalidOutputError
 from ensembles.members.base import Member
 from ensembles.options import CallOptions
-from ensembles.pedal.calls import Backend, Call, Completion, Messages, Results
+from ensembles.pedal.calls import Backend, Call, Completion, Deferred, Messages, Results
 from ensembles.pedal.functions import identity_of, signature_of
 from ensembles.ptoco.ensemble import Model, PToco
 from ensembles.reply import Reply, Score, ToolCall, Usage, call_id
@@ -154,16 +154,18 @@ class Function(Backend):
         return self.function(_messages(call), **{name: offered[name] for name in offered if name in self._parameters})
 
     def _completion(self, reply: Any, call: Call) -> Completion:
+        if isinstance(reply, Deferred):
+            return replace(self._completion(reply.reply, call), deferred=True)
         if not isinstance(reply, str | dict | list):
             raise InvalidInputError(f"{self.name} must return text or a JSON value; got {type(reply).__name__}.")
         if isinstance(reply, str):
             return Completion(reply, Usage())
         if call.options.get("tools") and (calls := as_calls(reply)):
-            return Completion("", Usage(), "tool_calls", _checked_calls(calls, call.options["tools"]))
+            return Completion("", Usage(), "tool_calls", checked_calls(calls, call.options["tools"]))
         return Completion(as_text(reply), Usage(), value=reply)
 
 
-def _checked_calls(calls: Sequence[Mapping[str, Any]], tools: Any) -> list[ToolCall]:
+def checked_calls(calls: Sequence[Mapping[str, Any]], tools: Any) -> list[ToolCall]:
     schemas = Toolbox.of(CallOptions.of({"tools": tools})).schemas()
     made = [ToolCall(call_id(), call["name"], as_value(call["arguments"])) for call in calls]
     for call in made:

@@ -63,6 +63,18 @@ class Completion:
     """An embedding, or each continuation's log-probability and count of tokens."""
     logprobs: Sequence[float] = ()
     """Of each token that the model generated, where they were asked for and it gives them."""
+    deferred: bool = False
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """What a function returns to put a question off. The user gets the reply, and nothing is learned from it.
+
+    Args:
+        reply: Text such as "A person will look into this", or under a schema a value that fits it.
+    """
+
+    reply: Any
 
 
 Results = Sequence[Completion | Exception]

@@ -18,7 +18,7 @@ from ensembles.rows.files import Row
 
 VERSION = 2
 KIND = "pedal"
-_MAY_BE_UNSET = ("min_confidence", "min_accuracy", "decline_with", "escalate_to")
+_MAY_BE_UNSET = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
 
 
 def write(path: str | os.PathLike[str], content: Mapping[str, Any], *, private: bool) -> None:

@@ -8,21 +8,21 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ensembles.agents.plan import shortlist_plan
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
+from ensembles.learning.options import Learning, as_option
 from ensembles.options import refuse_unknown
 from ensembles.pedal import config, escalation, forms
-from ensembles.pedal.asking import Asking
+from ensembles.pedal.asking import Asking, Tools
 from ensembles.pedal.backends import Function, Local, ModelLike, backends_of, dispatch
 from ensembles.pedal.calls import Backend, Steps
 from ensembles.pedal.decision import Decision
-from ensembles.pedal.embedding import EmbedderLike
 from ensembles.pedal.escalation import Fallback, Threshold
+from ensembles.pedal.fittable import Fittable
 from ensembles.pedal.fitting import stored
-from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted, signatures_of
 from ensembles.pedal.layouts import Layout, Text, Turns
 from ensembles.pedal.method import paper_plan
@@ -33,15 +33,17 @@ from ensembles.pedal.poll import Poll
 from ensembles.pedal.prompting import Question
 from ensembles.pedal.voters.tools import is_shortlisted
 from ensembles.ptoco.ensemble import PToco
-from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
-from ensembles.scoring.scorers import ScorerLike
 
-_AFTER_FIT = {"min_confidence", "min_accuracy", "decline_with", "escalate_to", "judge", "max_attempts", "max_tokens"}
+if TYPE_CHECKING:
+    from ensembles.learning.learner import Learner
+
+_DOUBT = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
+_AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens"}
 _LIVE = {"models", "embedder", "tool_embedder", "extract_answer"}  # a file may be unable to hold them
 
 
-class Pedal(Asking):
+class Pedal(Asking, Fittable):
     """Voters that each answer a question, and a choice among their answers that comes with a confidence.
 
         pedal = Pedal(["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"])
@@ -59,6 +61,8 @@ class Pedal(Asking):
         escalate_to: A stronger model, a function or another Pedal, which answers the doubtful questions.
         min_accuracy: After `fit`, the share of the answers given that must be right. It replaces `min_confidence`.
         decline_with: What to answer to a doubtful question, instead of raising `LowConfidenceError`.
+        learn: A folder, or a `Learning`. The answers of `escalate_to` are kept there, and questions are answered
+            locally once `min_accuracy` can be promised for them.
         judge: The model that picks among candidates that have no majority. By default it is the first.
         **options: `tools`, `tool_choice`, `max_tokens`, `n_prompts`, `n_shots`, `seed`, `extract_answer`, `method` and
             the others that docs/pedal.md lists.
@@ -76,13 +80,14 @@ class Pedal(Asking):
         *,
         min_accuracy: float | None = None,
         decline_with: Any = None,
+        learn: str | os.PathLike[str] | Learning | None = None,
         judge: ModelLike | None = None,
         **options: Any,
     ) -> None:
         refuse_unknown(options, {*PedalOptions.model_fields, "escalate_to", "judge"})
         options |= {"system": system, "prompt": prompt, "json_schema": json_schema, "decline_with": decline_with}
         self.options = PedalOptions.of(
-            _set({**options, "min_confidence": min_confidence, "min_accuracy": min_accuracy})
+            _set({**options, "min_confidence": min_confidence, "min_accuracy": min_accuracy, "learn": as_option(learn)})
         )
         self.options.check(escalates=escalate_to is not None)
         listed: list[Any] = [] if models is None else list(models) if isinstance(models, list | tuple) else [models]
@@ -123,6 +128,8 @@ class Pedal(Asking):
             fallback = escalation.ask_model(self.escalate_to, asked, self.layout, exemplars)
         elif self.options.decline_with is not None:
             fallback = escalation.decline(asked, self.options.decline_with)
+        if self.learner and fallback:
+            return (yield from self.learner.steps(asked, fallback))
         return (yield from escalation.unless_doubtful(self._decide(asked), asked, self._threshold, fallback))
 
     def _decide(self, question: Question) -> Steps[Decision]:
@@ -151,7 +158,7 @@ class Pedal(Asking):
     @cached_property
     def _threshold(self) -> Threshold | None:
         min_confidence, min_accuracy = self.options.min_confidence, self.options.min_accuracy
-        if min_accuracy is None or self.fitted is None:
+        if min_accuracy is None or self.fitted is None or self.options.learn:
             return Threshold(min_confidence, is_fitted=self.fitted is not None) if min_confidence else None
         try:
             return Threshold(self.fitted.threshold(min_accuracy), min_accuracy)
@@ -160,83 +167,47 @@ class Pedal(Asking):
             return Threshold(math.inf, min_accuracy)
 
     def _check_ready(self) -> None:
+        if self.options.learn:
+            return
         if self.fitted is None and self.options.min_accuracy is not None:
             raise InvalidInputError("min_accuracy is tested on labelled rows. Call fit first, or use min_confidence.")
         if self.fitted is None and not self.models:
             raise InvalidInputError("A Pedal without a model answers from labelled rows. Call fit first.")
 
-    # Fitting.
+    # Learning in use.
 
-    def fit(
+    @cached_property
+    def learner(self) -> "Learner | None":
+        """With `learn`, what keeps the rows and renews the fit."""
+        if self.options.learn is None:
+            return None
+        from ensembles.learning.learner import Learner
+
+        assert self.escalate_to
+        return Learner(self._panel, self.fitted, self.escalate_to.name, self.escalate_to.signature)
+
+    def correct(
         self,
-        rows: Rows,
-        scorer: ScorerLike = None,
+        question: Prompt | None,
+        answer: Any,
         *,
-        holdout: float | Rows | None = None,
-        embedder: EmbedderLike | Literal["auto"] | None = "auto",
-        nearest: bool = True,
-        max_tried: int | None = None,
-        journal: str | os.PathLike[str] | None = None,
-        progress: Progress | None = None,
-    ) -> Self:
-        """A new Pedal with the voters and weights that suit labelled rows, and a `report` on some that were set aside.
+        tools: Tools | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        tool_choice: str | None = None,
+        **variables: Any,
+    ) -> None:
+        """Keep a person's answer, which outranks the teacher's. The same question gets it from now on.
 
         Args:
-            rows: A file, or dicts, with `question`, `answer` and the prompt's other variables.
-            scorer: A scorer's name, or a function of an output and the expected answer. The default suits the answers.
-            holdout: The share of the rows to report on, or those rows. The default is 30%, up to 2,000.
-            embedder: A sentence-transformers model or a function from texts to vectors, for finding the nearest rows.
-                "auto" takes one for the rows' language, and None does without.
-            nearest: Whether to try the nearest rows as exemplars, whose prompts cannot be cached.
-            max_tried: How many rows the voters are tried on. The default is 200, or 1,000 without a model.
-            journal: A file that keeps every call, so that a fit that is run again asks only what is new.
-            progress: Called with a stage, how much of it is done, and how much there is.
+            question, tools, json_schema, tool_choice, **variables: As they were passed to `ask`.
+            answer: Text, an object, or a call as `{"name", "arguments"}`.
         """
-        if self.options.layout != "turns":
-            raise InvalidInputError('fit shows exemplars as turns, so it does not take layout="text".')
-        if self.fitted:
-            warnings.warn(
-                f"fit starts afresh, without the {len(self.labelled)} rows fitted before. To add rows, use update.",
-                stacklevel=2,
-            )
-        how = {"holdout": holdout, "embedder": embedder, "nearest": nearest, "max_tried": max_tried}
-        return self._with(
-            fit(self._panel, rows, scorer, FitOptions.of({**how, "journal": journal, "progress": progress}))
-        )
+        if self.learner is None:
+            raise InvalidInputError("correct needs learn, a folder to keep it in. To correct a fit, use update.")
+        options = _set({"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice})
+        self.learner.correct(self.layout.question(question, variables, options), answer)
 
-    def update(
-        self,
-        rows: Rows,
-        scorer: ScorerLike = None,
-        *,
-        holdout: float | Rows | None = None,
-        max_tried: int | None = None,
-        journal: str | os.PathLike[str] | None = None,
-        progress: Progress | None = None,
-    ) -> Self:
-        """A new Pedal that knows the fitted rows and these too. The models are asked only about what is new.
-
-        Args:
-            rows: As for `fit`. They may bring new labels, and one that repeats an old question corrects its answer.
-            scorer: Needed only if the fit was scored by a function and has since been loaded from a file.
-            holdout, max_tried, journal, progress: As for `fit`. No old row changes sides.
-        """
-        if self.fitted is None:
-            raise InvalidInputError("update adds rows to a fitted Pedal. Call fit first.")
-        how = {"holdout": holdout, "max_tried": max_tried, "journal": journal, "progress": progress}
-        return self._with(
-            fit(self._panel, rows, self.fitted.scorer_for_update(scorer), FitOptions.of(how), self.fitted)
-        )
-
-    @property
-    def report(self) -> dict[str, Any] | None:
-        """How `fit` chose, and how the choice did on rows that it never saw."""
-        return self.fitted.report if self.fitted else None
-
-    @property
-    def labelled(self) -> list[Row]:
-        """The rows that it was fitted and tested on, which a saved file holds."""
-        return self.fitted.panel.labelled.rows if self.fitted else []
+    # Copies and files.
 
     def _with(self, fitted: Fitted | None, **arguments: Any) -> Self:
         pedal = type(self)(**{**self._arguments(), **arguments})
@@ -248,16 +219,14 @@ class Pedal(Asking):
 
     def _check_min_accuracy(self) -> None:
         self._check_ready()
-        if self.fitted and self.options.min_accuracy is not None:
+        if self.fitted and self.options.min_accuracy is not None and not self.options.learn:
             self.fitted.threshold(self.options.min_accuracy)
-
-    # Copies and files.
 
     def replace(self, **arguments: Any) -> Self:
         """The same models, already loaded, with other arguments of the constructor.
 
-        After a fit, those can be only `min_confidence`, `min_accuracy`, `decline_with`, `escalate_to`, `judge`,
-        `max_attempts` and `max_tokens`. None unsets one.
+        After a fit, those can be only `min_confidence`, `min_accuracy`, `decline_with`, `escalate_to`, `learn`,
+        `judge`, `max_attempts` and `max_tokens`. None unsets one.
         """
         if self.fitted:
             _refuse_changes(arguments)
@@ -332,6 +301,13 @@ class Pedal(Asking):
         described = repr([models, self.options, config.entries({"sets": self.layout.sets}), self._fit_digest])
         return hashlib.sha256(described.encode()).hexdigest()
 
+    @property
+    def signature(self) -> str:
+        """Like `fingerprint`, for what is stored: the same in another process."""
+        models = [model.signature for model in (*self.models, self.escalate_to) if model]
+        described = repr([models, self.options.system, self.options.prompt, self._fit_digest])
+        return hashlib.sha256(described.encode()).hexdigest()
+
     @cached_property
     def _fit_digest(self) -> str | None:
         if self.fitted is None:
@@ -354,7 +330,9 @@ class Pedal(Asking):
         self._check_ready()
         for ensemble in self.ensembles:
             ensemble.load(progress)
-        if self.fitted and self.fitted.panel.labelled.embedder:
+        if self.learner:
+            self.learner.load()
+        elif self.fitted and self.fitted.panel.labelled.embedder:
             report = partial(progress or (lambda *_: None), "Embedding the labelled rows")
             report(0, 1)
             self.run(self.fitted.panel.labelled.embed())
@@ -365,6 +343,8 @@ class Pedal(Asking):
 
     def close(self) -> None:
         """Free the models' threads, sockets and weights. A later question loads them again."""
+        if self.learner:
+            self.learner.close()
         for model in filter(None, [*self.models, self.judge, self.escalate_to]):
             model.close()
         self._panel.close()

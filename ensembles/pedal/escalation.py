@@ -15,6 +15,7 @@ from ensembles.reply import Usage
 
 Fallback = Callable[[Decision], Steps[Decision]]
 """From the doubtful decision to the one that is given instead."""
+UNANSWERED = Decision(Completion("", Usage()), 0.0, "only_candidate")
 _NEVER_FIRES = (
     "min_confidence can never fire: the only voter gives no token probabilities, so its confidence is always 1. "
     "Add another model, add examples, or fit it."
@@ -51,7 +52,7 @@ def unless_doubtful(
     except Exception as error:
         if not (fallback and is_lasting(error)):
             raise
-        return (yield from fallback(Decision(Completion("", Usage()), 0.0, "only_candidate", errors=[error])))
+        return (yield from fallback(replace(UNANSWERED, errors=[error])))
     if threshold is None or (question.after and not own.tool_calls):
         return own  # once a tool has run, the user is owed its result in whatever words
     objection = threshold.objection(own)

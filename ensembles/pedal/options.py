@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, InstanceOf
 from pydantic_core import to_jsonable_python
 
 from ensembles.errors import InvalidInputError
+from ensembles.learning.options import Learning
 from ensembles.options import Options
 
 ASKED_OF_MODELS = ("json_schema", "tools", "tool_choice", "max_tokens", "parallel_tool_calls")
@@ -42,6 +43,7 @@ class PedalOptions(Options):
     min_confidence: float | None = Field(None, ge=0, le=1)
     min_accuracy: float | None = Field(None, gt=0, lt=1)
     decline_with: Annotated[Any, BeforeValidator(to_jsonable_python)] = None
+    learn: str | InstanceOf[Learning] | None = None
 
     @property
     def for_models(self) -> dict[str, Any]:
@@ -60,6 +62,10 @@ class PedalOptions(Options):
             raise InvalidInputError("min_accuracy chooses the threshold itself. Pass min_confidence=None beside it.")
         if self.tool_embedder is not None and self.shortlist is False:
             raise InvalidInputError("tool_embedder ranks tools for a shortlist, so shortlist=False would ignore it.")
+        if self.learn and not (escalates and self.min_accuracy):
+            raise InvalidInputError("learn needs escalate_to, to learn from, and min_accuracy, to promise. Pass both.")
+        if self.learn and self.layout != "turns":
+            raise InvalidInputError('learn shows exemplars as turns, so it does not take layout="text".')
         declines = self.decline_with is not None
         if escalates and declines:
             raise InvalidInputError("A doubtful question goes to escalate_to or gets decline_with. Pass only one.")

@@ -38,6 +38,7 @@ TRIED, TRIED_WITHOUT_MODELS = 200, 1000  # rows
 STRANGEST = 2  # percent of the labelled rows count as unlike the rest
 USUAL_CUT_OFFS = 0.05  # the share of rows with a cut-off reply that is enough for the weights to learn from
 FEW_REPORTED = 100
+NEEDS_EMBEDDER = "A Pedal without a model answers from the nearest rows, so it needs an embedder."
 
 
 class FitOptions(Options):
@@ -45,6 +46,8 @@ class FitOptions(Options):
     embedder: Any = "auto"
     nearest: bool = True
     max_tried: int | None = Field(None, ge=FEWEST_FITTED)
+    max_teacher_calls: int | None = Field(None, ge=1)
+    warns: bool = True
     journal: Path | None = None
     progress: Progress | None = None
 
@@ -60,7 +63,7 @@ def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: 
     labels = from_rows.labels_of(parts.rows, schema, grader.name, has_models=bool(panel.models))
     if labels and grader.name != "set":
         parts.notes.extend(from_rows.rare_labels(parts.rows))
-    for note in parts.notes:
+    for note in parts.notes if how.warns else ():
         warnings.warn(note, stacklevel=4)
 
     with journal_at(how.journal) as journal:
@@ -75,7 +78,7 @@ def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, ho
     """With exemplars, an embedder and vectors."""
     options, source = panel.options, ENGLISH if how.embedder == "auto" else how.embedder
     if source is None and not panel.models:
-        raise InvalidInputError("A Pedal without a model answers from the nearest rows, so it needs an embedder.")
+        raise InvalidInputError(NEEDS_EMBEDDER)
     labelled.embedder = source if source is None or isinstance(source, Embedder) else Embedder(source)
     labelled.shots = options.n_shots if "n_shots" in options.model_fields_set else SHOTS
     if panel.models:

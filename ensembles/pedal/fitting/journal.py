@@ -89,7 +89,8 @@ def completion_entry(completion: Completion) -> Line:
 def completion_of(entry: Mapping[str, Any]) -> Completion:
     calls = [ToolCall(**call) for call in entry["tool_calls"]]
     usage, logprobs = Usage(**entry["usage"]), tuple(entry.get("logprobs", ()))
-    return Completion(entry["text"], usage, entry["finish_reason"], calls, entry["value"], logprobs=logprobs)
+    said = Completion(entry["text"], usage, entry["finish_reason"], calls, entry["value"], logprobs=logprobs)
+    return replace(said, deferred=entry.get("deferred", False))
 
 
 def error_entry(error: Exception) -> str:
