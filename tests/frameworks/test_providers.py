@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import HumanMessage, ToolMessage
@@ -323,6 +324,25 @@ def test_other_voters_are_not_sent_its_signature(voter, voters):
             assert other.go_on(history) == "Oslo"
             (sent,) = other.provider.sent("history")
             assert (name, SIGNATURE in sent, "signed" in sent, "rain" in sent) == (name, False, False, True)
+
+
+@only("ChatAnthropic")
+def test_an_agent_over_two_providers_sends_the_thinking_to_its_author_only(voter, voters):
+    other = voters("ChatOllama")
+    voter.provider.says(Said(call=("weather", OSLO), thinks=True), Said("Rain."))
+    other.provider.answer = lambda sent: Said("Rain.") if "Oslo" in sent.history else Failure("Not now.")
+    agent = create_agent(voter.adapter(other.model), [weather])
+    assert agent.invoke({"messages": "Q"})["messages"][-1].text == "Rain."
+    histories = [one.provider.requests[-1].history for one in (voter, other)]
+    assert [("Oslo" in history, THOUGHT in history) for history in histories] == [(True, True), (True, False)]
+
+
+@only("ChatAnthropic")
+def test_a_saved_fit_holds_for_the_same_model_made_anew(voter, tmp_path):
+    rows = [{"question": f"Question {n}", "answer": "Oslo" if n % 2 else "Bergen"} for n in range(30)]
+    voter.pedal().fit(rows, embedder=None).save_config(tmp_path / "fit.json")
+    voter.model = voter.wrapper(temperature=0.3)
+    assert voter.pedal(config_file=tmp_path / "fit.json").ask("Question 31").calibrated
 
 
 def test_an_overflow_is_ours(voter):

@@ -87,7 +87,7 @@ class Ollama(Provider):
 
     def configure(self, model: LLM, request: Request, options: Keywords) -> tuple[LLM, Keywords]:
         _refuse(model, options, "timeout", "logprobs", "top_logprobs")
-        keywords = {name: options.pop(name) for name in ("format", "think") if name in options}
+        keywords: Keywords = {name: options.pop(name) for name in ("format", "think") if name in options}
         sent = {self._NAMES.get(name, name): value for name, value in {**request.settings, **options}.items()}
         return model.model_copy(update={"additional_kwargs": {**vars(model)["additional_kwargs"], **sent}}), keywords
 
