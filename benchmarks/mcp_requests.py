@@ -1,65 +1,72 @@
 """Requests for GitHub's MCP server, each with the calls that meet it. They were written, and labelled, by a model."""
 
-SHOP = {"owner": "acme", "repo": "shop"}
+ATLAS = {"owner": "northwind", "repo": "atlas"}
 
 # What the stand-in tools return. Any other returns a bare success.
 RESULTS = {
     "create_issue": {"number": 58, "state": "open"},
-    "get_latest_release": {"tag_name": "v2.4.0"},
-    "create_pull_request": {"number": 73, "state": "open"},
-    "list_branches": [{"name": "main"}, {"name": "dark-mode"}],
-    "list_tags": [{"name": "v2.4.0"}, {"name": "v2.3.1"}],
-    "get_me": {"login": "acme-bot"},
-    "get_gist": {"files": {"notes.md": "Order more boxes."}},
-    "get_team_members": ["acme-bot", "acme-ci"],
-    "get_dependabot_alert": {"package": "requests", "severity": "high"},
-    "get_file_contents": {"content": "MIT License"},
+    "create_repository": {"owner": "northwind", "name": "compass"},
+    "list_gists": [{"id": "7b1e90"}],
+    "list_releases": [{"tag_name": "v3.1.0"}],
+    "list_label": [{"name": "bug"}, {"name": "docs"}],
+    "list_repository_collaborators": [{"login": "northwind-bot"}],
+    "list_starred_repositories": [{"full_name": "northwind/atlas"}],
+    "list_commits": [{"sha": "c41d9e2", "message": "Fix the legend"}],
+    "get_commit": {"sha": "c41d9e2", "files": ["legend.py"]},
+    "get_discussion": {"title": "Roadmap"},
+    "get_release_by_tag": {"name": "Spring release"},
+    "get_secret_scanning_alert": {"state": "resolved"},
+    "get_teams": [{"slug": "maps"}],
+    "get_gist": {"files": {"notes.md": "Redraw the coast."}},
 }
 
 # A call is its tool's name and the arguments that it must have. Further arguments are not judged.
 REQUESTS = [
-    ("Which branches does the repository acme/shop have?", [("list_branches", SHOP)]),
-    ("Star the repository acme/shop.", [("star_repository", SHOP)]),
-    ("What is the newest release of acme/shop?", [("get_latest_release", SHOP)]),
-    ("Make a branch called dark-mode in acme/shop.", [("create_branch", {**SHOP, "branch": "dark-mode"})]),
-    ("Merge pull request 41 in acme/shop.", [("merge_pull_request", {**SHOP, "pullNumber": 41})]),
-    ("Which GitHub user am I signed in as?", [("get_me", {})]),
-    ("Show me the gist with the id 9f2c41.", [("get_gist", {"gist_id": "9f2c41"})]),
-    ("Mark all my notifications as read.", [("mark_all_notifications_read", {})]),
+    ("Which labels exist in the repository northwind/atlas?", [("list_label", ATLAS)]),
+    ("Remove my star from northwind/atlas.", [("unstar_repository", ATLAS)]),
+    ("Who are the collaborators on northwind/atlas?", [("list_repository_collaborators", ATLAS)]),
+    ("Show discussion 14 of northwind/atlas.", [("get_discussion", {**ATLAS, "discussionNumber": 14})]),
+    ("Show the release with the tag v3.0.2 in northwind/atlas.", [("get_release_by_tag", {**ATLAS, "tag": "v3.0.2"})]),
+    ("Which teams am I a member of?", [("get_teams", {})]),
+    ("Which repositories have I starred?", [("list_starred_repositories", {})]),
+    ("What did commit c41d9e2 change in northwind/atlas?", [("get_commit", {**ATLAS, "sha": "c41d9e2"})]),
     (
-        "Who is on the team payments in the organization acme?",
-        [("get_team_members", {"org": "acme", "team_slug": "payments"})],
-    ),
-    ("Show Dependabot alert 7 of acme/shop.", [("get_dependabot_alert", {**SHOP, "alertNumber": 7})]),
-    ("What is in the file LICENSE of acme/shop?", [("get_file_contents", {**SHOP, "path": "LICENSE"})]),
-    (
-        "Comment 'Fixed in 2.4' on issue 12 of acme/shop.",
-        [("add_issue_comment", {**SHOP, "issue_number": 12, "body": "Fixed in 2.4"})],
-    ),
-    ("What will the weather be in Lisbon tomorrow?", []),
-    ("Book a table for two at eight tonight.", []),
-    ("Thanks, that is all for today.", []),
-    (
-        "Fork the repository acme/shop, and then star acme/shop.",
-        [("fork_repository", SHOP), ("star_repository", SHOP)],
+        "Change the title of issue 9 in northwind/atlas to 'Legend overlaps the map'.",
+        [("update_issue_title", {**ATLAS, "issue_number": 9, "title": "Legend overlaps the map"})],
     ),
     (
-        "Create an issue titled 'Cart is empty' in acme/shop, then assign Copilot to that issue.",
-        [("create_issue", {**SHOP, "title": "Cart is empty"}), ("assign_copilot_to_issue", {"issue_number": 58})],
+        "Ask Copilot to review pull request 27 in northwind/atlas.",
+        [("request_copilot_review", {**ATLAS, "pullNumber": 27})],
     ),
     (
-        "Get the latest release of acme/shop, then get the details of its git tag.",
-        [("get_latest_release", SHOP), ("get_tag", {**SHOP, "tag": "v2.4.0"})],
+        "Show secret scanning alert 3 of northwind/atlas.",
+        [("get_secret_scanning_alert", {**ATLAS, "alertNumber": 3})],
+    ),
+    ("Resolve the review thread PRRT_88k2.", [("resolve_review_thread", {"threadID": "PRRT_88k2"})]),
+    ("How many euros is 50 dollars?", []),
+    ("Send an email to the landlord about the heating.", []),
+    ("Good morning!", []),
+    (
+        "Create a repository named compass, then create a branch called draft in it.",
+        [("create_repository", {"name": "compass"}), ("create_branch", {"owner": "northwind", "branch": "draft"})],
     ),
     (
-        "Open a pull request titled 'Dark mode' from dark-mode into main in acme/shop. Then merge that pull request.",
+        "List my gists, then show the content of the first gist.",
+        [("list_gists", {}), ("get_gist", {"gist_id": "7b1e90"})],
+    ),
+    (
+        "List the commits of northwind/atlas. Then get the details of the newest commit.",
+        [("list_commits", ATLAS), ("get_commit", {**ATLAS, "sha": "c41d9e2"})],
+    ),
+    (
+        "Open an issue titled 'Tiles load slowly' in northwind/atlas, and then add a rocket reaction to that issue.",
         [
-            ("create_pull_request", {**SHOP, "head": "dark-mode", "base": "main"}),
-            ("merge_pull_request", {**SHOP, "pullNumber": 73}),
+            ("create_issue", {**ATLAS, "title": "Tiles load slowly"}),
+            ("add_issue_reaction", {"issue_number": 58, "content": "rocket"}),
         ],
     ),
     (
-        "List the tags of acme/shop and create a branch called hotfix there.",
-        [("list_tags", SHOP), ("create_branch", {**SHOP, "branch": "hotfix"})],
+        "List the releases of northwind/atlas and fork that repository.",
+        [("list_releases", ATLAS), ("fork_repository", ATLAS)],
     ),
 ]

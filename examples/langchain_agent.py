@@ -1,8 +1,11 @@
-"""A LangChain agent whose tool calls are voted on, and always well formed."""
+"""A LangChain agent that runs the calls it is sure of, and holds a doubtful one for approval."""
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
-from langchain_ensembles import ChatPToco
+from langchain_ensembles import ChatPedal, is_doubtful
 
 STOCK = {"bolts": 4172, "washers": 905}
 
@@ -12,14 +15,24 @@ def count_stock(item: str) -> str:
     return f"{STOCK.get(item.lower(), 0)} in stock"
 
 
-def multiply(a: int, b: int) -> int:
-    """Multiply two numbers."""
-    return a * b
+def order(item: str, quantity: int) -> str:
+    """Order more of an item from the supplier."""
+    return f"Ordered {quantity} {item}"
 
 
-# Only Granite was trained to call tools, so it gets the larger say.
-model = ChatPToco(models=["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"], weights=[1, 2])
-agent = create_agent(model, [count_stock, multiply])
+model = ChatPedal(models=["ibm-granite/granite-4.0-350m"], shortlist=True, max_tokens=60)
+rule = {"allowed_decisions": ["approve", "reject"], "when": is_doubtful(0.8)}
+approval = HumanInTheLoopMiddleware({"count_stock": rule, "order": rule})
+agent = create_agent(model, [count_stock, order], middleware=[approval], checkpointer=InMemorySaver())
 
-for message in agent.invoke({"messages": ["How many bolts are in the warehouse?"]})["messages"]:
-    print(f"{message.type}: {getattr(message, 'tool_calls', None) or message.text}")
+# The second request names no quantity, so the model has to make one up.
+for request in ["How many bolts are in the warehouse?", "Order more washers from the supplier."]:
+    thread = {"configurable": {"thread_id": request}}
+    state = agent.invoke({"messages": request}, thread)
+    if "__interrupt__" in state:
+        held = state["messages"][-1]
+        for call in held.tool_calls:
+            print(f"Held for approval at {held.response_metadata['confidence']:.2f}: {call['name']} {call['args']}")
+        decisions = [{"type": "reject", "message": "Not ordered. Ask how many."} for _ in held.tool_calls]
+        state = agent.invoke(Command(resume={"decisions": decisions}), thread)  # a person would choose these
+    print(state["messages"][-1].text)

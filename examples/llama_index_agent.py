@@ -1,10 +1,21 @@
-"""A LlamaIndex FunctionAgent on an ensemble."""
+"""A LlamaIndex workflow that runs the calls it is sure of, and holds a doubtful one for approval."""
 
 import asyncio
 
-from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.llms import ChatMessage
+from llama_index.core.tools import FunctionTool
+from llama_index.core.workflow import (
+    Context,
+    Event,
+    HumanResponseEvent,
+    InputRequiredEvent,
+    StartEvent,
+    StopEvent,
+    Workflow,
+    step,
+)
 
-from llama_index.llms.ensembles import PTocoLLM
+from llama_index.llms.ensembles import PedalLLM
 
 STOCK = {"bolts": 4172, "washers": 905}
 
@@ -14,10 +25,58 @@ def count_stock(item: str) -> str:
     return f"{STOCK.get(item.lower(), 0)} in stock"
 
 
+def order(item: str, quantity: int) -> str:
+    """Order more of an item from the supplier."""
+    return f"Ordered {quantity} {item}"
+
+
+tools = {function.__name__: FunctionTool.from_defaults(function) for function in (count_stock, order)}
+llm = PedalLLM(models=["ibm-granite/granite-4.0-350m"], shortlist=True, max_tokens=60)
+
+
+class Turn(Event):
+    messages: list[ChatMessage]
+
+
+class Calls(Event):
+    messages: list[ChatMessage]
+    calls: list
+    confidence: float
+
+
+class CarefulAgent(Workflow):
+    @step
+    async def think(self, event: StartEvent | Turn) -> Calls | StopEvent:
+        response = await llm.achat_with_tools(list(tools.values()), chat_history=event.messages)
+        calls = llm.get_tool_calls_from_response(response, error_on_no_tool_call=False)
+        if not calls:
+            return StopEvent(result=response.message.content)
+        confidence = response.additional_kwargs["confidence"]
+        return Calls(messages=[*event.messages, response.message], calls=calls, confidence=confidence)
+
+    @step
+    async def act(self, context: Context, event: Calls) -> Turn:
+        [call] = event.calls  # parallel calls were not allowed
+        is_approved = True
+        if event.confidence < 0.8:
+            question = f"Held for approval at {event.confidence:.2f}: {call.tool_name} {call.tool_kwargs}"
+            asking = InputRequiredEvent(prefix=question)
+            answer = await context.wait_for_event(HumanResponseEvent, asking, waiter_id=call.tool_id)
+            is_approved = answer.response == "yes"
+        result = str(tools[call.tool_name](**call.tool_kwargs)) if is_approved else "Not ordered. Ask how many."
+        message = ChatMessage(role="tool", content=result, additional_kwargs={"tool_call_id": call.tool_id})
+        return Turn(messages=[*event.messages, message])
+
+
 async def main():
-    # Only Granite was trained to call tools, so it gets the larger say.
-    llm = PTocoLLM(models=["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"], weights=[1, 2])
-    print(await FunctionAgent(tools=[count_stock], llm=llm).run("How many bolts are in the warehouse?"))
+    # The second request names no quantity, so the model has to make one up.
+    for request in ["How many bolts are in the warehouse?", "Order more washers from the supplier."]:
+        run = CarefulAgent(timeout=None).run(messages=[ChatMessage(request)])
+        async for event in run.stream_events():
+            if isinstance(event, InputRequiredEvent):
+                print(event.prefix)
+                run.ctx.send_event(HumanResponseEvent(response="no"))  # a person would answer this
+        print(await run)
 
 
 asyncio.run(main())

@@ -3,22 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from ensembles.agents.step import MADE_UP, Step
+from ensembles.pedal import forms
 from ensembles.pedal.calls import Completion
+from ensembles.pedal.combiners import logit
+from ensembles.pedal.combiners.parts import Candidates
 from ensembles.pedal.combiners.tokens import token_confidence
-from ensembles.pedal.combiners.weighted import Odds, Parts, Weighted
+from ensembles.pedal.combiners.weighted import Odds, Parts, Weighted, with_none
 from ensembles.pedal.plan import Plan
-from ensembles.pedal.poll import Poll
+from ensembles.pedal.poll import WHOLE, Poll
 from ensembles.pedal.voters.base import Voter
 from ensembles.pedal.voters.tools import Shortlist, shipped_weights
 
 
 class _Shipped(Weighted):
     def choose(self, poll: Poll, voters: Sequence[Voter], parts: Parts, odds: Odds) -> tuple[Completion | None, float]:
-        """The weights say whether a tool fits. Whether a text is right depends on its words too."""
         answer, probability = super().choose(poll, voters, parts, odds)
-        if answer is None or answer.tool_calls:
+        if answer is None:
             return answer, probability
+        if answer.tool_calls:
+            return answer, self._belief_in_calls(poll, answer, parts[WHOLE])
+        # The weights say whether a tool fits. Whether a text is right depends on its words too.
         return answer, token_confidence(answer.logprobs) * (1.0 if poll.question.after else probability)
+
+    def _belief_in_calls(self, poll: Poll, answer: Completion, candidates: Candidates) -> float:
+        """No call may be right even if no model said so."""
+        step, options = Step.of(poll), with_none(candidates)
+        if all(one.value.tool_calls for one in candidates.values()) and not forms.requires_call(poll.question):
+            options.append(step.without_call())
+        probability = logit.probabilities(self.weights, options)[list(candidates).index(poll.key(answer))]
+        return min(probability, MADE_UP) if step.has_made_up_arguments(answer) else probability
 
 
 def shortlist_plan(voters: Sequence[Voter]) -> Plan:

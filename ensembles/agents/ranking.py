@@ -23,6 +23,7 @@ JUST_USED = 0.35
 CLAUSE_SIMILARITY, CLAUSE_LEAD = 0.4, 0.2
 """A clause needs a tool of its own if that is so near to it, and so much nearer than those that are needed anyway."""
 MOST_CLAUSES = 8
+LONGEST_REQUEST = 1000  # characters
 UNDERSTOOD = 0.45
 """An embedder that finds a tool this similar can read the request, whatever its language."""
 
@@ -46,6 +47,7 @@ _ENGLISH = {
 }
 _THEN = re.compile(r"(?:[,.;]|\band)\s+(?:then|after that|afterwards)\b,?", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[.?!;]\s+|\n+|\s(?:and|also)\s", re.IGNORECASE)
+_LITERAL = re.compile(r"""(?<!\w)(?:'[^'\n]+'|"[^"\n]+")(?!\w)|(?<!\S)\S*\w[/@]\w\S*""")
 _NAME_PART = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+|\d+")
 
 
@@ -67,10 +69,10 @@ def rank(
     """The tools for the step that follows these messages. A tool is at least as similar as `suggested` says."""
     names = [tool["name"] for tool in tools]
     asked = [place for place, message in enumerate(messages) if message.role == "user"] or [0]
-    requests = [messages[place].content for place in reversed(asked)]
+    requests = [_intent(messages[place].content) for place in reversed(asked[-EARLIER_REQUESTS - 1 :])]
     steps_taken = [message.tool_calls for message in messages[asked[-1] :] if message.tool_calls]
     request = _current_step(requests[0], len(steps_taken))
-    recent = " ".join(requests[: EARLIER_REQUESTS + 1])
+    recent = " ".join(requests)
     texts = [recent, request, *_clauses(request)]
     to_recent, to_request, *to_clauses = yield from similarities(texts, tools, embedders)
 
@@ -112,6 +114,13 @@ def _may_be_english(text: str) -> bool:
 
 def _described(tool: Tool) -> str:
     return f"{' '.join(_NAME_PART.findall(tool['name']))}: {tool['description']}"
+
+
+def _intent(request: str) -> str:
+    """Quotations, paths and addresses are arguments. They say little of the tool, and drown the words that do."""
+    if len(request) > LONGEST_REQUEST:  # a pasted document has its request at one end
+        request = f"{request[: LONGEST_REQUEST // 2]}\n{request[-LONGEST_REQUEST // 2 :]}"
+    return re.sub(" +", " ", _LITERAL.sub("", request)).strip() or request
 
 
 def _current_step(request: str, steps_taken: int) -> str:

@@ -18,6 +18,7 @@ from ensembles.scoring.values import as_calls
 NEAR = 0.6
 """A tool that is more similar than this is no likelier to be the right one."""
 MADE_UP = 0.5
+"""The most that a call with a made-up argument is trusted."""
 ROW_DISCOUNT = 0.15
 """Two requests are more alike than a request and a description, by about this much."""
 

@@ -2,8 +2,17 @@
 
 from langchain_ensembles.chat import ChatPToco
 from langchain_ensembles.chat_pedal import ChatPedal
+from langchain_ensembles.decision_model import PedalDecisionModel
 from langchain_ensembles.llm import PTocoLLM
 from langchain_ensembles.middleware import PedalToolRetriever, is_doubtful
 from langchain_ensembles.pedal import PedalChain
 
-__all__ = ["ChatPToco", "ChatPedal", "PTocoLLM", "PedalChain", "PedalToolRetriever", "is_doubtful"]
+__all__ = [
+    "ChatPToco",
+    "ChatPedal",
+    "PTocoLLM",
+    "PedalChain",
+    "PedalDecisionModel",
+    "PedalToolRetriever",
+    "is_doubtful",
+]

@@ -16,6 +16,8 @@ TWO_STEPS = user("Find the market in Oslo, then a taxi, a taxi there.")
     ("messages", "needed"),
     [
         ([user("Is there a ferry in Oslo?")], ["ferry"]),
+        ([user("Book 'hotel, hotel' at market/market by ferry.")], ["ferry"]),
+        ([user("x" * 10**6 + " Is there a ferry?")], ["ferry"]),
         ([*FERRY, user("And for Oslo?")], ["ferry"]),
         ([*FERRY, *[user("Thanks."), SAID] * 5, user("And for Oslo?")], ["ferry"]),
         ([*FERRY, user("And a taxi?")], ["taxi"]),

@@ -75,9 +75,9 @@ def test_a_follow_up_and_a_reply_after_a_result():
 def test_a_made_up_argument_is_doubted(tools):
     given, made_up = ask("The ferry in Oslo?", tools=tools)[0], ask("The ferry?", tools=tools)[0]
     assert called(made_up) == [("get_ferry", "Rome")]
-    assert made_up.confidence < given.confidence
+    assert made_up.confidence <= 0.5 < 0.8 < given.confidence
     with pytest.raises(LowConfidenceError):
-        ask("The ferry?", tools=tools, min_confidence=(given.confidence + made_up.confidence) / 2)
+        ask("The ferry?", tools=tools, min_confidence=0.8)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,11 @@ def weather(city: str) -> str:
     return "Rain."
 
 
+def weather_log(letter):
+    call = {"id": "1", "name": "weather", "arguments": {"city": letter * 4}}
+    return {"messages": [{"role": "user", "content": letter * 4}, {"role": "assistant", "tool_calls": [call]}]}
+
+
 @contextlib.contextmanager
 def surroundings(page):
     """The names that a page leaves to its reader, and the servers at the ports that it names."""
@@ -82,6 +87,8 @@ def surroundings(page):
             documents = [Document("Lindqvist built the bridge.")]
             names = {"documents": documents, "retriever": RunnableLambda(lambda _: documents), "tools": [weather]}
             names["stronger_model"] = ChatPToco(models=[FakeMember("delivery")])
+        elif page.stem == "agents":
+            names = {"tools": [weather], "conversations": list(map(weather_log, "abcdefghijklmnopqrstuvwxyzäöüé"))}
         elif page.stem == "llama-index":
             documents = [llama_index.Document(text="Lindqvist built the bridge.")]
             names = {

@@ -17,10 +17,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
 PRINTS = {
     "demo": ["Rayleigh", "streamed +18337", "streamed +15144", "chosen by majority: .*= 30 pens"],
     "fit_tickets": ["Late parcel: delivery", "Cannot sign in: account", "Poetry: for a person"],
-    "langchain_agent": ["count_stock", r"ai: .*4,?172"],
+    "langchain_agent": ["4,?172.*Held for approval at .*: order"],
     "langchain_chain": ["Paris", "Tokyo", "Rome"],
     "langchain_rag": ["Lindqvist", "trout"],
-    "llama_index_agent": ["4,?172"],
+    "llama_index_agent": ["4,?172.*Held for approval at .*: order"],
     "llama_index_rag": ["Lindqvist", r"trout.*from market\.txt"],
     "pedal_over_ptoco": ["^7788"],
     "ray_batch": ["Paris", "Tokyo"],

@@ -36,14 +36,14 @@ CHARACTERS_PER_TOKEN = 3  # in JSON, at least
 
 # `python -m benchmarks.agents weights` fits these. A voter's own features have its key in front.
 SHARED_WEIGHTS = {
-    "call": -0.88,
-    "call: far": -5.22,
-    "call: made up": -1.38,
-    "no call": 0.02,
-    "no call: far": 5.97,
-    "none": 0.86,
+    "call": -0.92,
+    "call: far": -5.33,
+    "call: made up": -1.41,
+    "no call": 0.05,
+    "no call: far": 6.09,
+    "none": 0.88,
 }
-OWN_WEIGHTS = {"called": 0.69, "sure": 4.61, "declined": 3.07}
+OWN_WEIGHTS = {"called": 1.14, "sure": 4.12, "declined": 3.18}
 
 
 @dataclass(frozen=True)
