@@ -10,6 +10,7 @@ from ensembles.reply import ToolCall
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 _COUNTING = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+_LATE = re.compile(r"\d ?p\.?m\b|afternoon|evening|night")
 _SCALES = (1, 0.01, 1e3, 1e6, 1e9)  # "5%" is passed as 0.05, and "5 million" in full
 _STEM = 4  # words that begin with as many equal letters count as one, such as "Italy" and "Italian"
 
@@ -24,6 +25,8 @@ class Mentions:
         numbers = _NUMBER.findall(self._text) + _NUMBER.findall(_THOUSANDS.sub("", self._text))
         numbers += [_COUNTING.index(word) for word in words if word in _COUNTING]
         self._numbers = {_rounded(float(number) * scale) for number in set(numbers) for scale in _SCALES}
+        if _LATE.search(self._text):  # "six this evening" is passed as 18
+            self._numbers |= {_rounded(hour + 12) for hour in range(1, 12) if _rounded(hour) in self._numbers}
 
     def made_up(self, call: ToolCall, parameters: Mapping[str, Any]) -> list[str]:
         """The required arguments whose values the conversation does not hold. A choice from a list is never made up."""

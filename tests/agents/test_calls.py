@@ -64,6 +64,9 @@ def test_llama_index_can_require_a_call(make):
         (0.15, {}, False),
         (120, {}, True),
         (10**400, {}, True),
+        (18, {}, False),
+        ("18:00", {}, False),
+        (19, {}, True),
         (88, {}, False),
         (["Paris", "Lyon"], {}, True),
         ({"to": "Paris", "window": True}, {}, False),
@@ -74,7 +77,7 @@ def test_llama_index_can_require_a_call(make):
     ids=lambda value: str(value)[:12],
 )
 def test_made_up_arguments(value, schema, is_made_up):
-    request = user("Two seats to Paris on 5 March 2031, for 1,200 less 15%. 明日は東京へ")
+    request = user("Two seats to Paris on 5 March 2031, for 1,200 less 15%, at six in the evening. 明日は東京へ")
     mentions = Mentions(read_messages([request, *ran("get_train", "Lyon", "Train 88")]))
     parameters = {"properties": {"needed": schema, "spare": {}}, "required": ["needed"]}
     made = ToolCall("", "book", {"needed": value, "spare": "Rome"})
