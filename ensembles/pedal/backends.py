@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ensembles.adapters.hosted.errors import translated
 from ensembles.chat.tools import Toolbox
 from ensembles.engine.handle import Handle
 from ensembles.errors import InvalidInputError, InvalidOutputError
@@ -129,9 +130,12 @@ class Function(Backend):
         return signature_of(self.function)
 
     def ask(self, calls: list[Call], context: Any) -> Results:
-        def ask_one(call: Call) -> Completion:
-            reply = self._call(call)
-            return self._completion(asyncio.run(reply) if inspect.iscoroutine(reply) else reply, call)
+        def ask_one(call: Call) -> Completion | Exception:
+            try:
+                reply = self._call(call)
+                return self._completion(asyncio.run(reply) if inspect.iscoroutine(reply) else reply, call)
+            except Exception as error:
+                return self._failure(error)
 
         return in_threads(ask_one, calls, FUNCTION_THREADS)
 
@@ -145,9 +149,13 @@ class Function(Backend):
                 async with places:
                     return self._completion(await self._call(call), call)
             except Exception as error:
-                return error
+                return self._failure(error)
 
         return await asyncio.gather(*map(ask_one, calls))
+
+    def _failure(self, error: Exception) -> Exception:
+        """A function usually wraps some provider's client."""
+        return translated(error, Call(""), self.name)
 
     def _call(self, call: Call) -> Any:
         offered = {"tools": call.options.get("tools") or [], "decision": call.doubtful}

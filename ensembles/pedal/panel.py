@@ -46,6 +46,10 @@ class Panel:
         return labels
 
     @cached_property
+    def label_keys(self) -> dict[str, Hashable]:
+        return {label.text: key for key, label in self.labels.items()}
+
+    @cached_property
     def label_names(self) -> dict[Hashable, str]:
         return {key: answers.label_name(answers.output(label)) for key, label in self.labels.items()}
 

@@ -79,6 +79,8 @@ class Poll:
         return self._memo[name]  # type: ignore[no-any-return]
 
     def key(self, answer: Completion) -> Hashable:
+        if answer.text in self.panel.label_keys:
+            return self.panel.label_keys[answer.text]
         return self.once(("key", answers.spell(answer)), lambda: self.panel.key(answer))
 
     def record(self, results: Results, vote: Vote | None = None) -> list[Completion]:

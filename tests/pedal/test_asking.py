@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from ensembles import ContextOverflowError, InvalidInputError, LowConfidenceError, Pedal, PToco
+from ensembles import InvalidInputError, LowConfidenceError, Pedal, PToco
 from ensembles.members import FakeMember, HuggingFaceMember
 from tests.support.fakes import EXAMPLES, by_exemplar_set, call_text
 
@@ -105,7 +105,7 @@ def test_a_passing_failure_is_not_taken_for_a_prompt_that_is_too_long(kind, fiel
 
         return Pedal(model, min_confidence=0.5, escalate_to=says("a"), max_attempts=1).ask("?")
 
-    assert ask(ContextOverflowError(said)).decided_by == "escalation"
+    assert ask(ValueError("The prompt is too long")).decided_by == "escalation"
     passing = type(kind, (Exception,), fields)
     with pytest.raises(passing):
         ask(passing(said))

@@ -35,7 +35,7 @@ class Trial:
         self.rounds = 0
         self.is_over = False
         self._journal = journal
-        self._scores: dict[tuple[int, str], float] = {}
+        self._scores: dict[tuple[int | str, str], float] = {}
         self._own_scores: dict[tuple[Voter, int], list[float]] = {}
         self._seconds: dict[str, float] = defaultdict(float)
         self._heard: Counter[Voter] = Counter()
@@ -79,7 +79,7 @@ class Trial:
     def score(self, row: Row, answer: Completion | None) -> float:
         if answer is None:
             return 0.0
-        key = id(row), answers.spell(answer)
+        key = row.answer if isinstance(row.answer, str) else id(row), answers.spell(answer)
         if key not in self._scores:
             self._scores[key] = self.scorer.score(answers.output(answer), row.answer)
         return self._scores[key]

@@ -12,7 +12,7 @@ from ensembles.pedal.poll import WHOLE, Features, Part, Poll
 from ensembles.pedal.voters.base import Standings, Voter
 from ensembles.scoring.values import as_calls, canonical
 
-OPEN_PROPOSALS = 3
+PROPOSED_LABELS, PROPOSED_ANSWERS = 10, 3
 REGRESSION = "neighbours: regression"
 
 
@@ -30,11 +30,12 @@ class Neighbours(Voter):
         """The best supported first."""
         if not self.can_answer(poll.panel):
             return []
-        support, places = self.features(poll, WHOLE, ()), _places(poll, WHOLE)
+        support = self.features(poll, WHOLE, ())
         ranked = sorted(support, key=lambda key: -support[key][REGRESSION])
         if poll.panel.labels:
-            return [poll.labels[key] for key in ranked if key in poll.labels]
-        rows = [poll.panel.labelled.rows[poll.near.rows[places[key][0]]] for key in ranked[:OPEN_PROPOSALS]]
+            return [poll.labels[key] for key in ranked if key in poll.labels][:PROPOSED_LABELS]
+        places = _places(poll, WHOLE)
+        rows = [poll.panel.labelled.rows[poll.near.rows[places[key][0]]] for key in ranked[:PROPOSED_ANSWERS]]
         return [poll.panel.written(row.answer) for row in rows]
 
     def features(self, poll: Poll, part: Part, proposed: Sequence[Completion]) -> Mapping[Hashable, Features]:
