@@ -120,10 +120,9 @@ def promise(folder):
             )
     for target, fits in outcomes.items():
         offered = list(filter(None, fits))
-        print(
-            f"target {target}: offered by {len(offered)} of {FITS}, missed by {sum(fmean(one) < target for one in offered)}, "
-            f"answered {100 * fmean(map(len, fits)) / FRESH:.1f}%, right {100 * fmean(map(fmean, offered)):.1f}%"
-        )
+        missed, answered = sum(fmean(one) < target for one in offered), fmean(map(len, fits)) / FRESH
+        print(f"target {target}: offered by {len(offered)} of {FITS} fits, and missed by {missed}")
+        print(f"  answered {100 * answered:.1f}%, of which right {100 * fmean(map(fmean, offered)):.1f}%")
 
 
 def scaling(folder):

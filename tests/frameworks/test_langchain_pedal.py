@@ -1,6 +1,6 @@
 import pytest
 from langchain_core.documents import Document
-from langchain_core.example_selectors import LengthBasedExampleSelector
+from langchain_core.example_selectors import BaseExampleSelector, LengthBasedExampleSelector
 from langchain_core.language_models import LLM, FakeListChatModel
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import (
@@ -135,3 +135,17 @@ def test_context_reaches_the_model_with_a_chat_template_of_exemplars():
 def test_a_cut_off_answer_says_so(kind):
     message = PedalChain(kind(models=[FakeMember("12345")], max_tokens=2), EXAMPLES).invoke("Why?")
     assert (message.content, message.response_metadata["pedal"]["finish_reason"]) == ("12", "length")
+
+
+@pytest.mark.parametrize(("picked", "candidates"), [(0, 1), (1, 1), (2, 2), (3, 3), (9, 3)])
+def test_a_selector_gets_the_whole_input_and_may_pick_few(picked, candidates):
+    class ByTopic(BaseExampleSelector):
+        def add_example(self, example):
+            raise NotImplementedError
+
+        def select_examples(self, input_variables):
+            assert input_variables == {"question": "Q", "topic": "sums"}
+            return EXAMPLES[:picked]
+
+    message = PedalChain(ChatPToco(models=[FakeMember("ok")]), ByTopic()).invoke({"question": "Q", "topic": "sums"})
+    assert message.response_metadata["pedal"]["candidates"] == ["ok"] * candidates

@@ -30,6 +30,24 @@ def tickets(count=90):
     ]
 
 
+def made_up_words(rng, count):
+    return ["".join(rng.choices("bdfgklmnprstvzaeiou", k=7)) for _ in range(count)]
+
+
+def varied(count, labels=tuple(TOPICS), *, noise=0.0, seed=0):
+    """Rows that are no copies of each other. A share of `noise` is worded like any label's."""
+    rng, rows = random.Random(seed), []
+    for n in range(count):
+        label = labels[n % len(labels)]
+        worded = rng.choice(labels) if rng.random() < noise else label
+        rows.append({"question": " ".join([*rng.sample(cues(worded), 3), *made_up_words(rng, 3)]), "answer": label})
+    return rows
+
+
+def cues(label):
+    return TOPICS[label].split() if label in TOPICS else made_up_words(random.Random(label), 4)
+
+
 def doubles(count=150):
     return [{"question": f"Double {n}", "answer": 2 * n} for n in range(count)]
 

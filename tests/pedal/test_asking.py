@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from ensembles import InvalidInputError, LowConfidenceError, Pedal, PToco
+from ensembles import ContextOverflowError, InvalidInputError, LowConfidenceError, Pedal, PToco
 from ensembles.members import FakeMember, HuggingFaceMember
 from tests.support.fakes import EXAMPLES, by_exemplar_set, call_text
 
@@ -190,3 +190,23 @@ def test_bad_files(tmp_path, content, message):
 def test_bad_input(arguments, variables, message):
     with pytest.raises(InvalidInputError, match=message):
         Pedal(**{"models": says("a"), **arguments}).ask("?", **variables)
+
+
+@pytest.mark.parametrize("layout", ["turns", "text"])
+def test_exemplars_shrink_to_fit_the_window(layout):
+    examples = [{"question": f"Example {n} " + "long " * 40, "answer": "a"} for n in range(3)]
+    member = FakeMember(lambda prompt: str(prompt.count("Example")), window=450)
+    pedal = Pedal(member, examples, n_prompts=1, layout=layout)
+    assert [pedal.ask(question).text for question in ("?", "?" * 250)] == ["1", "0"]
+    with pytest.raises(ContextOverflowError):
+        pedal.ask("?" * 500)
+
+
+def test_one_bad_option_fails_alone():
+    good, bad = Pedal(FakeMember("a")).ask_many(["?", {"question": "?", "tools": 3}], return_exceptions=True)
+    assert (good.text, type(bad)) == ("a", InvalidInputError)
+
+
+def test_the_order_of_a_set_of_labels_does_not_matter():
+    schema = {"type": "array", "items": {"enum": ["a", "b"]}}
+    assert Pedal([says(["a", "b"]), says(["b", "a"])], json_schema=schema).ask("?").confidence == 1

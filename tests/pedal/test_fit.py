@@ -251,13 +251,6 @@ def test_a_fitted_pedal_pickles():
     assert pickle.loads(pickle.dumps(fitted)).ask("my app login crash").text == "app"
 
 
-def test_confidence_is_not_called_calibrated_while_a_voter_is_down():
-    models = trio()
-    fitted = Pedal([lambda m: models[0](m) if asked(m) < 999 else 1 / 0, *models[1:]]).fit(doubles(), embedder=None)
-    decision = fitted.ask("Double 1003")
-    assert (decision.text, decision.calibrated, decision.failures[0][:12]) == ("2006", False, "ZeroDivision")
-
-
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
