@@ -22,7 +22,7 @@ from ensembles.pedal.combiners.tokens import WEIGHTS, joint_confidence
 from ensembles.pedal.fitting.journal import journal_at
 from ensembles.scoring.scorers import scorer_for
 
-FITTED, PAIRED, REPORTED, BATCH = 48, 24, 96, 24  # rows of each task
+FITTED, PAIRED, BATCH = 48, 24, 24  # rows of each task
 
 
 def answered(model, task, rows, folder):
@@ -70,7 +70,7 @@ def fit(tasks, results):
 def report(tasks, results):
     granite, aurocs = member(PAIR[1]), []
     for name, task in tasks.items():
-        own = list(filter(None, answered(granite, task, task.reported[:REPORTED], results / name)))
+        own = list(filter(None, answered(granite, task, task.reported, results / name)))
         right, confidences = [hit for _, hit in own], [decision.confidence for decision, _ in own]
         aurocs.append(roc_auc_score(right, confidences))
         figures = f"{100 * fmean(right):.1f}% right, mean confidence {fmean(confidences):.2f}, AUROC {aurocs[-1]:.3f}"

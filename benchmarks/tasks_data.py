@@ -12,7 +12,7 @@ from ensembles.evaluation.published import DATA_SETS
 from ensembles.rows.files import Row, rows_of
 from ensembles.scoring.values import as_calls, canonical
 
-FITTED, REPORTED = 200, 150
+FITTED, TRIED, REPORTED = 200, 72, 96
 FIELDS = ("people", "date", "time", "first_name", "last_name")
 
 
@@ -23,10 +23,12 @@ class Task:
     arguments: dict[str, Any] = field(default_factory=dict)
     """For `Pedal`, and so for the baseline too."""
     scorer: Any = None
-    max_tried: int = FITTED
-    """Fewer where prompts are long. The other fitted rows still serve as exemplars and neighbours."""
+    max_tried: int = TRIED
+    """The other fitted rows still serve as exemplars and neighbours."""
     nearest: bool = True
     """Not where each row has a tool of its own, so that near rows call other tools."""
+    both_models: bool = False
+    """Only where the second has been seen to add something."""
 
 
 def divided(rows):
@@ -40,7 +42,7 @@ def banking77(folder):
         records = [{"question": record["text"], "answer": record["category"]} for record in csv.DictReader(file)]
     labels = random.Random(0).sample(sorted({record["answer"] for record in records}), 12)
     arguments = {"system": "Name the intent of the bank customer's message.", "json_schema": {"enum": sorted(labels)}}
-    return Task(*divided(rows_of(record for record in records if record["answer"] in labels)), arguments, "exact", 120)
+    return Task(*divided(rows_of(record for record in records if record["answer"] in labels)), arguments, "exact")
 
 
 def restaurant8k(folder):
@@ -58,7 +60,7 @@ def restaurant8k(folder):
         "max_tokens": 96,
     }
     rows = rows_of(record for record in records if record["question"].strip())
-    return Task(*divided(rows), arguments, lambda output, expected: canonical(output) == canonical(expected), 120)
+    return Task(*divided(rows), arguments, lambda output, expected: canonical(output) == canonical(expected))
 
 
 def xquad(folder):
@@ -97,7 +99,7 @@ def bfcl(folder):
         return tool_calls.is_right(as_calls(output), *sources[id(expected)])
 
     return Task(
-        *divided(rows), {"tool_choice": "any", "parallel_tool_calls": False, "max_tokens": 160}, scorer, 120, False
+        *divided(rows), {"tool_choice": "any", "parallel_tool_calls": False, "max_tokens": 160}, scorer, nearest=False
     )
 
 
@@ -110,8 +112,9 @@ def first_accepted(value):
 
 def addition(folder):
     rng, generate = random.Random(0), generator_for("add-6")
-    rows = [generate(rng) for _ in range(FITTED + REPORTED)]
-    return Task(*divided(rows), {"system": "Reply with the number and nothing else.", "max_tokens": 32}, "number")
+    rows = [generate(rng) for _ in range(350)]
+    arguments = {"system": "Reply with the number and nothing else.", "max_tokens": 32}
+    return Task(*divided(rows), arguments, "number", both_models=True)
 
 
 def svamp(folder):

@@ -162,9 +162,9 @@ def test_bad_thresholds(arguments, message):
 
 
 def test_too_few_rows_are_told_how_many_would_do_and_update_tests_again(fitted):
-    with pytest.raises(InvalidInputError, match=r"45 different held-out rows. About 2[23]0 labelled rows would do"):
-        fitted.replace(min_accuracy=0.95)
-    careful = fitted.update(varied(90, seed=1)).replace(min_accuracy=0.95)
+    with pytest.raises(InvalidInputError, match=r"45 different held-out rows. About 3[67]0 labelled rows would do"):
+        fitted.replace(min_accuracy=0.97)
+    careful = fitted.update(varied(220, seed=1)).replace(min_accuracy=0.97)
     assert careful.ask(USUAL).text == "loan"
     with pytest.warns(UserWarning, match="every answer counts as doubtful"):
         spoilt = careful.update(varied(300, noise=1, seed=2))

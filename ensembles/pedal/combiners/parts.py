@@ -98,8 +98,11 @@ def weigh(poll: Poll, voters: Sequence[Voter], by: str, every_label: bool) -> di
 
 def _labels(poll: Poll, proposed: Sequence[Completion], every_label: bool) -> Candidates:
     """Each label has a bias. Among many labels, only those that a voter proposes are worth weighing."""
-    keys = [] if every_label else [key for key in map(poll.key, proposed) if key in poll.labels]
-    return {key: Candidate(poll.labels[key], {f"label {poll.labels[key].text}": 1.0}) for key in keys or poll.labels}
+    labels = poll.panel.labels
+    keys = list(labels) if every_label else [key for key in map(poll.key, proposed) if key in labels]
+    if not any(key in poll.labels for key in keys):
+        keys += poll.labels
+    return {key: Candidate(labels[key], {f"label {labels[key].text}": 1.0}) for key in keys}
 
 
 def _likely_labels(poll: Poll, replies: Sequence[Completion]) -> Sequence[Piece]:

@@ -71,7 +71,8 @@ class Weighted(Combiner):
         if poll.allowed is not None:
             running = [poll.allowed[key] for key in map(poll.key, running) if key in poll.allowed]
         if not running and WHOLE in parts:
-            best = max(odds[WHOLE], key=odds[WHOLE].__getitem__, default=None)
+            eligible = [key for key in odds[WHOLE] if poll.allowed is None or key in poll.allowed]
+            best = max(eligible, key=odds[WHOLE].__getitem__, default=None)
             return (None, 0.0) if best is None else (parts[WHOLE][best].value, odds[WHOLE][best])
         if not running:
             running = [*replies_of(poll, voters), *self._assembled(poll, voters, parts, odds)]
@@ -117,7 +118,7 @@ class Weighted(Combiner):
             return {str(name): odds.get(Label(str(name)), {}).get(True, 0.0) for name in poll.panel.labelled.labels}
         if not poll.labels:
             return None
-        own = odds[WHOLE]
+        own = {key: probability for key, probability in odds[WHOLE].items() if key in poll.labels}
         total, highest = sum(own.values()), max(own.values())
         trust = min(1.0, confidence * total / highest) if highest else 0.0
         even, scale = (1 - trust) / len(poll.labels), trust / total if total else 0.0

@@ -27,7 +27,7 @@ class Choices(Voter):
         return self.score(poll, poll.panel.labels.values())
 
     def proposals(self, poll: Poll) -> Sequence[Completion]:
-        return list(poll.labels.values())
+        return list(poll.panel.labels.values())
 
     def features(self, poll: Poll, part: Part, proposed: Sequence[Completion]) -> Mapping[Hashable, Features]:
         return {key: {self.key: lead} for key, lead in self._leads(poll).items()}

@@ -33,7 +33,7 @@ class Neighbours(Voter):
         support = self.features(poll, WHOLE, ())
         ranked = sorted(support, key=lambda key: -support[key][REGRESSION])
         if poll.panel.labels:
-            return [poll.labels[key] for key in ranked if key in poll.labels][:PROPOSED_LABELS]
+            return [poll.panel.labels[key] for key in ranked if key in poll.panel.labels][:PROPOSED_LABELS]
         places = _places(poll, WHOLE)
         rows = [poll.panel.labelled.rows[poll.near.rows[places[key][0]]] for key in ranked[:PROPOSED_ANSWERS]]
         return [poll.panel.written(row.answer) for row in rows]
