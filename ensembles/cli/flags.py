@@ -147,9 +147,9 @@ class Threshold:
     def options(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
-    def applied_to(self, pedal: Pedal) -> Pedal:
-        """Either threshold replaces the file's own, of whichever kind that is."""
-        options = self.options()
+    def applied_to(self, pedal: Pedal, **changes: Any) -> Pedal:
+        """Either threshold replaces the file's own, of whichever kind that is. `changes` are made in the same step."""
+        options = changes | self.options()
         if options.keys() & {"min_confidence", "min_accuracy"}:
             options = {"min_confidence": None, "min_accuracy": None, **options}
         return pedal.replace(**options) if options else pedal

@@ -2,20 +2,39 @@
 
 import dataclasses
 import re
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Option
 
 from ensembles.cli import terminal
-from ensembles.cli.flags import Models, Threshold, Weights
+from ensembles.cli.flags import TEACHER_HELP, Models, Threshold, Weights
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 
 
+@dataclasses.dataclass
+class Teaching:
+    """Who answers a Pedal's doubtful questions, and where it learns from those answers."""
+
+    escalate_to: Annotated[str | None, Option(help=f"Who answers the doubtful questions. {TEACHER_HELP}")] = None
+    learn: Annotated[
+        Path | None, Option(help="A folder in which to learn from --escalate-to. It needs --min-accuracy too.")
+    ] = None
+
+    def options(self, models: Models) -> dict[str, Any]:
+        """A teacher takes the place of a file's `decline_with`."""
+        options: dict[str, Any] = {"learn": self.learn} if self.learn else {}
+        if self.escalate_to is not None:
+            options |= {"escalate_to": models.teacher(self.escalate_to), "decline_with": None}
+        return options
+
+
 def serve(
     models: Models,
     threshold: Threshold,
+    teaching: Teaching,
     weights: Weights = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -56,7 +75,7 @@ def serve(
         }
     )
     limits = {key: n for key, n in (("max_running", max_running), ("max_queue", max_queue)) if n is not None}
-    ensembles = _ensembles(_by_name(models, name), weights, limits, threshold)
+    ensembles = _ensembles(_by_name(models, name), weights, limits, threshold, teaching.options(models))
     server = Server(ensembles, settings, host, port)
     if not (api_key or server.is_loopback):
         terminal.warn([f"Anyone who can reach {server.url} can use it. Set --api-key or ENSEMBLES_API_KEY."])
@@ -83,27 +102,39 @@ def _by_name(models: Models, name: str | None) -> dict[str, Models]:
 
 
 def _ensembles(
-    named: dict[str, Models], weights: list[float] | None, limits: dict[str, int], threshold: Threshold
+    named: dict[str, Models],
+    weights: list[float] | None,
+    limits: dict[str, int],
+    threshold: Threshold,
+    teaching: dict[str, Any],
 ) -> dict[str, PToco | Pedal]:
     """A flag applies to every model of the kind that it is for, and is refused if there is none."""
-    if weights and len(named) > 1:
-        raise InvalidInputError("--weight is for a single ensemble. Several keep the weights in their files.")
+    if len(named) > 1 and (weights or "learn" in teaching):
+        flag = "--weight" if weights else "--learn"
+        raise InvalidInputError(f"{flag} is for a single model. With several, each file must hold its own.")
     ensembles: dict[str, PToco | Pedal] = {}
+    has_ptoco = False
     for name, models in named.items():
-        pedal = models.pedal()
-        if pedal is None:
-            ensemble = models.ensemble(weights)
-            ensembles[name] = ensemble.with_members(ensemble.members, **limits) if limits else ensemble
+        if "learn" in teaching and not (models.models or models.config):  # it learns from the rows alone
+            ensembles[name] = Pedal(None, **(teaching | threshold.options()))
             continue
-        try:
-            ensembles[name] = threshold.applied_to(pedal)
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{models.config}: {error}") from None
+        pedal = models.pedal()
+        if pedal is not None:
+            try:
+                ensembles[name] = threshold.applied_to(pedal, **teaching)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{models.config}: {error}") from None
+            continue
+        has_ptoco = True
+        ensemble = models.ensemble(weights)
+        if limits:
+            ensemble = ensemble.with_members(ensemble.members, **limits)
+        # A teacher needs a confidence, which an ensemble has as a Pedal's only voter.
+        ensembles[name] = Pedal(ensemble, **(teaching | threshold.options())) if teaching else ensemble
 
-    are_pedals = [isinstance(ensemble, Pedal) for ensemble in ensembles.values()]
-    if all(are_pedals) and (weights or limits):
+    if not has_ptoco and (weights or limits):
         raise InvalidInputError("A Pedal is served as its file says, so it takes no weights or queue limits.")
-    if not any(are_pedals):
+    if not any(isinstance(ensemble, Pedal) for ensemble in ensembles.values()):
         threshold.refuse()
     return ensembles
 

@@ -20,7 +20,7 @@ from ensembles.server.bodies import Body, ChatBody, CompletionBody
 from ensembles.server.errors import ApiError, api_error
 from ensembles.server.exchange import EXTRA_HEADERS, Exchange
 from ensembles.server.guard import HostName, Origin, require_host, require_key
-from ensembles.server.metrics import Metrics, ModelMetrics
+from ensembles.server.metrics import LearningMetrics, Metrics, ModelMetrics
 from ensembles.server.responses.body import ResponsesBody
 from ensembles.server.responses.shape import ResponseShape
 from ensembles.server.served import Served, ServedPedal, ServedPToco
@@ -57,6 +57,7 @@ class Service:
             for name, ensemble in ensembles.items()
         }
         self._metrics = Metrics(self._served)
+        self._learning_metrics = LearningMetrics(self._served)
         self._model_metrics = {name: ModelMetrics(self._metrics, name) for name in ensembles}
 
         self.app = app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _no_such_route})
@@ -94,7 +95,8 @@ class Service:
         return {"id": name, "object": "model", "created": self._started, "owned_by": "llm-ensembles"}
 
     async def metrics(self) -> Response:
-        return Response(self._metrics.page(), media_type=CONTENT_TYPE_LATEST)
+        learned = await asyncio.to_thread(self._learning_metrics.page)
+        return Response(self._metrics.page() + learned, media_type=CONTENT_TYPE_LATEST)
 
     async def health(self) -> Response:
         return JSONResponse({"status": "ok"}) if self.loaded else JSONResponse({"status": "loading"}, 503)

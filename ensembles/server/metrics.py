@@ -1,15 +1,29 @@
 """What /metrics shows."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from ensembles.engine.worker import WORKER
+from ensembles.errors import InvalidInputError
 from ensembles.reply import Usage
 from ensembles.server.served import Ending, Served
 
+logger = logging.getLogger(__name__)
+
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
 _SHARES = [tenths / 10 for tenths in range(1, 11)]
+_LEARNED = {
+    "questions": "Questions asked of a Pedal that learns.",
+    "local": "Those answered without the teacher, which are the calls saved.",
+    "local_share": "The share answered without the teacher.",
+    "teacher_calls": "Those that went to the teacher.",
+    "checked": "Random checks of answers that would have been local.",
+    "tokens_saved": "An estimate of the teacher's tokens that local answers saved.",
+}
 
 
 class Metrics:
@@ -43,6 +57,43 @@ class Metrics:
 
     def _histogram(self, name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
         return Histogram(f"ensembles_{name}", meaning, ["model"], buckets=buckets, registry=self._registry)
+
+
+class LearningMetrics(Collector):
+    """The figures of each learning folder. They count the work of every process that uses it, so they are gauges."""
+
+    def __init__(self, models: Mapping[str, Served]) -> None:
+        self._models = models
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    def page(self) -> bytes:
+        """It reads the disk."""
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        gauges = {name: _learned_gauge(name, meaning, "span") for name, meaning in _LEARNED.items()}
+        agreement = _learned_gauge("agreement", "With the teacher on the checks, and its interval.", "span", "kind")
+        rows = _learned_gauge("rows", "Rows in the folder.")
+        for model, served in self._models.items():
+            try:
+                report = served.learned()
+            except (OSError, InvalidInputError) as error:  # the other metrics are needed most when a disk fails
+                logger.warning("The metrics lack what %s has learned: %s", model, error)
+                continue
+            if report is None:
+                continue
+            rows.add_metric([model], report["rows"])
+            for span in ("all", "recent"):
+                for name, gauge in gauges.items():
+                    gauge.add_metric([model, span], report[span][name])
+                for kind, share in (report[span]["agreement"] or {}).items():
+                    agreement.add_metric([model, span, kind], share)
+        return (gauge for gauge in (*gauges.values(), agreement, rows) if gauge.samples)
+
+
+def _learned_gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"ensembles_learned_{name}", meaning, labels=["model", *labels])
 
 
 class ModelMetrics:

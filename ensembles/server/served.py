@@ -49,6 +49,10 @@ class Served(ABC):
     @abstractmethod
     async def answer(self, prompt: Prompt, options: CallKeywords, emit: Emit) -> Ending: ...
 
+    def learned(self) -> dict[str, Any] | None:
+        """The report on its learning folder, if it has one. It reads the disk."""
+        return None
+
     def cut_off(self, usage: Usage) -> Ending:
         """An unfinished object or call is no reply, so its extras are null."""
         return Ending("length", usage, extras=dict.fromkeys([*self.EXTRAS, "dropped"]))
@@ -100,6 +104,9 @@ class ServedPedal(Served):
     def __init__(self, pedal: Pedal) -> None:
         super().__init__(pedal.ensembles)
         self._pedal = pedal
+
+    def learned(self) -> dict[str, Any] | None:
+        return self._pedal.learner.report() if self._pedal.learner else None
 
     def options(self, body: Body, most_tokens: int) -> CallKeywords:
         options = body.options()

@@ -64,6 +64,17 @@ def test_one_file_is_served_as_it_is_under_the_usual_name(served):
     assert served["ensemble"].options.min_confidence == 0.6
 
 
+@pytest.mark.parametrize(
+    ("student", "name"),
+    [([], "labelled rows"), (["-m", "org/model"], "org/model"), (["--config", "tickets.json"], "org/model, org/other")],
+)
+def test_any_student_or_none_learns_from_a_teacher(served, student, name):
+    serve(*student, "--learn", "learned", "--escalate-to", "org/large", "--min-accuracy", "0.95")
+    pedal = served["ensemble"]
+    assert (pedal.name, pedal.escalate_to.name, pedal.learner.folder.name) == (name, "org/large", "learned")
+    assert (pedal.options.min_accuracy, pedal.options.min_confidence) == (0.95, None)
+
+
 def test_files_that_name_one_model_share_its_weights(served):
     tokenizer = tiny_tokenizer()
     for part in (tokenizer, tiny_model(tokenizer, num_hidden_layers=1)):
@@ -80,7 +91,11 @@ def test_files_that_name_one_model_share_its_weights(served):
     [
         ([*FILES, "--config", "old/pair.json"], "would both be 'pair'"),
         ([*FILES, "--name", "x"], "--name is for a single model"),
-        ([*FILES, "-w", "1", "-w", "2"], "--weight is for a single ensemble"),
+        ([*FILES, "-w", "1", "-w", "2"], "--weight is for a single model"),
+        ([*FILES, "--learn", "learned"], "--learn is for a single model"),
+        (["--learn", "learned", "--min-accuracy", "0.9"], "learn needs escalate_to"),
+        (["--config", "pair.json", "--escalate-to", "org/large"], "below min_confidence or min_accuracy"),
+        (["--config", "tickets.json", "--escalate-to", "org/large", "--decline-with", "No."], "Pass only one"),
         ([*FILES, "-m", "org/model"], "not both"),
         ([*FILES, "--min-accuracy", "0.9"], "tickets.json: min_accuracy is tested on labelled rows"),
         (["--config", "pair.json", "--min-confidence", "0.9"], "--min-confidence needs a confidence"),
@@ -100,6 +115,7 @@ def test_a_flag_that_would_be_lost_is_refused(served, flags, cause):
         ["eval", "--task", "add-2"],
         ["tune", "--task", "add-2"],
         ["fit", "--data", "rows.csv", "--out", "out.json"],
+        ["predict", "--data", "rows.csv", "--out", "out.csv"],
     ],
     ids=lambda command: command[0],
 )

@@ -7,7 +7,9 @@ from pydantic import create_model
 
 from ensembles import Pedal
 from ensembles.errors import MemberUnavailableError
+from ensembles.learning.learner import Learner
 from ensembles.members import FakeMember
+from tests.learning.traffic import Teacher, learning, questions, topic_of
 from tests.pedal.tasks import bag_of_words, tickets
 from tests.support.fakes import EXAMPLES, call_text
 from tests.support.serving import WEATHER, asking, serving
@@ -75,14 +77,35 @@ def test_calls_and_variables_and_a_voter_that_is_down():
 
     members = voters(call_text("weather", '{"city": "Oslo"}'), down)
     with serving(Pedal(members, prompt="{context}: {question}", max_attempts=1)) as api:
-        reply = api.chat.create(**asking("Rain?", tools=[WEATHER]), extra_body={"variables": {"context": "Norway"}})
+        reply = api.chat.create(**asking("Oslo?", tools=[WEATHER]), extra_body={"variables": {"context": "Norway"}})
         (choice,) = reply.choices
         assert json.loads(choice.message.tool_calls[0].function.arguments) == {"city": "Oslo"}
         assert (choice.finish_reason, choice.dropped, choice.confidence) == ("tool_calls", [2], 0.5)
-        assert "Norway: Rain?" in members[0].prompts[0]
+        assert "Norway: Oslo?" in members[0].prompts[0]
         assert "/srv" not in reply.to_json()
 
 
 def test_the_papers_layout_takes_a_conversation():
     with serving(Pedal(voters("It is 2."), EXAMPLES, layout="text")) as api:
         assert api.chat.create(**asking("What is 1 + 1?")).choices[0].message.content == "It is 2."
+
+
+def test_it_learns_from_requests_and_the_metrics_show_that(tmp_path, monkeypatch):
+    teacher, asked, local = Teacher(), questions(140), 0
+    with learning(tmp_path, teacher, check_share=0.2) as pedal, serving(pedal) as api:
+        for question in asked:
+            (choice,) = api.chat.create(**asking(question)).choices
+            assert choice.message.content == topic_of(question)
+            local += choice.decided_by == "fitted"
+            pedal.learner.wait()
+        assert 0 < local == 140 - len(teacher.seen)
+        figures = [api.metric(f"learned_{name}", span="all") for name in ("questions", "local", "teacher_calls")]
+        assert (figures, api.metric("learned_rows")) == ([140, local, 140 - local], 140 - local)
+        low, share = (api.metric("learned_agreement", span="recent", kind=kind) for kind in ("low", "share"))
+        assert 0 < low < share == 1
+
+        def unreadable(learner):
+            raise OSError("The disk failed.")
+
+        monkeypatch.setattr(Learner, "report", unreadable)
+        assert (api.metric("learned_rows"), api.metric("requests_total", status="200")) == (0, 140)
