@@ -94,7 +94,14 @@ class Asking(ABC):
     ) -> Steps[Decision]:
         for name in variables.keys() & ReplyOptions.model_fields.keys() - set(fields_of(self.options.prompt)):
             warnings.warn(f"ask takes {name} for a variable of the prompt. Options go to Pedal(...).", stacklevel=3)
-        return self.steps(question, variables, {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice})
+        return self._checked(
+            question, variables, {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice}
+        )
+
+    def _checked(self, question: Prompt | None, variables: dict[str, Any], options: dict[str, Any]) -> Steps[Decision]:
+        """Among the steps, so that a bad option fails only its own question."""
+        PedalOptions.of(options)
+        return (yield from self.steps(question, variables, options))
 
     def _many(self, questions: Iterable[Asked], shared: dict[str, Any], return_exceptions: bool) -> Steps[list[Any]]:
         each = (one if isinstance(one, Mapping) else {"question": one} for one in several(questions, "question", "ask"))

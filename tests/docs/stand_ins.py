@@ -18,6 +18,7 @@ from ensembles.pedal.embedding import ENGLISH, MULTILINGUAL
 from langchain_ensembles import ChatPToco
 from llama_index import core as llama_index
 from llama_index.llms.ensembles import PTocoLLM
+from tests.pedal.tasks import bag_of_words, varied
 from tests.support.gguf_files import write_gguf
 from tests.support.models import GRANITE, SMOL
 from tests.support.pages import ROOT
@@ -87,6 +88,8 @@ def surroundings(page):
             documents = [Document("Lindqvist built the bridge.")]
             names = {"documents": documents, "retriever": RunnableLambda(lambda _: documents), "tools": [weather]}
             names["stronger_model"] = ChatPToco(models=[FakeMember("delivery")])
+        elif page.stem == "confidence":
+            names = {"fitted": Pedal(None).fit(varied(240), embedder=bag_of_words)}
         elif page.stem == "agents":
             names = {"tools": [weather], "conversations": list(map(weather_log, "abcdefghijklmnopqrstuvwxyzäöüé"))}
         elif page.stem == "llama-index":

@@ -203,7 +203,7 @@ def test_exemplars_shrink_to_fit_the_window(layout):
 
 
 def test_one_bad_option_fails_alone():
-    good, bad = Pedal(FakeMember("a")).ask_many(["?", {"question": "?", "tool_choice": 3}], return_exceptions=True)
+    good, bad = Pedal(FakeMember("a")).ask_many(["?", {"question": "?", "tools": 3}], return_exceptions=True)
     assert (good.text, type(bad)) == ("a", InvalidInputError)
 
 
