@@ -32,7 +32,8 @@ class Mentions:
         """The required arguments whose values the conversation does not hold. A choice from a list is never made up."""
         names = []
         for name in parameters.get("required") or ():
-            schema, value = parameters.get("properties", {}).get(name), call.arguments.get(name)
+            schema, value = (parameters.get("properties") or {}).get(name), call.arguments.get(name)
+            schema = _resolved(schema, parameters)
             if not _offers(schema, value) and not all(map(self._holds, _leaves(value))):
                 names.append(name)
         return names
@@ -49,6 +50,12 @@ class Mentions:
         found += [_rounded(float(number)) in self._numbers for number in _NUMBER.findall(text)]
         # A model adds to what it was given, as in "Paris, France", or writes a date in another way.
         return any(found) and 2 * sum(found) >= len(found)
+
+
+def _resolved(schema: Any, root: Mapping[str, Any]) -> Any:
+    """pydantic lists an enum's values under `$defs`."""
+    reference = schema.get("$ref") if isinstance(schema, Mapping) else None
+    return root.get("$defs", {}).get(str(reference).removeprefix("#/$defs/"), schema)
 
 
 def _offers(schema: Any, value: Any) -> bool:

@@ -1,6 +1,6 @@
 """One step of an agent: its tools, their ranking, and what speaks for a call whichever model made it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -25,27 +25,34 @@ ROW_DISCOUNT = 0.15
 
 class Step:
     def __init__(self, poll: Poll) -> None:
-        self._poll, options = poll, poll.question.options
-        about_tools = {name: options[name] for name in forms.TOOL_OPTIONS if name in options}
-        self.tools = {tool["name"]: tool for tool in Toolbox.of(CallOptions.of(about_tools)).tools}
-        """Those that may be called, by name."""
-        self.given: dict[str, Mapping[str, Any]] = {
-            tool.get("function", tool)["name"]: tool for tool in options.get("tools") or ()
-        }
-        """As the caller spelt them."""
+        self._poll = poll
         self._ranking: Ranking | None = None
 
     @classmethod
     def of(cls, poll: Poll) -> "Step":
-        return poll.once(cls, lambda: cls(poll))
+        return poll.once("step", lambda: cls(poll))
+
+    @cached_property
+    def given(self) -> dict[str, Mapping[str, Any]]:
+        """The tools by name, as the caller spelt them. A provider's built-in tool may have no name."""
+        return {tool.get("function", tool).get("name"): tool for tool in self._poll.question.options.get("tools") or ()}
+
+    def offer(self, names: Sequence[str] | None) -> dict[str, Any]:
+        """The question's options with only these tools. None stands for all."""
+        question = self._poll.question
+        if names is None:
+            return dict(question.options)
+        if not names:
+            return dict(forms.without_tools(question).options)
+        return {**question.options, "tools": [self.given[name] for name in names]}
 
     def rank(self) -> Steps[Ranking]:
         if self._ranking is None:
             suggested: dict[str, float] = {}
             for row, similarity, _ in reversed(self.precedents):
                 suggested |= dict.fromkeys(tools_in(row), similarity - ROW_DISCOUNT)
-            tools, embedders = list(self.tools.values()), self._poll.panel.tool_embedders
-            self._ranking = yield from rank(self._messages, tools, embedders, suggested)
+            tools = Toolbox.of(CallOptions.of({"tools": self._poll.question.options["tools"]})).tools
+            self._ranking = yield from rank(self._messages, tools, self._poll.panel.tool_embedders, suggested)
         return self._ranking
 
     @cached_property
@@ -57,8 +64,11 @@ class Step:
         return [precedent for precedent in found if _last_called(precedent[0].after) == own]
 
     def has_made_up_arguments(self, answer: Completion) -> bool:
-        calls = [call for call in answer.tool_calls if call.name in self.tools]
-        return any(self._mentions.made_up(call, self.tools[call.name]["parameters"]) for call in calls)
+        for call in answer.tool_calls:
+            tool = self.given.get(call.name, {})
+            if self._mentions.made_up(call, tool.get("function", tool).get("parameters") or {}):
+                return True
+        return False
 
     def with_calls(self, answer: Completion) -> Features:
         names = {call.name for call in answer.tool_calls}
@@ -72,7 +82,7 @@ class Step:
     def without_call(self) -> Features:
         return {
             "no call": 1.0,
-            "no call: far": min(map(self._distance, self.tools), default=0.0),
+            "no call: far": min(map(self._distance, self.given), default=0.0),
             "tools of the nearest rows": self._support(set()),
         }
 

@@ -62,7 +62,7 @@ class PedalDecisionModel(BaseDecisionModel):
         self, models: Any = None, *, pedal: Pedal | None = None, config_file: File | None = None, **arguments: Any
     ) -> None:
         pedal = pedal_of(adapt, pedal, config_file, arguments if models is None else {"models": models, **arguments})
-        super().__init__(model=pedal.name, pedal=pedal)
+        super().__init__(model=pedal.name, pedal=pedal)  # type: ignore[call-arg]
 
     @property
     def _provider(self) -> str:

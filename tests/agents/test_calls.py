@@ -71,6 +71,7 @@ def test_llama_index_can_require_a_call(make):
         (["Paris", "Lyon"], {}, True),
         ({"to": "Paris", "window": True}, {}, False),
         ("first", {"enum": ["first", "second"]}, False),
+        ("first", {"$ref": "#/$defs/Class"}, False),
         ("EUR", {"default": "EUR"}, False),
         ("NOK", {"default": "EUR"}, True),
     ],
@@ -80,5 +81,6 @@ def test_made_up_arguments(value, schema, is_made_up):
     request = user("Two seats to Paris on 5 March 2031, for 1,200 less 15%, at six in the evening. 明日は東京へ")
     mentions = Mentions(read_messages([request, *ran("get_train", "Lyon", "Train 88")]))
     parameters = {"properties": {"needed": schema, "spare": {}}, "required": ["needed"]}
+    parameters["$defs"] = {"Class": {"enum": ["first", "second"]}}
     made = ToolCall("", "book", {"needed": value, "spare": "Rome"})
     assert mentions.made_up(made, parameters) == (["needed"] if is_made_up else [])

@@ -4,6 +4,8 @@ from ensembles import InvalidInputError, LowConfidenceError, Pedal
 from ensembles.agents import embedding
 from ensembles.members import FakeMember
 from ensembles.pedal.backends import Function
+from ensembles.pedal.calls import Completion
+from ensembles.reply import ToolCall, Usage
 from tests.agents.toolbox import CITIES, SUBJECTS, TOOLS, call, called, embed, ran, shown, user
 
 
@@ -99,6 +101,15 @@ def test_other_models_get_all_the_tools_that_their_window_holds(window, expected
     counts, Hosted.window = [], window
     Pedal(Hosted(lambda messages: "No."), tool_embedder=embed).ask("The ferry in Oslo?", TOOLS)
     assert counts == [expected]
+
+
+def test_a_providers_own_tool_passes_beside_ours():
+    class Hosted(Function):
+        def ask(self, calls, context):
+            return [Completion("", Usage(), "tool_calls", [ToolCall("1", "get_weather", {"city": "Oslo"})])]
+
+    decision = Pedal(Hosted(str)).ask("The weather in Oslo?", [{"type": "web_search"}, TOOLS[0]])
+    assert (called(decision), decision.confidence) == ([("get_weather", "Oslo")], 1)
 
 
 def test_models_that_agree_are_surer():

@@ -54,11 +54,10 @@ class Shortlist(Generate):
         return f"{super().name(panel)}, shown a shortlist of tools"
 
     def ask(self, poll: Poll, proposed: Sequence[Completion]) -> Steps[None]:
-        step = Step.of(poll)
         if not is_shortlisted(poll.panel, poll.question, poll.panel.backend(self.models)):
-            yield from self._answer(poll, self.key, list(step.tools))
+            yield from self._answer(poll, self.key, None)
             return
-        ranking = yield from step.rank()
+        ranking = yield from Step.of(poll).rank()
         yield from self._answer(poll, self.key, ranking.needed)
         if self._needs_more(poll, ranking):
             yield from self._answer(poll, self._longer_key, ranking.nearest(FEW))
@@ -109,13 +108,11 @@ class Shortlist(Generate):
     def _toolless_key(self) -> str:
         return f"{self.key}, no tools"
 
-    def _answer(self, poll: Poll, key: str, names: Sequence[str]) -> Steps[None]:
-        """Ask the model with these tools, unless the poll holds its reply."""
+    def _answer(self, poll: Poll, key: str, names: Sequence[str] | None) -> Steps[None]:
+        """Ask the model with these tools, or for None with all, unless the poll holds its reply."""
         if key in poll.votes:
             return
-        options = dict(forms.without_tools(poll.question).options)
-        if names:
-            options = {**poll.question.options, "tools": [Step.of(poll).given[name] for name in names]}
+        options = Step.of(poll).offer(names)
 
         def calls_with(exemplars: Sequence[Any]) -> list[Call]:
             call = replace(self.call(poll, exemplars), temperature=self.temperature, seed=self.seed)
@@ -125,11 +122,11 @@ class Shortlist(Generate):
         results = yield from within_window(calls_with, self._exemplars(poll, names))
         poll.record_replies(results, poll.question.schema, poll.panel.layout.prompts.stop, vote)
 
-    def _exemplars(self, poll: Poll, names: Sequence[str]) -> Sequence[Any]:
+    def _exemplars(self, poll: Poll, names: Sequence[str] | None) -> Sequence[Any]:
         """Only those whose tools are on the list, or the model would be taught to call what it cannot."""
 
         def fits(exemplar: Any) -> bool:
-            return not isinstance(exemplar, Row) or tools_in(exemplar) <= set(names)
+            return names is None or not isinstance(exemplar, Row) or tools_in(exemplar) <= set(names)
 
         if self.exemplars != "nearest":
             return list(filter(fits, self.shown(poll)))
