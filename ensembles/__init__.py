@@ -1,5 +1,6 @@
 """Ensembles of language models. Importing this package imports neither torch nor a framework."""
 
+from ensembles.documents.sources import Source
 from ensembles.errors import (
     ContextOverflowError,
     EnsembleError,
@@ -39,6 +40,7 @@ __all__ = [
     "QueueFullError",
     "Reply",
     "RequestTimeoutError",
+    "Source",
     "ToolCall",
     "Usage",
 ]

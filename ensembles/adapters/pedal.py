@@ -129,5 +129,5 @@ class PedalFields(AdapterFields, shown([*ARGUMENTS, *_CALL_OPTIONS])):  # type: 
 
     def _variables(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """Those under "variables", and those that the prompt names. Any other keyword is an option, or a mistake."""
-        named = set(fields_of(self.pedal.options.prompt)) - {"question"}
+        named = set(fields_of(self.pedal.options.prompt) or [self.pedal.options.retrieves_into]) - {"question"}
         return {**(keywords.get("variables") or {}), **{name: keywords[name] for name in keywords if name in named}}

@@ -37,7 +37,8 @@ def predict(
         pedal = pedal.replace(max_tokens=max_tokens)
     pedal = threshold.applied_to(pedal)
 
-    layout = Layout(question_column, None, fields_of(pedal.options.prompt), needs_answer=False)
+    fields, passages = fields_of(pedal.options.prompt), pedal.options.passages
+    layout = Layout(question_column, None, fields, needs_answer=False, passages=passages)
     records = read_records(data, layout)
     if not records:
         raise InvalidInputError(f"{data} has no rows.")

@@ -1,13 +1,12 @@
 """How relevant each passage is to a question, by a cross-encoder."""
 
-import logging
+import functools
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from ensembles.errors import InvalidInputError
-from ensembles.members.tokens.pretrained import loading
+from ensembles.members.tokens.pretrained import announce_download, loading
 from ensembles.pedal.calls import Backend, Call, Completion, Results
 from ensembles.reply import Usage
 from ensembles.runtime.forks import Lock
@@ -16,21 +15,15 @@ MS_MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
 RerankerLike = str | Callable[[str, list[str]], Sequence[float]]
 """The name of a cross-encoder, or a function from a question and texts to the log-odds that each is relevant."""
 
-logger = logging.getLogger(__name__)
+_lock = Lock()  # a tokenizer takes one thread at a time
 
 
 class Reranker(Backend):
     """A call's prompt is the question and its continuations are the passages. The result's `numbers` are log-odds."""
 
     def __init__(self, source: RerankerLike) -> None:
-        if not (isinstance(source, str) or callable(source)):
-            raise InvalidInputError(
-                f"reranker is a cross-encoder's name, a function of a question and texts, or False; got {source!r:.60}."
-            )
         self.source = source
         self.name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
-        self._lock = Lock()
-        self._model: Any = None
 
     def ask(self, calls: list[Call], context: Any) -> Results:
         results: list[Completion | Exception] = []
@@ -49,24 +42,16 @@ class Reranker(Backend):
         return scores
 
     def _predict(self, question: str, texts: list[str]) -> Any:
-        with self._lock:
-            if self._model is None:
-                self._model = _load(self.name)
-            return self._model.predict([(question, text) for text in texts], show_progress_bar=False)
-
-    def close(self) -> None:
-        self._model = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Reranker, (self.source,)
+        with _lock:
+            # One at a time, since on a CPU padding costs more than a batch gains.
+            return _load(self.name).predict([(question, text) for text in texts], batch_size=1, show_progress_bar=False)
 
 
+@functools.lru_cache(maxsize=2)
 def _load(name: str) -> Any:
     import torch
-    from huggingface_hub import try_to_load_from_cache
     from sentence_transformers import CrossEncoder
 
+    announce_download(name, "a reranker for the passages (reranker=False does without)")
     with loading(name):
-        if not Path(name).exists() and not try_to_load_from_cache(name, "config.json"):
-            logger.warning("Downloading the reranker %s. Pass reranker=False to do without one.", name)
         return CrossEncoder(name, activation_fn=torch.nn.Identity())

@@ -2,14 +2,16 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ensembles.documents.passages import read_passages
+from ensembles.documents.passages import Passages, read_passages
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.backends import FUNCTION_THREADS, in_threads
-from ensembles.pedal.calls import Backend, Call, Completion, Results
+from ensembles.pedal.calls import Backend, Call, Completion, Results, Steps, completed
 from ensembles.reply import Usage
+from ensembles.rows.files import Row
 
 
 class Retriever(Backend):
@@ -25,6 +27,20 @@ class Retriever(Backend):
                 f"retriever is a function of the question, or LangChain's or LlamaIndex's retriever; got {self.name}."
             )
         self._search: Callable[[Any], Any] = search
+
+    def passages(self, question: str) -> Steps[Passages]:
+        (result,) = yield [Call(question, to=self)]
+        return Passages(completed(result).value)
+
+    def filled(self, rows: Sequence[Row], name: str) -> list[Row]:
+        """The rows with passages in the column `name`. Those that bring their own keep them."""
+        results = iter(self.ask([Call(row.question) for row in rows if name not in row.columns], None))
+
+        def fill(row: Row) -> Row:
+            texts = [passage.text for passage in completed(next(results)).value]
+            return replace(row, columns={**row.columns, name: texts})
+
+        return [row if name in row.columns else fill(row) for row in rows]
 
     def ask(self, calls: list[Call], context: Any) -> Results:
         return in_threads(self._retrieve, calls, FUNCTION_THREADS)

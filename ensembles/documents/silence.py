@@ -15,7 +15,8 @@ _SILENCE = re.compile(
 |\b(?:cannot|can't|unable to|not possible to) (?:be )?(?:determine|answer)
 |\bi (?:do{_NOT} (?:know|have)|(?:cannot|can't|could{_NOT}) (?:find|say|tell|provide))
 |^(?:it(?: is|'s) )?not {_TOLD}\W*$
-|^(?:unknown|unanswerable|no answer|n/a)\W*$""".replace("\n", "")
+|^no specific\b
+|^(?:none|unknown|unanswerable|no answer|n/a)\W*$""".replace("\n", "")
 )
 
 

@@ -9,7 +9,13 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|\d+(?:[.,]\d+)+|[^\W{_UNSPACED}]+")
 # The stop after an initial or a title, as in "Dr. J. Reed", ends no sentence.
 _BREAK = regex.compile(r"""(?<=[.!?]["')]?)(?<!\b(?:\p{Lu}|Mrs?|Ms|Dr|St|No|vs)\.)\s+(?!\p{Ll})|(?<=。)|\n""")
-_FILLERS = frozenset("a an the of in on at to by for with and or is are was were it its that as from s".split())  # noqa: SIM905
+_FILLERS = frozenset(
+    _WORD.findall(
+        "a an the of in on at to by for with from as and or that it its s is are was were do does did "
+        "what which who when where how"
+    )
+)
+VERDICTS = frozenset(["yes", "no", "true", "false"])
 
 
 @functools.lru_cache(maxsize=256)

@@ -50,6 +50,12 @@ def remarks(report: Report) -> list[str]:
     for who, key in (("the fitted Pedal", "text"), ("the baseline", "baseline_text")):
         if empty := sum(not line[key].strip() for line in report["reported"]):
             found.append(f"On {empty} rows {who} gave no usable reply. Check the prompt, or raise --max-tokens.")
+    if retrieval := report.get("retrieval"):
+        found.append(
+            f"Of the wrong answers, {retrieval['missed_by_retriever']} were not in the passages, so the retriever "
+            f"missed them, and {retrieval['missed_by_model']} were, so the model did. "
+            f"{retrieval['unanswerable']} further rows have no answer, and count only for the confidence."
+        )
     if cheaper := report["cheaper"]:
         found.append(
             f"A cheaper choice, with --no-nearest: {'; '.join(cheaper['voters'])}. It takes {cheaper['seconds']:.2f} "

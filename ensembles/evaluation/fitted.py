@@ -44,7 +44,7 @@ def asking_of(pedal: Pedal) -> dict[str, Any]:
 
 def fair_to(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
     """The task without the rows that a Pedal holds, asked as the first one asks, and notes that say so."""
-    notes = []
+    task, notes = _with_passages(task, pedals)
     for label, pedal in pedals.items():
         held = {_asked(pedal, row) for row in _held_rows(pedal)}
         unseen = [row for row in task.rows if _asked(pedal, row) not in held]
@@ -63,6 +63,19 @@ def fair_to(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
         if differing := [name for name, value in task.asking.items() if asking_of(pedal).get(name) != value]:
             notes.append(f"{label} is asked as it was saved, with another {' and '.join(differing)} than the others.")
     return task, notes
+
+
+def _with_passages(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
+    """Every method reads what the first retriever finds. Only rows that have an answer can be scored."""
+    rows, exemplars = ([row for row in some if row.answer != ""] for some in (task.rows, task.exemplars))
+    if not rows:
+        raise InvalidInputError("None of these rows has an answer to be scored against.")
+    left_out = len(task.rows) - len(rows)
+    notes = [f"{left_out} rows have no answer in their passages, so they were not scored."] if left_out else []
+    for pedal in pedals.values():
+        if pedal.retriever:
+            rows, exemplars = (pedal.retriever.filled(some, pedal.options.retrieves_into) for some in (rows, exemplars))
+    return replace(task, rows=rows, exemplars=exemplars), notes
 
 
 def _held_rows(pedal: Pedal) -> list[Row]:

@@ -88,7 +88,7 @@ def _read_line(question: str, **fields: Any) -> tuple[str, Prediction]:
 
 def _keywords(row: Row, layout: Layout) -> dict[str, Any]:
     """The row as arguments of `Pedal.ask`."""
-    keywords: dict[str, Any] = {name: row.variables[name] for name in layout.inputs}
+    keywords: dict[str, Any] = {name: row.variables[name] for name in layout.inputs} | row.columns
     if row.messages:
         keywords["question"] = row.messages
     return {**keywords, "tools": row.tools} if row.tools else keywords

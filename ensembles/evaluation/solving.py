@@ -146,9 +146,8 @@ def check_given(ensemble: PToco, task: Task) -> None:
         raise InvalidInputError(f"task is what load_task returns; got {task!r:.60}.")
 
 
-def variables_for(pedal: Pedal, row: Row) -> dict[str, str]:
-    names = fields_of(pedal.options.prompt) or ["question"]
-    return {name: text for name, text in row.variables.items() if name in names}
+def variables_for(pedal: Pedal, row: Row) -> dict[str, Any]:
+    return row.inputs(fields_of(pedal.options.prompt))
 
 
 def _check_room(ensemble: PToco, prompt: Any, options: dict[str, Any]) -> None:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic_core import to_jsonable_python
+
+from ensembles.documents.sources import Source
 from ensembles.pedal.calls import Completion
 from ensembles.reply import ToolCall, Usage
 
@@ -16,6 +19,7 @@ DecidedBy = Literal[
     "fitted",
     "escalation",
     "declined",
+    "correction",
 ]
 _METADATA = (
     "candidates",
@@ -52,6 +56,7 @@ class Decision(Verdict):
         calibrated: True if the question was asked as a fit measured it. `confidence` is then the probability that
             the answer is right.
         probabilities: For a closed set, each label's probability. Otherwise None.
+        sources: The passages that support the answer, best first. Empty if there were none, or it was declined.
         decided_by: Which rule chose the answer.
         candidates: Every answer as text, with calls written as JSON.
         selected: The place of the winner among `candidates`.
@@ -63,6 +68,7 @@ class Decision(Verdict):
     candidates: list[str] = field(default_factory=list)
     selected: int = 0
     calibrated: bool = False
+    sources: list[Source] = field(default_factory=list)
     errors: list[Exception] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     longest_reply: Completion | None = field(default=None, repr=False)
@@ -92,4 +98,5 @@ class Decision(Verdict):
 
     def metadata(self) -> dict[str, Any]:
         """Everything but the answer, as plain JSON values."""
-        return {key: getattr(self, key) for key in _METADATA}
+        sources = to_jsonable_python(self.sources, fallback=str)
+        return {**{key: getattr(self, key) for key in _METADATA}, "sources": sources}

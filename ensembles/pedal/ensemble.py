@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ensembles.agents.plan import shortlist_plan
 from ensembles.chat.messages import Prompt
+from ensembles.documents.plan import passages_plan, votes_on_passages
+from ensembles.documents.retriever import Retriever
 from ensembles.errors import InvalidInputError
 from ensembles.learning.options import Learning, as_option
 from ensembles.options import refuse_unknown
@@ -39,8 +41,8 @@ if TYPE_CHECKING:
     from ensembles.learning.learner import Learner
 
 _DOUBT = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
-_AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens"}
-_LIVE = {"models", "embedder", "tool_embedder", "extract_answer"}  # a file may be unable to hold them
+_AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens", "retriever"}
+_LIVE = {"models", "embedder", "tool_embedder", "extract_answer", "reranker"}  # a file may be unable to hold them
 
 
 class Pedal(Asking, Fittable):
@@ -64,8 +66,8 @@ class Pedal(Asking, Fittable):
         learn: A folder, or a `Learning`. The answers of `escalate_to` are kept there, and questions are answered
             locally once `min_accuracy` can be promised for them.
         judge: The model that picks among candidates that have no majority. By default it is the first.
-        **options: `tools`, `tool_choice`, `max_tokens`, `n_prompts`, `n_shots`, `seed`, `extract_answer`, `method` and
-            the others that docs/pedal.md lists.
+        **options: `passages`, `retriever` and `reranker`, which docs/rag.md describes; `tools`, `tool_choice`,
+            `max_tokens`, `n_prompts`, `n_shots`, `seed`, `extract_answer`, `method` and the rest of docs/pedal.md.
     """
 
     def __init__(
@@ -85,6 +87,8 @@ class Pedal(Asking, Fittable):
         **options: Any,
     ) -> None:
         refuse_unknown(options, {*PedalOptions.model_fields, "escalate_to", "judge"})
+        if options.get("reranker", False) is None:  # as embedder=None does without an embedder
+            options["reranker"] = False
         options |= {"system": system, "prompt": prompt, "json_schema": json_schema, "decline_with": decline_with}
         self.options = PedalOptions.of(
             _set({**options, "min_confidence": min_confidence, "min_accuracy": min_accuracy, "learn": as_option(learn)})
@@ -101,6 +105,7 @@ class Pedal(Asking, Fittable):
         self.escalate_to = escalate_to if isinstance(escalate_to, Pedal) else own_stronger
         self.layout: Layout = (Text if self.options.layout == "text" else Turns)(self.options, examples)
         self.examples = self.layout.examples
+        self.retriever = None if self.options.retriever is None else Retriever(self.options.retriever)
         self.fitted: Fitted | None = None
         self.dispatch = dispatch
         self._panel = Panel(self.models, self.layout, self.options)
@@ -119,7 +124,8 @@ class Pedal(Asking, Fittable):
         self._check_ready()
         if variables and question == []:  # a template need not have a {question}
             question = None
-        asked = self.layout.question(question, variables or {}, _set(options or {}))
+        variables = yield from self._with_retrieved(question, variables or {})
+        asked = self.layout.question(question, variables, _set(options or {}))
         fallback: Fallback | None = None
         if isinstance(self.escalate_to, Pedal):
             fallback = escalation.ask_pedal(self.escalate_to.steps(question, variables, asked.options))
@@ -131,6 +137,13 @@ class Pedal(Asking, Fittable):
         if self.learner and fallback:
             return (yield from self.learner.steps(asked, fallback))
         return (yield from escalation.unless_doubtful(self._decide(asked), asked, self._threshold, fallback))
+
+    def _with_retrieved(self, question: Prompt | None, variables: Mapping[str, Any]) -> Steps[Mapping[str, Any]]:
+        name = self.options.retrieves_into
+        if self.retriever is None or variables.get(name) is not None:
+            return variables
+        sought = self.layout.question(question, {**variables, name: []}, {}).sought
+        return {**variables, name: (yield from self.retriever.passages(sought))}
 
     def _decide(self, question: Question) -> Steps[Decision]:
         """A fit knows nothing of tools that it was not given, but if none is called it still knows the answer."""
@@ -149,6 +162,8 @@ class Pedal(Asking, Fittable):
         return replace(decision, calibrated=False, usage=poll.usage + decision.usage)
 
     def _unfitted_plan(self, question: Question) -> Plan:
+        if votes_on_passages(question, self._panel):
+            return passages_plan(self._panel)
         doubtful_below = 0.0 if question.after else self.options.min_confidence or 0.0
         plan = paper_plan(self._panel, self.judge or self.models[0], doubtful_below)
         if any(is_shortlisted(self._panel, question, model) for model in self.models):
@@ -226,7 +241,7 @@ class Pedal(Asking, Fittable):
         """The same models, already loaded, with other arguments of the constructor.
 
         After a fit, those can be only `min_confidence`, `min_accuracy`, `decline_with`, `escalate_to`, `learn`,
-        `judge`, `max_attempts` and `max_tokens`. None unsets one.
+        `judge`, `retriever`, `max_attempts` and `max_tokens`. None unsets one.
         """
         if self.fitted:
             _refuse_changes(arguments)

@@ -53,7 +53,7 @@ def unless_doubtful(
         if not (fallback and is_lasting(error)):
             raise
         return (yield from fallback(replace(UNANSWERED, errors=[error])))
-    if threshold is None or (question.after and not own.tool_calls):
+    if threshold is None or (question.after and question.passages is None and not own.tool_calls):
         return own  # once a tool has run, the user is owed its result in whatever words
     objection = threshold.objection(own)
     if objection is None:
@@ -71,7 +71,7 @@ def decline(question: Question, wording: Any) -> Fallback:
 
     def fallback(doubtful: Decision) -> Steps[Decision]:
         yield from ()
-        return _instead(doubtful, replace(doubtful, answer=answer, errors=[], usage=Usage()), "declined")
+        return _instead(doubtful, replace(doubtful, answer=answer, sources=[], errors=[], usage=Usage()), "declined")
 
     return fallback
 
@@ -86,7 +86,10 @@ def ask_model(model: Backend, question: Question, layout: Layout, exemplars: Seq
 
         (result,) = yield from within_window(calls_with, exemplars)
         answer = completed(answers.checked(completed(result), question.schema, stop))
-        return _instead(doubtful, Decision(answer, doubtful.confidence, "escalation", usage=answer.usage), "escalation")
+        final = Decision(
+            answer, doubtful.confidence, "escalation", sources=question.sources(answer), usage=answer.usage
+        )
+        return _instead(doubtful, final, "escalation")
 
     return fallback
 

@@ -31,9 +31,9 @@ class Layout(ABC):
 
 class Turns(Layout):
     def __init__(self, options: PedalOptions, examples: Any) -> None:
-        self.wording = Wording(options.system, options.prompt, options.for_models)
+        self.wording = Wording(options.system, options.prompt, options.for_models, options.passages)
         self.prompts = Prompts(None, None, "\n\n", options.selection_prompt, options.stop or [])
-        self.examples = rows_of(examples, self.wording.fields) if examples else []
+        self.examples = rows_of(examples, self.wording.fields, passages=options.passages) if examples else []
         self._checks_variables = bool(options.selection_prompt)
         distinct = {(row.key, row.solution): row for row in self.examples}
         arranged = arrange(list(distinct), options, may_shrink=not distinct)

@@ -9,7 +9,7 @@ from ensembles.scoring.values import as_text
 
 
 def from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Its fit decides as it did: it embeds the whole turn by the mean of its tokens, and weighs every label."""
+    """Its fit decides as it did: it embeds the whole turn by the mean of its tokens, and has no passages."""
     if "fit" not in content:
         return content
     fit, policy = content["fit"], content["fit"]["policy"]
@@ -40,7 +40,7 @@ def from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "seconds": {},
         "unused": held_out,
     }
-    return {**content, "fit": migrated}
+    return {**content, "passages": False, "fit": migrated}
 
 
 def _held_out(fit: Mapping[str, Any], content: Mapping[str, Any]) -> list[dict[str, Any]]:

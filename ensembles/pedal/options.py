@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, InstanceOf
 from pydantic_core import to_jsonable_python
 
+from ensembles.documents.passages import CONTEXT
 from ensembles.errors import InvalidInputError
 from ensembles.learning.options import Learning
 from ensembles.options import Options
+from ensembles.rows.files import fields_of
 
 ASKED_OF_MODELS = ("json_schema", "tools", "tool_choice", "max_tokens", "parallel_tool_calls")
 
@@ -30,6 +32,10 @@ class PedalOptions(Options):
     stop: list[str] | None = None
     max_attempts: int = Field(3, ge=1)
 
+    passages: str | Literal[False] | None = None
+    retriever: Any = None
+    reranker: str | Callable[[str, list[str]], Any] | Literal[False] | None = None
+
     method: Literal["pedal", "greedy", "usc", "ude"] = "pedal"
     n_prompts: int = Field(3, ge=1)
     n_shots: int = Field(3, ge=1)
@@ -50,6 +56,11 @@ class PedalOptions(Options):
         """The options of every call."""
         return {name: getattr(self, name) for name in ASKED_OF_MODELS if getattr(self, name) is not None}
 
+    @property
+    def retrieves_into(self) -> str:
+        """The variable that the retriever fills."""
+        return self.passages or CONTEXT
+
     def check(self, *, escalates: bool) -> None:
         """Refuse options that would have no effect together."""
         if self.early_stop and self.extract_answer is None:
@@ -58,6 +69,7 @@ class PedalOptions(Options):
             raise InvalidInputError(f'Only method="usc" samples; {self.method!r} would ignore temperature.')
         if self.layout == "turns" and (self.example_prompt or self.example_separator != "\n\n"):
             raise InvalidInputError('example_prompt and example_separator belong to layout="text".')
+        self._check_passages()
         if self.min_confidence is not None and self.min_accuracy is not None:
             raise InvalidInputError("min_accuracy chooses the threshold itself. Pass min_confidence=None beside it.")
         if self.tool_embedder is not None and self.shortlist is False:
@@ -72,3 +84,12 @@ class PedalOptions(Options):
         if (escalates or declines) and self.min_confidence is None and self.min_accuracy is None:
             name = "escalate_to" if escalates else "decline_with"
             raise InvalidInputError(f"{name} takes the questions below min_confidence or min_accuracy. Set that too.")
+
+    def _check_passages(self) -> None:
+        given = [name for name in ("passages", "retriever", "reranker") if getattr(self, name) not in (None, False)]
+        if given and (self.layout == "text" or self.passages is False):
+            rival = "passages=False" if self.passages is False else "the paper's one text prompt"
+            raise InvalidInputError(f"{given[0]} is for a vote on passages, so it has no effect with {rival}.")
+        is_needed = self.passages or self.retriever is not None
+        if is_needed and self.prompt is not None and self.retrieves_into not in fields_of(self.prompt):
+            raise InvalidInputError(f"prompt must contain {{{self.retrieves_into}}}, where the passages go.")

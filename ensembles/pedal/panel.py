@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from ensembles.agents.embedding import embedders_for
+from ensembles.documents.reranker import MS_MARCO, Reranker
 from ensembles.pedal import answers
 from ensembles.pedal.backends import Local
 from ensembles.pedal.calls import Backend, Completion
@@ -36,6 +37,10 @@ class Panel:
 
     def with_rows(self, labelled: Labelled, scorer: str | None) -> "Panel":
         return Panel(self.models, self.layout, self.options, labelled, scorer)
+
+    @cached_property
+    def reranker(self) -> Reranker:
+        return Reranker(self.options.reranker or MS_MARCO)
 
     @cached_property
     def labels(self) -> dict[Hashable, Completion]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from ensembles.pedal import answers
 from ensembles.pedal.calls import Steps, together
@@ -38,10 +39,12 @@ class Plan:
             candidates += [] if text in candidates else [text]
             selected = candidates.index(text)
         longest = max(replies, key=lambda reply: reply.usage.total_tokens, default=None)
+        backings = filter(None, (voter.backing(poll, verdict.answer) for voter in asked))
         return Decision(
             **vars(verdict),
             candidates=candidates,
             selected=selected,
+            sources=poll.question.sources(verdict.answer, list(map(fmean, zip(*backings, strict=True)))),
             errors=poll.errors,
             usage=poll.usage,
             longest_reply=longest,

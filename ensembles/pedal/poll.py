@@ -1,5 +1,6 @@
 """One question, and all that its voters have said about it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,9 +26,11 @@ class Vote:
     scores: dict[str, tuple[float, int]] = field(default_factory=dict)
     """The log-probability and the number of tokens of each text that it scored."""
     errors: list[Exception] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Whatever else the voter must remember, as plain JSON values."""
 
     def copy(self) -> "Vote":
-        return Vote(list(self.replies), dict(self.scores), list(self.errors))
+        return Vote(list(self.replies), dict(self.scores), list(self.errors), copy.deepcopy(self.notes))
 
     @property
     def is_cut_off(self) -> bool:

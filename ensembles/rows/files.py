@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ensembles.documents.passages import CONTEXT, passages_variable, read_passages
 from ensembles.errors import InvalidInputError
 from ensembles.rows import cells, logs, workbooks
 from ensembles.rows.records import Records, column_key, json_records
@@ -24,11 +25,12 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 class Row:
     question: str
     answer: Any
-    """Text, an object, or a call as `{"name", "arguments"}`. None in a row that has no answer yet."""
+    """Text, an object, or a call as `{"name", "arguments"}`. None in a row that has no answer yet,
+    and "" if its passages hold none."""
     solution: str
     """What an exemplar shows: the answer, with its working where the source has that."""
-    columns: dict[str, str] = field(default_factory=dict, hash=False)
-    """What else the prompt template names."""
+    columns: dict[str, Any] = field(default_factory=dict, hash=False)
+    """What else the prompt template names, as text. A list of texts is passages."""
     tools: list[dict[str, Any]] | None = field(default=None, hash=False)
     place: str = field(default="", compare=False)
     """Where it came from, for messages."""
@@ -40,8 +42,18 @@ class Row:
     """The same for all the rows that one logged conversation gave, and empty for any other row."""
 
     @property
-    def variables(self) -> dict[str, str]:
+    def variables(self) -> dict[str, Any]:
         return {"question": self.question, **self.columns}
+
+    @property
+    def has_passages(self) -> bool:
+        return any(isinstance(column, list) for column in self.columns.values())
+
+    def inputs(self, fields: Sequence[str]) -> dict[str, Any]:
+        """The variables for a template with these fields. Without a template, those are the question and passages."""
+        passages = {name: read_passages(texts, name) for name, texts in self.columns.items() if isinstance(texts, list)}
+        variables = self.variables | passages
+        return {name: value for name, value in variables.items() if name in (fields or ["question", *passages])}
 
     @property
     def messages(self) -> list[dict[str, Any]] | None:
@@ -92,14 +104,18 @@ def rows_of(
     answer_column: str = "answer",
     *,
     needs_answer: bool = True,
+    passages: str | bool | None = None,
+    are_retrieved: bool = False,
 ) -> list[Row]:
     """The rows of a file or of a list. `fields` are the names in the prompt template, if there is one.
 
-    Unless `needs_answer`, a row may lack its answer, and a plain string is a question.
+    Unless `needs_answer`, a row may lack its answer, and a plain string is a question. `passages` is a Pedal's option.
+    If they `are_retrieved` later, a row need not have them.
     """
+    layout = Layout(question_column, answer_column, fields, needs_answer, passages, are_retrieved=are_retrieved)
     if isinstance(source, str | os.PathLike):
-        return read_rows(Path(source), question_column, answer_column, fields, needs_answer=needs_answer)
-    layout = Layout(question_column, answer_column, fields, needs_answer)
+        records = read_records(Path(source), layout)
+        return [row for place, record in records for row in layout.rows(f"{source}, {place}", record)]
     rows = []
     for number, record in enumerate(source, 1):
         if isinstance(record, Row):
@@ -116,8 +132,7 @@ def rows_of(
 def read_rows(
     path: Path, question_column: str, answer_column: str, fields: Sequence[str] = (), *, needs_answer: bool = True
 ) -> list[Row]:
-    layout = Layout(question_column, answer_column, fields, needs_answer)
-    return [row for place, record in read_records(path, layout) for row in layout.rows(f"{path}, {place}", record)]
+    return rows_of(path, fields, question_column, answer_column, needs_answer=needs_answer)
 
 
 def read_records(path: Path, layout: "Layout") -> Records:
@@ -149,7 +164,20 @@ def read_text(path: Path) -> str:
 class Layout:
     """Which column holds what. With None for `answer`, no answer is read."""
 
-    def __init__(self, question: str, answer: str | None, fields: Sequence[str], needs_answer: bool) -> None:
+    def __init__(
+        self,
+        question: str,
+        answer: str | None,
+        fields: Sequence[str],
+        needs_answer: bool,
+        passages: str | bool | None = None,
+        *,
+        are_retrieved: bool = False,
+    ) -> None:
+        self.passages, self.are_retrieved = passages, are_retrieved
+        usual = passages if isinstance(passages, str) else CONTEXT
+        self._may_be_passages = [name for name in fields or [usual] if name != "question"]
+        fields = [name for name in fields if not (are_retrieved and name == usual)]
         self.inputs = {name: question if name == "question" else name for name in fields or ["question"]}
         self.answer, self.needs_answer = answer, needs_answer
         keys = [column_key(column) for column in self.inputs.values()]
@@ -199,14 +227,26 @@ class Layout:
     def _asked(self, where: str, record: Mapping[str, Any], turns: list[dict[str, Any]]) -> Row:
         """The row without its answer. Where there are `turns`, the question is left for them to fill."""
         inputs = {name: column for name, column in self.inputs.items() if name != "question" or not turns}
-        columns = {name: cells.text_of(column, _cell(record, column)) for name, column in inputs.items()}
+        passages = self._passages(record)
+        texts = {name: column for name, column in inputs.items() if name not in passages}
+        columns: dict[str, Any] = {name: cells.text_of(column, _cell(record, column)) for name, column in texts.items()}
+        columns |= passages
         tools = _tools(_find(record, "tools"), is_log=bool(turns))
         if turns:
             return Row("", None, "", columns, tools, where)
-        question = columns.pop("question") if "question" in columns else "\n".join(columns.values()).strip()
+        question = (
+            columns.pop("question") if "question" in columns else "\n".join(map(as_text, columns.values())).strip()
+        )
         if not question:
             raise _empty(self.inputs.get("question", "prompt"))
         return Row(question, None, "", columns, tools, where)
+
+    def _passages(self, record: Mapping[str, Any]) -> dict[str, list[str]]:
+        """The column that holds passages, if one does. A spreadsheet's cell may hold their list as JSON."""
+        found = {name: _find(record, name) for name in self._may_be_passages}
+        values = {name: _listed(cell) for name, cell in found.items() if not cells.is_empty(cell)}
+        name = passages_variable(values, self.passages)
+        return {} if name is None else {name: [passage.text for passage in read_passages(values[name], name)]}
 
     def _answered(self, row: Row, record: Mapping[str, Any]) -> Row:
         if self.answer is None:
@@ -215,6 +255,8 @@ class Layout:
         answer, solution = cells.answer_of(self.answer, value)
         if solution:
             return replace(row, answer=answer, solution=solution)
+        if self.needs_answer and (self.are_retrieved or row.has_passages):
+            return replace(row, answer="")
         if self.needs_answer:
             raise _empty(self.answer)
         return row
@@ -245,6 +287,11 @@ def _steps(row: Row, turns: list[dict[str, Any]], needs_answer: bool) -> list[Ro
     if not steps:
         raise InvalidInputError("the messages hold no reply to the user. Add the assistant's turn, or an answer.")
     return steps
+
+
+def _listed(cell: Any) -> Any:
+    value = as_value(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
+    return value.tolist() if hasattr(value, "tolist") else value  # pandas holds a list as an array
 
 
 def _empty(column: str) -> InvalidInputError:

@@ -23,8 +23,8 @@ from ensembles.pedal.ensemble import Pedal
 from langchain_ensembles.asking import Context, adapt
 from langchain_ensembles.chat_model import EnsembleChatModel
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
+from langchain_ensembles.documents import core_variables, prompt_options, turns_with_passages
 from langchain_ensembles.errors import langchain_errors
-from langchain_ensembles.translate import as_text, core_messages
 
 _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
@@ -52,6 +52,9 @@ class ChatPedal(EnsembleChatModel, PedalFields):
 
     _adapt: ClassVar = adapt
     _child: CallbackManager | None = None
+
+    def __init__(self, *args: Any, prompt: Any = None, system: str | None = None, **options: Any) -> None:
+        super().__init__(*args, **prompt_options(prompt, system), **options)
 
     @property
     def _llm_type(self) -> str:
@@ -154,8 +157,8 @@ class ChatPedal(EnsembleChatModel, PedalFields):
 
     def _steps(self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]) -> Steps[Decision]:
         CallOptions.of(options := self._options(stop, kwargs))
-        variables = {name: as_text(value) for name, value in self._variables(kwargs).items()}
-        return self.pedal.steps(core_messages(messages), variables, options)
+        variables = core_variables(self.pedal, self._variables(kwargs))
+        return self.pedal.steps(turns_with_passages(self.pedal, messages), variables, options)
 
     def _context(self, messages: list[BaseMessage], run_manager: Any) -> Context:
         child = self._child

@@ -11,18 +11,19 @@ from ensembles.pedal.calls import Completion
 from ensembles.pedal.decision import Decision
 from ensembles.reply import Reply
 from langchain_ensembles import thinking
+from langchain_ensembles.documents import HISTORY
 from langchain_ensembles.translate import as_text, call_chunks, response_metadata, usage_metadata
 
 
 def read_input(input: Mapping[str, Any], question_key: str = "question") -> tuple[list[BaseMessage], dict[str, Any]]:
     """The conversation, which ends in the question if there is one, and the prompt's other variables."""
     variables = dict(input)
-    turns = [turn for key in ("chat_history", "history", "messages") for turn in _turns(variables, key)]
+    turns = [turn for key in HISTORY for turn in _turns(variables, key)]
     if key := next((key for key in (question_key, "question", "input") if key in variables), None):
         if not isinstance(question := as_text(variables.pop(key)), str) or not question.strip():
             raise InvalidInputError('The question is empty. Pass a string, or a dict with text under "question".')
         turns.append(HumanMessage(question))
-    return convert_to_messages(turns), {name: as_text(value) for name, value in variables.items()}
+    return convert_to_messages(turns), variables
 
 
 def _turns(variables: dict[str, Any], key: str) -> Sequence[Any]:

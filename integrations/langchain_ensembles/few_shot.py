@@ -44,7 +44,7 @@ def template_text(template: Any) -> Any:
     if not isinstance(template, PromptTemplate | FewShotPromptTemplate):
         return template
     if template.template_format != "f-string":
-        raise InvalidInputError(f"PedalChain reads f-string templates, and this one is {template.template_format}.")
+        raise InvalidInputError(f"A Pedal reads f-string templates, and this one is {template.template_format}.")
     if isinstance(template, FewShotPromptTemplate):
         return template.example_separator.join(filter(None, [template.prefix, "{examples}", template.suffix]))
     text = template.template

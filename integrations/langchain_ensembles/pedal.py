@@ -16,6 +16,7 @@ from ensembles.pedal.ensemble import Pedal
 from ensembles.pedal.examples import Selected
 from langchain_ensembles.asking import AnyRunnable, Asker, Context, adapt
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
+from langchain_ensembles.documents import core_variables
 from langchain_ensembles.errors import langchain_errors
 from langchain_ensembles.few_shot import FewShot, read_few_shot, template_text
 from langchain_ensembles.translate import core_messages
@@ -130,4 +131,5 @@ class PedalChain(Runnable[Input, AIMessage]):
             input = input.to_messages()
         if not isinstance(input, Mapping):
             input = {"messages": input} if isinstance(input, list | tuple) else {"question": input}
-        return read_input({**self._few_shot.variables, **input}, self._few_shot.question_key)
+        messages, variables = read_input({**self._few_shot.variables, **input}, self._few_shot.question_key)
+        return messages, core_variables(self.pedal, variables)

@@ -90,7 +90,7 @@ def test_exemplars_are_turns_and_the_callers_messages_arrive_as_they_were():
 
 def test_variables_of_the_prompt():
     (member,), documents = members("ok"), [Document("{one}"), Document("two")]
-    model = ChatPedal([member], prompt="{context}|{question}")
+    model = ChatPedal([member], prompt="{context}|{question}", passages=False)
     model.invoke("Q", context=documents)
     ({"context": lambda _: documents, "question": RunnablePassthrough()} | model).invoke("Q")
     assert member.prompts == ["user:\n{one}\n\ntwo|Q\nassistant:\n"] * 2

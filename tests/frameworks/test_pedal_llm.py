@@ -129,7 +129,8 @@ def test_the_synthesizer_over_several_models_doubts_only_its_final_answer():
     def reader(otherwise):
         return FakeMember(lambda prompt: "The code is 7." if "code is 7" in prompt else otherwise, window=2000)
 
-    synthesizer = PedalSynthesizer(models=[reader("No."), reader("Unknown.")], min_confidence=1, max_tokens=20)
+    models = [reader("No."), reader("Unknown.")]
+    synthesizer = PedalSynthesizer(models=models, min_confidence=1, max_tokens=20, passages=False)
     assert synthesizer.get_response("Code?", ["a " * 1500, "The code is 7.", "b " * 1500]) == "The code is 7."
     with pytest.raises(LowConfidenceError):
         synthesizer.get_response("Code?", ["a"])

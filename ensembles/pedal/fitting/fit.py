@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from ensembles.documents.retriever import Retriever
 from ensembles.errors import InvalidInputError
 from ensembles.options import Options
 from ensembles.pedal import retries
@@ -55,12 +56,13 @@ class FitOptions(Options):
 def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: Fitted | None = None) -> Fitted:
     """With an `earlier` fit, its rows, exemplars, embedder and voters are kept, and `rows` are added."""
     wording, options, schema = panel.layout.wording, panel.options, panel.options.json_schema
-    holdout = rows_of(how.holdout, wording.fields) if isinstance(how.holdout, Iterable | os.PathLike) else how.holdout
-    given = rows_of(rows, wording.fields)
+    holdout = _read(how.holdout, panel) if isinstance(how.holdout, Iterable | os.PathLike) else how.holdout
+    given = _read(rows, panel)
     from_rows.check_answers([*given, *(holdout if isinstance(holdout, list) else ())], schema)
     parts = split(given, holdout, panel.layout.examples, options.seed, earlier.split if earlier else Split())
-    grader = scorer_for(scorer, [row.answer for row in parts.rows], schema)
-    labels = from_rows.labels_of(parts.rows, schema, grader.name, has_models=bool(panel.models))
+    answered = [row for row in parts.rows if row.answer != ""]
+    grader = scorer_for(scorer, [row.answer for row in answered], schema)
+    labels = from_rows.labels_of(answered, schema, grader.name, has_models=bool(panel.models))
     if labels and grader.name != "set":
         parts.notes.extend(from_rows.rare_labels(parts.rows))
     for note in parts.notes if how.warns else ():
@@ -74,9 +76,20 @@ def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: 
         return replace(fitting.run(grader, journal), own_scorer=scorer if callable(scorer) else None)
 
 
+def _read(source: Any, panel: Panel) -> list[Row]:
+    options, fields = panel.options, panel.layout.wording.fields
+    rows = rows_of(source, fields, passages=options.passages, are_retrieved=options.retriever is not None)
+    if options.retriever is not None:
+        rows = Retriever(options.retriever).filled(rows, options.retrieves_into)
+    from_rows.check_passages(rows)
+    return rows
+
+
 def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, how: FitOptions) -> Steps[Labelled]:
     """With exemplars, an embedder and vectors."""
-    options, source = panel.options, ENGLISH if how.embedder == "auto" else how.embedder
+    options, source = panel.options, how.embedder
+    if source == "auto":  # where the answers are in passages, the nearest rows have none to lend
+        source = None if panel.models and parts.rows[0].has_passages else ENGLISH
     if source is None and not panel.models:
         raise InvalidInputError(NEEDS_EMBEDDER)
     labelled.embedder = source if source is None or isinstance(source, Embedder) else Embedder(source)
@@ -84,7 +97,7 @@ def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, ho
     if panel.models:
         count = 0 if scorer.name == "set" else len(labelled.labels)
         labelled.fixed = panel.layout.examples or from_rows.fixed_exemplars(parts, count, labelled.shots, options.seed)
-    if how.embedder == "auto":
+    if how.embedder == "auto" and source:
         labelled = yield from from_rows.with_better_embedder(labelled, parts)
     yield from labelled.embed()
     return labelled
@@ -153,7 +166,7 @@ class _Fitting:
         return tried
 
     def _try_voters(self, tried: Sequence[int], scorer: Scorer, journal: Journal) -> Trial:
-        has_nearest = self.how.nearest and self.deployed.labelled.embedder
+        has_nearest = self.how.nearest and self.deployed.labelled.embedder and not self.parts.rows[0].has_passages
         exemplars = ["no", "fixed", "nearest"] if has_nearest else ["no", "fixed"]
         rows = [self.parts.fitted[index] for index in tried]
         trial = Trial(self._panel, scorer, journal, rows, self._polls(self._panel, tried), exemplars)
@@ -208,6 +221,8 @@ def _plan(chosen: Outcome, polls: Sequence[Poll]) -> Plan:
     nearest = [poll.near.similarities[0] if poll.near.rows else 0.0 for poll in polls]
     cut_off = [any(poll.votes.get(voter.key, Vote()).is_cut_off for voter in chosen.voters) for poll in polls]
     familiar, knows_cut_offs = float(np.percentile(nearest, STRANGEST)), sum(cut_off) >= USUAL_CUT_OFFS * len(polls)
+    if polls[0].question.passages is not None:  # new documents bring new questions, and the passages vouch for them
+        familiar = 0.0
     return Plan(chosen.voters, replace(chosen.combiner, familiar=familiar, knows_cut_offs=knows_cut_offs))
 
 

@@ -100,6 +100,8 @@ class Fitted:
 
     def covers(self, question: Question) -> bool:
         """Whether it asks for the kind of answer that was fitted."""
+        if question.passages is None and self.panel.labelled.rows[0].has_passages:
+            return False
         if question.after and not self._has_later_steps:
             return False
         if self._wants_labels_reworded(question):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.documents.sources import holds
 from ensembles.pedal import answers
 from ensembles.pedal.calls import Completion
 from ensembles.pedal.decision import Decision
@@ -27,13 +28,14 @@ Graded = Sequence[tuple[float, bool]]
 
 def report(trial: Trial, chosen: Outcome, cheaper: Outcome | None, lines: list[Line], tested: Graded) -> dict[str, Any]:
     """`lines` are of the held-out rows, and `tested` of the deployed file's answers to them."""
-    scores, theirs = ([line[key] for line in lines] for key in ("score", "baseline_score"))
+    answerable = [line for line in lines if line["expected"] != ""] or lines
+    scores, theirs = ([line[key] for line in answerable] for key in ("score", "baseline_score"))
     baseline, gain = trial.baseline, intervals.difference(scores, theirs)
     rival = baseline.name(trial.panel) if baseline else "the commonest answer"
     if chosen.combiner.follows:
         verdict = f"Nothing clearly beat {rival}, so its answers are kept, with a confidence added."
     else:
-        verdict = f"Points gained over {rival}, on {len(lines)} rows set aside: {gain.show('+')}."
+        verdict = f"Points gained over {rival}, on {len(answerable)} rows set aside: {gain.show('+')}."
     return {
         "verdict": verdict,
         "scorer": trial.scorer.name,
@@ -47,6 +49,7 @@ def report(trial: Trial, chosen: Outcome, cheaper: Outcome | None, lines: list[L
         and {**_voters(trial, cheaper.voters), "loses": fmean(chosen.scores) - fmean(cheaper.scores)},
         **confidence_figures([line["confidence"] for line in lines], [line["right"] for line in lines]),
         "thresholds": [_threshold(wanted, tested) for wanted in WANTED],
+        "retrieval": retrieval_figures(lines),
         "reported": lines,
     }
 
@@ -57,6 +60,20 @@ def row_lines(trial: Trial, rows: Sequence[Row], polls: Sequence[Poll], made: Se
     guess = trial.panel.written(labelled.rows[labelled.answer_texts.index(commonest)].answer)
     theirs = [baseline.answer(poll) if baseline else guess for poll in polls]
     return [_line(trial, *one) for one in zip(rows, made, theirs, strict=True)]
+
+
+def retrieval_figures(lines: Sequence[Line]) -> dict[str, int] | None:
+    """Whose fault the wrong answers are, where the rows have passages."""
+    if "retrieved" not in lines[0]:
+        return None
+    answerable = [line for line in lines if line["expected"] != ""]
+    wrong = [line for line in answerable if not line["right"]]
+    return {
+        "right": len(answerable) - len(wrong),
+        "missed_by_retriever": sum(not line["retrieved"] for line in wrong),
+        "missed_by_model": sum(line["retrieved"] for line in wrong),
+        "unanswerable": len(lines) - len(answerable),
+    }
 
 
 def confidence_figures(confidences: Sequence[float], right: Sequence[bool]) -> dict[str, Any]:
@@ -104,7 +121,13 @@ def _line(trial: Trial, row: Row, decision: Decision | None, theirs: Completion 
         "right": trial.scorer.is_right(score),
         "baseline_text": answers.spell(theirs) if theirs else "",
         "baseline_score": trial.score(row, theirs),
+        **({"retrieved": _is_retrieved(trial, row)} if row.has_passages else {}),
     }
+
+
+def _is_retrieved(trial: Trial, row: Row) -> bool:
+    passages = trial.panel.layout.wording.of_row(row).passages
+    return holds(str(passages), trial.panel.written(row.answer))
 
 
 def _voters(trial: Trial, voters: Sequence[Voter]) -> Line:

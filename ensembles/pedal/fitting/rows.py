@@ -23,9 +23,17 @@ FOREIGN_WORDS = 0.3  # the share that English's tokenizer must break up; in Engl
 
 def check_answers(rows: Sequence[Row], schema: answers.Schema) -> None:
     for row in rows if schema else ():
-        problem = None if as_calls(row.answer) else answers.violation(schema, answers.written(row.answer, schema).value)
+        is_exempt = row.answer == "" or as_calls(row.answer)
+        problem = None if is_exempt else answers.violation(schema, answers.written(row.answer, schema).value)
         if problem:
             raise InvalidInputError(f"{row}: the answer breaks the schema: {problem}")
+
+
+def check_passages(rows: Sequence[Row]) -> None:
+    for row in rows:
+        if row.has_passages != rows[0].has_passages:
+            has, lacks = (row, rows[0]) if row.has_passages else (rows[0], row)
+            raise InvalidInputError(f"{has} has a list of passages, and {lacks} has none. Give every row a list.")
 
 
 def labels_of(rows: Sequence[Row], schema: answers.Schema, scorer: str, *, has_models: bool) -> list[Any]:
@@ -41,6 +49,8 @@ def labels_of(rows: Sequence[Row], schema: answers.Schema, scorer: str, *, has_m
         return []
     if len(enum := enum_of(schema) or ()) > 1:
         return list(enum)
+    if has_models and any(row.has_passages for row in rows):  # other documents will hold other answers
+        return []
     counts = Counter(canonical(row.answer) for row in rows)
     is_closed = 1 < len(counts) <= len(rows) / 3 and list(counts.values()).count(1) <= len(rows) / 10
     if is_closed or not has_models:
@@ -58,6 +68,7 @@ def rare_labels(rows: Sequence[Row]) -> list[str]:
 def fixed_exemplars(parts: Split, label_count: int, shots: int, seed: int) -> list[Row]:
     """The rows that are shown with every question: one for each label, or else `shots`, from different groups."""
     order = random.Random(seed).sample(range(len(parts.fitted)), len(parts.fitted))
+    order = [index for index in order if parts.fitted[index].answer != ""]
     if 0 < label_count <= len(order) / 3:
         return list({canonical(parts.fitted[index].answer): parts.fitted[index] for index in order}.values())
     return list({parts.groups[index]: parts.fitted[index] for index in order}.values())[:shots]

@@ -95,9 +95,15 @@ def _check_models(fitted: Sequence[str], given: Sequence[str]) -> None:
 
 def _vote_entry(vote: Vote) -> dict[str, Any]:
     replies, errors = list(map(completion_entry, vote.replies)), list(map(error_entry, vote.errors))
-    return {"replies": replies, "scores": vote.scores, "errors": errors}
+    return {
+        "replies": replies,
+        "scores": vote.scores,
+        "errors": errors,
+        **({"notes": vote.notes} if vote.notes else {}),
+    }
 
 
 def _vote_of(entry: Mapping[str, Any]) -> Vote:
     scores = {text: (total, tokens) for text, (total, tokens) in entry["scores"].items()}
-    return Vote(list(map(completion_of, entry["replies"])), scores, list(filter(None, map(error_of, entry["errors"]))))
+    errors = list(filter(None, map(error_of, entry["errors"])))
+    return Vote(list(map(completion_of, entry["replies"])), scores, errors, entry.get("notes", {}))

@@ -77,7 +77,7 @@ class Trial:
                     raise error
 
     def score(self, row: Row, answer: Completion | None) -> float:
-        if answer is None:
+        if answer is None or row.answer == "":  # where the passages hold no answer, every answer is wrong
             return 0.0
         key = row.answer if isinstance(row.answer, str) else id(row), answers.spell(answer)
         if key not in self._scores:

@@ -46,7 +46,7 @@ class Generate(Voter):
     def entrants(cls, trial: Standings) -> Sequence[Voter]:
         """Each model under each kind of exemplars; then the PToco of the local ones, under those that look best."""
         panel = trial.panel
-        if trial.rounds == 0:
+        if trial.rounds == 0 and trial.polls[0].question.passages is None:
             return [
                 cls((index,), exemplars)
                 for exemplars in trial.exemplars
