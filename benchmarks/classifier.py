@@ -52,7 +52,7 @@ def compare(labelled, fresh, embedder):
     ]
     rival = GridSearchCV(LogisticRegression(max_iter=1000), {"C": PENALTIES}, cv=3)
     rival.fit(encode(embedder, labelled), [row["answer"] for row in labelled])
-    theirs = list(rival.predict(encode(embedder, fresh)) == [row["answer"] for row in fresh])
+    theirs = (rival.predict(encode(embedder, fresh)) == [row["answer"] for row in fresh]).tolist()
     print(f"{len(labelled)} rows, {len(fresh)} fresh, by {pedal.fitted.panel.labelled.embedder.name}")
     print(f"Pedal {intervals.accuracy(ours).show()}, logistic regression {100 * fmean(theirs):.1f}")
     print(
