@@ -10,6 +10,7 @@ from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.tools import FunctionTool
 
 from benchmarks.mcp_requests import REQUESTS, RESULTS
+from benchmarks.recorded import NotRecordedError
 from benchmarks.tool_calls import plain
 from langchain_ensembles import ChatPedal
 from langchain_ensembles.translate import core_tool
@@ -64,6 +65,8 @@ def report(pedal, folder):
         made = []
         try:
             run(pedal, langchain_tools(definitions, made), request)
+        except NotRecordedError:
+            return None
         except Exception as error:
             made.append((type(error).__name__, {}))
         if not is_right(made, expected):
@@ -73,7 +76,8 @@ def report(pedal, folder):
     for run in (in_langchain, in_llama_index):
         with ThreadPoolExecutor(10) as pool:  # the engine merges their calls
             right = list(pool.map(attempt, [run] * len(REQUESTS), *zip(*REQUESTS, strict=True)))
-        print(f"{run.__name__}, {len(definitions)} tools: {sum(right)} of {len(right)} right")
+        finished = [(hit, len(calls)) for hit, (_, calls) in zip(right, REQUESTS, strict=True) if hit is not None]
+        print(f"{run.__name__}, {len(definitions)} tools: {sum(hit for hit, _ in finished)} of {len(finished)} right")
         for steps in (0, 1, 2):
-            own = [hit for hit, (_, expected) in zip(right, REQUESTS, strict=True) if len(expected) == steps]
+            own = [hit for hit, count in finished if count == steps]
             print(f"  with {steps} calls: {sum(own)} of {len(own)}")

@@ -47,7 +47,8 @@ class Calls(Event):
 class CarefulAgent(Workflow):
     @step
     async def think(self, event: StartEvent | Turn) -> Calls | StopEvent:
-        response = await llm.achat_with_tools(list(tools.values()), chat_history=event.messages)
+        is_first = isinstance(event, StartEvent)  # every request to this agent needs a tool
+        response = await llm.achat_with_tools(list(tools.values()), chat_history=event.messages, tool_required=is_first)
         calls = llm.get_tool_calls_from_response(response, error_on_no_tool_call=False)
         if not calls:
             return StopEvent(result=response.message.content)
@@ -55,15 +56,15 @@ class CarefulAgent(Workflow):
         return Calls(messages=[*event.messages, response.message], calls=calls, confidence=confidence)
 
     @step
-    async def act(self, context: Context, event: Calls) -> Turn:
+    async def act(self, context: Context, event: Calls) -> Turn | StopEvent:
         [call] = event.calls  # parallel calls were not allowed
-        is_approved = True
         if event.confidence < 0.8:
             question = f"Held for approval at {event.confidence:.2f}: {call.tool_name} {call.tool_kwargs}"
             asking = InputRequiredEvent(prefix=question)
             answer = await context.wait_for_event(HumanResponseEvent, asking, waiter_id=call.tool_id)
-            is_approved = answer.response == "yes"
-        result = str(tools[call.tool_name](**call.tool_kwargs)) if is_approved else "Not ordered. Ask how many."
+            if answer.response != "yes":
+                return StopEvent(result="The call was not approved, and did not run.")
+        result = str(tools[call.tool_name](**call.tool_kwargs))
         message = ChatMessage(role="tool", content=result, additional_kwargs={"tool_call_id": call.tool_id})
         return Turn(messages=[*event.messages, message])
 

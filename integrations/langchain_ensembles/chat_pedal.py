@@ -29,7 +29,7 @@ from langchain_ensembles.errors import langchain_errors
 _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
-class _Bound(RunnableBinding[LanguageModelInput, AIMessage]):  # type: ignore[no-redef]
+class _Bound(RunnableBinding[LanguageModelInput, AIMessage]):
     """A `ChatPedal` with keywords for its calls, as `bind` and `bind_tools` return it."""
 
     @property

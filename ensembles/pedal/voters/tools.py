@@ -37,13 +37,13 @@ CHARACTERS_PER_TOKEN = 3  # in JSON, at least
 # `python -m benchmarks.agents weights` fits these. A voter's own features have its key in front.
 SHARED_WEIGHTS = {
     "call": -0.92,
-    "call: far": -5.33,
+    "call: far": -5.32,
     "call: made up": -1.41,
-    "no call": 0.05,
-    "no call: far": 6.09,
-    "none": 0.88,
+    "no call": 0.04,
+    "no call: far": 6.08,
+    "none": 0.87,
 }
-OWN_WEIGHTS = {"called": 1.14, "sure": 4.12, "declined": 3.18}
+OWN_WEIGHTS = {"called": 1.13, "sure": 4.12, "declined": 3.24}
 
 
 @dataclass(frozen=True)
