@@ -90,7 +90,7 @@ class ServedPToco(Served):
 class ServedPedal(Served):
     """It decides as it was measured: its voters keep their own temperatures and seeds."""
 
-    EXTRAS = ("confidence", "calibrated", "decided_by", "probabilities")
+    EXTRAS = ("confidence", "calibrated", "decided_by", "probabilities", "sources")
     _FIXED = (
         "temperature",
         "presence_penalty",

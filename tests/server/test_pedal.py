@@ -11,6 +11,7 @@ from ensembles.learning.learner import Learner
 from ensembles.members import FakeMember
 from tests.learning.traffic import Teacher, learning, questions, topic_of
 from tests.pedal.tasks import bag_of_words, tickets
+from tests.support.documents import distracted, timetable, where
 from tests.support.fakes import EXAMPLES, call_text
 from tests.support.serving import WEATHER, asking, serving
 
@@ -83,6 +84,20 @@ def test_calls_and_variables_and_a_voter_that_is_down():
         assert (choice.finish_reason, choice.dropped, choice.confidence) == ("tool_calls", [2], 0.5)
         assert "Norway: Oslo?" in members[0].prompts[0]
         assert "/srv" not in reply.to_json()
+
+
+def test_passages_in_the_variables_vote_and_the_reply_names_its_source():
+    texts = timetable(1, 2, 3)
+    passages = [{"text": text, "id": f"page-{n}", "metadata": {"page": n}} for n, text in enumerate(texts)]
+    with serving(Pedal(distracted, passages="context")) as api:
+        (choice,) = api.chat.create(**asking(where(2)), extra_body={"variables": {"context": passages}}).choices
+        source = choice.sources[0]
+        assert (choice.message.content, source["id"], source["metadata"]) == ("pier 102", "page-1", {"page": 1})
+        assert "pier 102" in source["quote"]
+        response = api.client.responses.create(input=where(3), extra_body={"variables": {"context": texts}})
+        assert (response.output_text, response.sources[0]["index"]) == ("pier 103", 2)
+        with pytest.raises(openai.BadRequestError, match="must hold passages"):
+            api.chat.create(**asking(where(2)), extra_body={"variables": {"context": [7]}})
 
 
 def test_the_papers_layout_takes_a_conversation():
