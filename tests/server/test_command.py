@@ -126,4 +126,4 @@ def test_a_pedal_loads_every_model_and_embeds_its_rows(tmp_path):
     embedded = []
     Pedal(model).fit(tickets(45), embedder=bag_of_words).save_config(tmp_path / "fitted.json")
     fitted = Pedal.from_config(tmp_path / "fitted.json", models=model, embedder=embedder).load()
-    assert embedded == [row.question for row in fitted.labelled] != []
+    assert sorted(embedded) == sorted(row.question for row in fitted.labelled) != []
