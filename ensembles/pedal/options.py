@@ -71,7 +71,7 @@ class PedalOptions(Options):
             raise InvalidInputError('example_prompt and example_separator belong to layout="text".')
         self._check_passages()
         if self.min_confidence is not None and self.min_accuracy is not None:
-            raise InvalidInputError("min_accuracy chooses the threshold itself. Pass min_confidence=None beside it.")
+            raise InvalidInputError("min_accuracy chooses the threshold itself. Set it or min_confidence to None.")
         if self.tool_embedder is not None and self.shortlist is False:
             raise InvalidInputError("tool_embedder ranks tools for a shortlist, so shortlist=False would ignore it.")
         if self.learn and not (escalates and self.min_accuracy):

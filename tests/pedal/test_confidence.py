@@ -90,3 +90,11 @@ def test_paraphrases_are_votes_for_one_answer():
 )
 def test_paraphrases(first, second, question, same):
     assert say_the_same(first, second, question) == say_the_same(second, first, question) == same
+
+
+def test_a_threshold_of_1_passes_what_all_gave_from_passages_too():
+    passages = ["Lindqvist built the bridge.", "Berg built the mill."]
+    agreed = Pedal([FakeMember("Lindqvist"), FakeMember("Lindqvist")], min_confidence=1)
+    assert agreed.ask("Who built the bridge?", context=passages).text == "Lindqvist"
+    with pytest.raises(LowConfidenceError):
+        agreed.replace(models=[FakeMember("Lindqvist"), FakeMember("Berg")]).ask("Who built it?", context=passages)

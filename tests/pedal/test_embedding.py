@@ -88,3 +88,8 @@ def test_a_text_that_cannot_be_embedded_fails_alone():
     pedal = Pedal(None).fit(varied(45), embedder=embed)
     *good, bad = pedal.ask_many(["loan borrow repay"] * 4 + ["\ud83d"], return_exceptions=True)
     assert ([decision.text for decision in good], type(bad)) == (["loan"] * 4, UnicodeEncodeError)
+
+
+def test_rows_without_a_word_need_no_second_model(encoders):
+    Pedal(None).fit([{"question": f"{n} + {n}", "answer": "ab"[n % 2]} for n in range(40)])
+    assert encoders.loaded == [ENGLISH]

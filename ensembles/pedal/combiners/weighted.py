@@ -48,8 +48,10 @@ class Weighted(Combiner):
         answer, probability = self.choose(poll, voters, parts, odds)
         if answer is None:
             raise no_answer(poll)
-        confidence = self.calibrated(probability) * self._familiarity(poll) * self._turnout(poll, voters)
-        return Verdict(answer, confidence, self.decided_by, self._probabilities(poll, odds, confidence))
+        turnout = self._turnout(poll, voters)
+        confidence = self.calibrated(probability) * self._familiarity(poll) * turnout
+        unanimous = self.decided_by != "fitted" and turnout == 1 and _all_gave(poll, voters, answer)
+        return Verdict(answer, confidence, self.decided_by, self._probabilities(poll, odds, confidence), unanimous)
 
     def parts(self, poll: Poll, voters: Sequence[Voter]) -> Parts:
         return weigh(poll, voters, self.by, self.every_label)
@@ -123,6 +125,11 @@ class Weighted(Combiner):
         trust = min(1.0, confidence * total / highest) if highest else 0.0
         even, scale = (1 - trust) / len(poll.labels), trust / total if total else 0.0
         return {poll.panel.label_names[key]: even + scale * own.get(key, 0.0) for key in poll.labels}
+
+
+def _all_gave(poll: Poll, voters: Sequence[Voter], answer: Completion) -> bool:
+    own = [voter.answer(poll) for voter in voters]
+    return len(own) > 1 and all(one and poll.key(one) == poll.key(answer) for one in own)
 
 
 def with_none(candidates: Candidates) -> list[Features]:

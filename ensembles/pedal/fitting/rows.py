@@ -79,6 +79,8 @@ def with_better_embedder(labelled: Labelled, parts: Split) -> Steps[Labelled]:
     assert labelled.embedder
     queries = " ".join(labelled.query(question)[:1000] for question in labelled.questions[:SAMPLED])
     words = re.findall(r"\b[^\W\d_]+\b", queries)
+    if not words:
+        return labelled
     is_ascii = [word.isascii() for word in words]
     broken = [count > 1 or not plain for count, plain in zip(labelled.embedder.pieces(words), is_ascii, strict=True)]
     if sum(broken) <= FOREIGN_WORDS * len(words):
