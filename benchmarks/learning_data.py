@@ -28,13 +28,14 @@ def pool(pairs):
     return dict(distinct[:POOL])
 
 
-def vectors_of(questions, path):
-    """Each question's vector. They are kept at `path`, so that many streams embed a question once."""
+def embedder_of(questions, path):
+    """A function that looks up MiniLM's vectors. They are kept at `path`, so that many streams embed a question once."""
     if not path.exists():
         from sentence_transformers import SentenceTransformer
 
         np.save(path, SentenceTransformer(MINILM).encode(list(questions), normalize_embeddings=True))
-    return dict(zip(questions, np.load(path), strict=True))
+    vectors = dict(zip(questions, np.load(path), strict=True))
+    return lambda texts: [vectors[text] for text in texts]
 
 
 DATA_SETS = {"banking77": banking77, "clinc150": clinc150}
