@@ -31,6 +31,7 @@ from ensembles.scoring.scorers import scorer_for
 from ensembles.scoring.values import as_text, canonical
 
 MOST_CHECKS = 1000  # that a promise rests on
+MOST_TRIED = 200  # rows, on which the weights are fitted
 FREE_FORM_SHARE = 0.9  # of answers that differ from all the others before them
 LONG_ANSWER = 300  # characters
 BATCH = 4  # texts, few enough that a question does not wait long for the embedder
@@ -124,7 +125,9 @@ class School:
         if isinstance(embedder, _Remembering):
             everything = [*rows, *held_out]
             known = self._recall(embedder, everything, list(map(panel.layout.wording.of_row, everything)))
-        how = FitOptions(holdout=held_out, embedder=embedder, progress=lambda *_: self._pause(), warns=False)
+        how = FitOptions(
+            holdout=held_out, embedder=embedder, max_tried=MOST_TRIED, progress=lambda *_: self._pause(), warns=False
+        )
         fitted = fit(panel, [*self._seed_rows(panel, [*rows, *held_out]), *rows], None, how)
         self._remember(fitted.panel.labelled, known)
         return fitted

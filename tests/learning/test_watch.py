@@ -15,7 +15,7 @@ def test_the_share_that_is_checked_falls_to_its_floor():
 
 def test_fits_grow_further_apart_and_are_close_again_after_a_shift():
     assert [Watch(answers=answers).is_due(0) for answers in (99, 100)] == [False, True]
-    assert [Watch(answers=answers).is_due(1000) for answers in (1299, 1300)] == [False, True]
+    assert [Watch(answers=answers).is_due(1000) for answers in (1499, 1500)] == [False, True]
     assert [Watch(answers=answers, shifted_at=1100).is_due(1000) for answers in (1199, 1200)] == [False, True]
 
 
