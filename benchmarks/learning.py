@@ -134,6 +134,8 @@ def show(questions, local, report, answers, truth):
         share, agreed = outcome(questions[start:], local[start:], answers)
         right = outcome(questions[start:], local[start:], truth)[1]
         print(f"The last {len(questions) - start}: local {share:.1%}, agree {agreed:.1%}, right {right:.1%}")
+    figures = report["all"]
+    print(f"Of the checks that it would have answered, {figures['agreed']} of {figures['checked']} agreed.")
     print(report["tasks"][0]["state"], flush=True)
 
 
