@@ -11,8 +11,8 @@ from ensembles.errors import InvalidInputError
 from ensembles.learning.options import Learning
 from ensembles.learning.records import MAX_CHARACTERS, Answered, Outcome, Status, Task, digest
 from ensembles.learning.store import Store
-from ensembles.learning.student import Student
-from ensembles.learning.trainer import Trainer, logger
+from ensembles.learning.student import Student, logger
+from ensembles.learning.trainer import Trainer
 from ensembles.pedal import answers, forms
 from ensembles.pedal.backends import checked_calls
 from ensembles.pedal.calls import Completion, Steps

@@ -1,6 +1,7 @@
 """The student: an ordinary fit on a task's rows, with the threshold that the random checks support."""
 
 import json
+import logging
 import statistics
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -36,8 +37,13 @@ FREE_FORM_SHARE = 0.9  # of answers that differ from all the others before them
 LONG_ANSWER = 300  # characters
 BATCH = 4  # texts, few enough that a question does not wait long for the embedder
 SAVED_AT_ONCE = 500  # vectors, few enough that other workers do not wait long to write
+logger = logging.getLogger("ensembles.learning")
 Pause = Callable[[], None]
 """Called often during long work. It may wait, or raise to end the work."""
+
+
+class _NoPromise(Exception):
+    """The usual outcome of an early fit, and no fault."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,9 @@ class School:
         try:
             fitted = self._fit(task, rows, checks)
             threshold = self._threshold(fitted)
-        except InvalidInputError as error:
+        except (_NoPromise, InvalidInputError) as error:
+            if isinstance(error, InvalidInputError):
+                logger.warning("The student in %s could not be fitted. %s", self._store.database.folder, error)
             made = Fit(status.watch.answers, self._target, False, f"Nothing is promised. {error}")
             self._store.save_fit(task, self.student_id, made, None, status.deletions)
             return None
@@ -136,7 +144,7 @@ class School:
         tested = fitted.record.tested or ()
         threshold = threshold_for([one for one, _ in tested], [right for _, right in tested], self._target)
         if threshold is None:
-            raise InvalidInputError(
+            raise _NoPromise(
                 f"{len(tested):,} random checks are too few, or too often wrong, for {self._target}."
             )
         return threshold
@@ -213,6 +221,6 @@ def _refuse_free_form(said: Sequence[Any], *, has_models: bool) -> None:
     if len(set(map(canonical, said))) <= FREE_FORM_SHARE * len(said):
         return
     if not has_models:
-        raise InvalidInputError("The teacher's answers hardly ever repeat, and only a model can write new ones.")
+        raise _NoPromise("The teacher's answers hardly ever repeat, and only a model can write new ones.")
     if statistics.median(len(text) if isinstance(text, str) else 0 for text in said) > LONG_ANSWER:
-        raise InvalidInputError("The teacher's answers are long free-form texts, on which no two models agree.")
+        raise _NoPromise("The teacher's answers are long free-form texts, on which no two models agree.")

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import logging
 import threading
 import time
 import weakref
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 from ensembles.learning.options import Learning
 from ensembles.learning.records import Status, Task
 from ensembles.learning.store import Store
-from ensembles.learning.student import School, Student
+from ensembles.learning.student import School, Student, logger
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.panel import Panel
 from ensembles.runtime.forks import Lock, renew_after_fork
@@ -21,7 +20,6 @@ from ensembles.runtime.forks import Lock, renew_after_fork
 MOST_STUDENTS = 32  # in memory
 GRACE_SECONDS = 10  # for a fit to finish when its Pedal is closed
 RETRY_SECONDS = 120  # after a fit has failed
-logger = logging.getLogger("ensembles.learning")
 
 
 class _Stopped(BaseException):

@@ -243,6 +243,13 @@ def test_questions_are_answered_while_a_fit_is_under_way(tmp_path):
         assert pedal.ask("my card pin chip plastic").decided_by == "fitted"
 
 
+def test_an_embedder_that_cannot_work_is_logged_and_the_teacher_goes_on_answering(tmp_path, caplog):
+    learn = Learning(tmp_path, embedder=lambda texts: [0] * len(texts))
+    with Pedal(None, escalate_to=Teacher(), min_accuracy=0.9, learn=learn) as pedal:
+        assert {decision.decided_by for decision in ask_all(pedal, questions(105))} == {"escalation"}
+    assert ["one vector of numbers" in message for message in caplog.messages] == [True]
+
+
 def test_a_full_disk_costs_no_answer_and_no_row(folder, caplog):
     asked = [f"zebra{n} card " + "x" * 5000 for n in range(5)]
     with learning(folder, Teacher()) as pedal:
