@@ -29,7 +29,7 @@ def pool(pairs):
 
 
 def embedder_of(questions, path):
-    """A function that looks up MiniLM's vectors. They are kept at `path`, so that many streams embed a question once."""
+    """A function that looks up MiniLM's vectors. They are kept at `path`, so that a question is embedded once."""
     if not path.exists():
         from sentence_transformers import SentenceTransformer
 

@@ -11,7 +11,8 @@ from ensembles import atomic
 from ensembles.cli import terminal
 from ensembles.cli.flags import AsJson, Force, make_way_for
 from ensembles.errors import InvalidInputError
-from ensembles.learning import report
+from ensembles.evaluation.learned import remarks, render_page, table, verdict
+from ensembles.learning.report import report_on
 from ensembles.learning.store import Store
 from ensembles.scoring.values import as_text
 
@@ -56,18 +57,18 @@ def _list(rows: list[dict[str, Any]], as_json: bool) -> None:
         return
     lines = []
     for row in rows:
-        cells = [row["id"], row["source"], row["question"], *row["columns"].values(), as_text(row["answer"])]
-        lines.append("\t".join(" ".join(cell.split()) for cell in cells) + "\n")
+        cells = [row["id"], row["source"], row["question"], *row["columns"].values(), row["answer"]]
+        lines.append("\t".join(" ".join(as_text(cell).split()) for cell in cells) + "\n")
     terminal.write("".join(lines))
 
 
 def _report(store: Store, folder: Path, as_json: bool) -> None:
-    found, page = report.report_on(store), folder / "report.html"
+    found, page = report_on(store), folder / "report.html"
     if as_json:
         terminal.write(json.dumps(found, indent=2) + "\n")
     else:
-        terminal.show_table("Over time", *report.table(found))
-        terminal.say(report.verdict(found), "bold")
-        terminal.say("\n".join(report.remarks(found)))
-    atomic.write_text(page, report.render_page(folder.resolve().name, found), private=True)
+        terminal.show_table("Over time", *table(found))
+        terminal.say(verdict(found), "bold")
+        terminal.say("\n".join(remarks(found)))
+    atomic.write_text(page, render_page(folder.resolve().name, found), private=True)
     terminal.say(f"Report: {page}", stderr=True)

@@ -10,6 +10,7 @@ from typing import Any
 from ensembles.errors import InvalidInputError
 from ensembles.learning.options import Learning
 from ensembles.learning.records import MAX_CHARACTERS, Answered, Outcome, Status, Task, digest
+from ensembles.learning.report import report_on
 from ensembles.learning.store import Store
 from ensembles.learning.student import Student, logger
 from ensembles.learning.trainer import Trainer
@@ -58,8 +59,6 @@ class Learner:
 
     def report(self) -> dict[str, Any]:
         """The figures that `ensembles learned --json` prints."""
-        from ensembles.learning.report import report_on
-
         return report_on(self._store)
 
     def load(self, question: Question | None = None) -> None:
@@ -173,7 +172,9 @@ class Learner:
 
 def _row_for(question: Question) -> Answered | None:
     """None for a question that is not learned: a later turn of a conversation, or a very long one."""
-    columns = {name: as_text(value) for name, value in question.variables.items()}
+    columns: dict[str, Any] = {name: as_text(value) for name, value in question.variables.items()}
+    if question.passages is not None and question.passages_in:
+        columns[question.passages_in] = [passage.text for passage in question.passages]
     row = Answered(columns.pop("question"), "", columns)
     return None if question.before or question.after or row.is_too_long else row
 
@@ -192,7 +193,7 @@ def _in_asked_form(decision: Decision, question: Question) -> Decision:
 def _attempt(student: Student, row: Answered, question: Question) -> Steps[Decision]:
     """A student that fails, in whatever way, leaves the question to the teacher."""
     try:
-        return (yield from student.decide(row, dict(_in_plain_form(question).options)))
+        return (yield from student.decide(row, _in_plain_form(question)))
     except Exception as error:
         return replace(UNANSWERED, errors=[error])
 

@@ -40,7 +40,8 @@ class Answered:
 
     question: str
     answer: Any
-    columns: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
+    """The prompt's other variables. Passages are a list of texts."""
     source: Literal["check", "escalation", "correction"] = "escalation"
     """A check was drawn at random from all questions."""
 
@@ -51,7 +52,7 @@ class Answered:
 
     @property
     def is_too_long(self) -> bool:
-        return sum(map(len, [self.question, *self.columns.values(), as_text(self.answer)])) > MAX_CHARACTERS
+        return sum(len(as_text(part)) for part in (self.question, *self.columns.values(), self.answer)) > MAX_CHARACTERS
 
 
 @dataclass(frozen=True)

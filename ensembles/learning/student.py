@@ -55,10 +55,10 @@ class Student:
     known: frozenset[Hashable]
     """The answers that it has seen."""
 
-    def decide(self, row: Answered, options: dict[str, Any]) -> Steps[Decision]:
+    def decide(self, row: Answered, asked: Question) -> Steps[Decision]:
         """The question is worded from its row, as were those that the threshold was tested on."""
         question = self.fitted.panel.layout.wording.of_row(row_of(row))
-        return self.fitted.decide(replace(question, options={**question.options, **options}))
+        return self.fitted.decide(replace(question, options=asked.options, passages=asked.passages))
 
     def agrees(self, own: Completion, answer: Any) -> bool:
         scorer = scorer_for(self.fitted.panel.scorer, [answer], self.fitted.panel.options.json_schema)
@@ -144,9 +144,7 @@ class School:
         tested = fitted.record.tested or ()
         threshold = threshold_for([one for one, _ in tested], [right for _, right in tested], self._target)
         if threshold is None:
-            raise _NoPromise(
-                f"{len(tested):,} random checks are too few, or too often wrong, for {self._target}."
-            )
+            raise _NoPromise(f"{len(tested):,} random checks are too few, or too often wrong, for {self._target}.")
         return threshold
 
     def _student(self, fitted: Fitted, status: Status) -> Student:

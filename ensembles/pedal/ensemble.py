@@ -220,7 +220,8 @@ class Pedal(Asking, Fittable):
         if self.learner is None:
             raise InvalidInputError("correct needs learn, a folder to keep it in. To correct a fit, use update.")
         options = _set({"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice})
-        self.learner.correct(self.layout.question(question, variables, options), answer)
+        filled = self.run(self._with_retrieved(question, variables))
+        self.learner.correct(self.layout.question(question, filled, options), answer)
 
     # Copies and files.
 

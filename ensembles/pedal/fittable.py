@@ -3,9 +3,10 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from ensembles.errors import InvalidInputError
+from ensembles.pedal.asking import Asking
 from ensembles.pedal.backends import ModelLike
 from ensembles.pedal.embedding import EmbedderLike
 from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
@@ -16,9 +17,6 @@ from ensembles.pedal.panel import Panel
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike
-
-if TYPE_CHECKING:
-    from ensembles.pedal.ensemble import Pedal
 
 
 class Fittable(ABC):
@@ -38,7 +36,7 @@ class Fittable(ABC):
         embedder: EmbedderLike | Literal["auto"] | None = "auto",
         nearest: bool = True,
         max_tried: int | None = None,
-        teacher: "ModelLike | Pedal | None" = None,
+        teacher: ModelLike | Asking | None = None,
         max_teacher_calls: int | None = None,
         journal: str | os.PathLike[str] | None = None,
         progress: Progress | None = None,

@@ -18,6 +18,7 @@ from ensembles.pedal.embedding import ENGLISH, MULTILINGUAL
 from langchain_ensembles import ChatPToco
 from llama_index import core as llama_index
 from llama_index.llms.ensembles import PTocoLLM
+from tests.learning.traffic import questions
 from tests.pedal.tasks import bag_of_words, varied
 from tests.support.gguf_files import write_gguf
 from tests.support.models import GRANITE, SMOL
@@ -103,6 +104,8 @@ def surroundings(page):
                 "prompt": llama_index.PromptTemplate("Name a person."),
                 "stronger_llm": PTocoLLM(models=[FakeMember("delivery")]),
             }
+        elif page.stem == "learning":
+            Path("questions.csv").write_text("\n".join(["question", *questions(40)]))
         elif page.stem == "hosted":
             names = {name: ChatPToco([FakeMember("Oslo", name=name)]) for name in ("claude", "gpt")}
             names |= {name: PTocoLLM([FakeMember("Oslo", name=name)]) for name in ("claude_llm", "gpt_llm")}

@@ -181,6 +181,14 @@ def test_a_correction_finds_the_system_prompt_and_schema_that_a_chain_added(tmp_
             pedal.correct("Help", "loan")
 
 
+def test_retrieved_passages_are_kept_with_a_row_and_found_again_for_a_correction(tmp_path):
+    with learning(tmp_path, lambda _: "Berg", retriever=lambda _: ["Lindqvist built it.", "It is red."]) as pedal:
+        pedal.ask("Who built it?")
+        assert rows_in(tmp_path)[0]["columns"] == {"context": ["Lindqvist built it.", "It is red."]}
+        pedal.correct("Who built it?", "Lindqvist")
+        assert pedal.ask("Who built it?").text == "Lindqvist"
+
+
 def test_a_forced_tool_is_learned_as_its_object(tmp_path):
     parameters = {"type": "object", "properties": {"team": {"enum": list(TOPICS)}}, "required": ["team"]}
     asking = {"tools": [{"name": "route", "parameters": parameters}], "tool_choice": "route"}

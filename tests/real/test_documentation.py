@@ -20,6 +20,7 @@ PRINTS = {
     "langchain_agent": ["4,?172.*Held for approval at .*: order"],
     "langchain_chain": ["Paris", "Tokyo", "Rome"],
     "langchain_rag": ["Lindqvist", "trout"],
+    "learn_in_use": [r"1 to +100: +0%", r"1500: +[5-9]\d%", "correction: account"],
     "llama_index_agent": ["4,?172.*Held for approval at .*: order"],
     "llama_index_rag": ["Lindqvist", r"trout.*from market\.txt"],
     "pedal_over_ptoco": ["^7788"],

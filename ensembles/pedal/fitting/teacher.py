@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +31,6 @@ from ensembles.rows.files import Row, rows_of
 from ensembles.scoring.scorers import ScorerLike, scorer_for
 from ensembles.scoring.values import as_text, as_value
 
-if TYPE_CHECKING:
-    from ensembles.pedal.ensemble import Pedal
-
 Teacher = Callable[[Question], Steps[Decision]]
 MOST_COMPARED = 10_000  # questions, drawn at random, among which the most useful are sought
 NEIGHBOURS = 20
@@ -53,7 +50,7 @@ def answer_of(reply: Completion, question: Question) -> Any:
     return output if isinstance(output, dict | list) else as_text(output) or None
 
 
-def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, teacher: "ModelLike | Pedal") -> Fitted:
+def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, teacher: ModelLike | Asking) -> Fitted:
     """Unless rows are given to report on, those are drawn at random: the most useful ones are no fair sample."""
     scorer_for(scorer, [], panel.options.json_schema)  # a mistake is found before the teacher is paid
     if how.embedder is None and not panel.models:
@@ -86,7 +83,7 @@ def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, te
 
 
 @contextlib.contextmanager
-def _asking(teacher: "ModelLike | Pedal", panel: Panel) -> Iterator[Teacher]:
+def _asking(teacher: ModelLike | Asking, panel: Panel) -> Iterator[Teacher]:
     """A teacher is asked as `escalate_to` is. One that was loaded by its name is freed afterwards."""
     layout = panel.layout
     if isinstance(teacher, Asking):
