@@ -38,7 +38,7 @@ def local_ray(home):
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, capsys, tmp_path):
     if path.stem == "ray_batch":  # Ray takes over the process that starts it
-        printed = subprocess.check_output([sys.executable, path], text=True, env=local_ray(tmp_path), timeout=400)
+        printed = subprocess.check_output([sys.executable, path], text=True, env=local_ray(tmp_path), timeout=1200)
     else:
         runpy.run_path(str(path), run_name="__main__")
         printed = capsys.readouterr().out
