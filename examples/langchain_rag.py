@@ -1,14 +1,15 @@
-"""Retrieval with LangChain, ending first in the ensemble and then in PEDAL."""
+"""Retrieval with LangChain: the documents vote, an answer names its source, and a question they lack is declined."""
 
 from pathlib import Path
 
+from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 from langchain_core.vectorstores import InMemoryVectorStore
 from sentence_transformers import SentenceTransformer
 
-from langchain_ensembles import ChatPToco, PedalChain
+from langchain_ensembles import ChatPedal
 
 
 class LocalEmbeddings(Embeddings):
@@ -21,19 +22,22 @@ class LocalEmbeddings(Embeddings):
         return self.encoder.encode(text).tolist()
 
 
-texts = [path.read_text(encoding="utf-8") for path in Path(__file__).with_name("documents").iterdir()]
-retriever = InMemoryVectorStore.from_texts(texts, LocalEmbeddings()).as_retriever(search_kwargs={"k": 1})
-retrieve = {"context": retriever | (lambda found: found[0].page_content), "question": RunnablePassthrough()}
+paths = sorted(Path(__file__).with_name("documents").iterdir())
+documents = [Document(path.read_text(encoding="utf-8"), metadata={"file_name": path.name}) for path in paths]
+retriever = InMemoryVectorStore.from_documents(documents, LocalEmbeddings()).as_retriever()
 
-model = ChatPToco(models=["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"], max_tokens=48)
 prompt = ChatPromptTemplate([("system", "Answer from this text: {context}"), ("human", "{question}")])
-reply = (retrieve | prompt | model).invoke("Who designed the footbridge?")
-print(reply.text, f"(the members agreed in {reply.response_metadata['agreement']:.0%} of the rounds)")
+model = ChatPedal(
+    models=["ibm-granite/granite-4.0-350m"],
+    prompt=prompt,
+    max_tokens=48,
+    min_confidence=0.5,
+    decline_with="The documents do not say.",
+)
+chain = {"context": retriever, "question": RunnablePassthrough()} | model
 
-# PEDAL takes the same variables. Its exemplars show the style of answer that is wanted.
-examples = [
-    {"question": "When does the ferry leave?", "answer": "At noon."},
-    {"question": "Who keeps the lighthouse?", "answer": "The harbour board."},
-    {"question": "How long is the trail?", "answer": "Six miles."},
-]
-print((retrieve | PedalChain(model, examples, n_shots=2)).invoke("What is the market known for?").text)
+for question in ("Who designed the footbridge?", "How deep is the harbour?"):
+    reply = chain.invoke(question)
+    print(f"{question} {reply.text} (confidence {reply.response_metadata['confidence']:.2f})")
+    for source in reply.response_metadata["pedal"]["sources"]:
+        print(f"  {source['metadata']['file_name']}: {source['quote']}")

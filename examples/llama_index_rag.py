@@ -1,9 +1,8 @@
-"""Retrieval with LlamaIndex. Every model is local, and no key is needed."""
+"""Retrieval with LlamaIndex: the nodes vote, an answer names its source, and a question they lack is declined."""
 
 from pathlib import Path
 
 from llama_index.core import SimpleDirectoryReader, VectorStoreIndex
-from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.embeddings.huggingface import HuggingFaceEmbedding
 
 from llama_index.llms.ensembles import PedalSynthesizer, PTocoLLM
@@ -13,15 +12,12 @@ index = VectorStoreIndex.from_documents(
     documents, embed_model=HuggingFaceEmbedding("sentence-transformers/all-MiniLM-L6-v2")
 )
 
-llm = PTocoLLM(models=["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"], max_tokens=48)
-print(index.as_query_engine(llm=llm, similarity_top_k=1).query("Who designed the footbridge?"))
+llm = PTocoLLM(models=["ibm-granite/granite-4.0-350m"], max_tokens=48)
+synthesizer = PedalSynthesizer(llm, min_confidence=0.5, decline_with="The documents do not say.")
+engine = index.as_query_engine(llm=llm, response_synthesizer=synthesizer, similarity_top_k=3)
 
-# PEDAL as the engine's last step. Its exemplars show the style of answer that is wanted.
-examples = [
-    {"question": "When does the ferry leave?", "answer": "At noon."},
-    {"question": "Who keeps the lighthouse?", "answer": "The harbour board."},
-    {"question": "How long is the trail?", "answer": "Six miles."},
-]
-engine = RetrieverQueryEngine(index.as_retriever(similarity_top_k=1), PedalSynthesizer(llm, examples, n_shots=2))
-response = engine.query("What is the market known for?")
-print(response, "from", response.source_nodes[0].metadata["file_name"])
+for question in ("What is the market known for?", "How deep is the harbour?"):
+    response = engine.query(question)
+    print(f"{question} {response} (confidence {response.metadata['confidence']:.2f})")
+    for source in response.metadata["pedal"]["sources"]:
+        print(f"  {source['metadata']['file_name']}: {source['quote']}")

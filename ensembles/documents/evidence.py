@@ -16,22 +16,22 @@ from ensembles.pedal.calls import Completion
 from ensembles.scoring.values import canonical
 
 WEIGHTS = {
-    "constant": -4.0,
-    "together": 1.0,
-    "unopposed": 1.2,
-    "alone": 0.8,
-    "support": 1.5,
-    "tokens": 3.0,
-    "likelihood": 0.3,
-    "held": 2.0,
-    "near the question": 3.0,
-    "in the question": -1.5,
-    "relevance": 0.8,
-    "less relevant": 0.3,
-    "silence together": -1.0,
+    "constant": -3.46,
+    "together": 0.95,
+    "unopposed": 0.96,
+    "alone": 0.76,
+    "support": 1.18,
+    "tokens": 3.08,
+    "likelihood": 0.42,
+    "held": 1.12,
+    "near the question": 2.67,
+    "in the question": -1.93,
+    "relevance": 0.79,
+    "less relevant": 0.46,
+    "silence together": -1.22,
     "silence": -4.0,
 }
-"""Fitted by `benchmarks.rag_weights`. A feature that cannot be measured, for lack of a reranker, say, is 0."""
+"""From `python -m benchmarks.rag weights`. A feature that cannot be measured, for lack of a reranker, say, is 0."""
 
 MARGIN, RELEVANT = 4.0, -2.0  # log-odds: a passage is likely if it is this near the best, or at least this relevant
 SAME = 0.8  # of the shorter answer's words
@@ -131,7 +131,8 @@ class Evidence:
     def _of_votes(self, answer: Completion) -> dict[str, float]:
         held, backers = self._held(answer), self._backers(answer)
         backed = sorted((held[place] for place in backers), reverse=True)
-        features = {"alone": sum(backed[:1]), "support": min(sum(backed[1:]), MOST_SUPPORT)}
+        further = sum(part for part in backed[1:] if part > 0.5)
+        features = {"alone": sum(backed[:1]), "support": min(further, MOST_SUPPORT)}
         if self.together is None or (not self.alone and self.agree(answer, self.together)):
             features["unopposed"] = 1.0
         if self.together and self.is_silent(self.together):

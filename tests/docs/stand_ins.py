@@ -28,6 +28,7 @@ from tests.support.stand_in import StandIn
 from tests.support.tiny import tiny_model, tiny_tokenizer
 
 QWEN, LLAMA = "Qwen/Qwen2-7B-Instruct", "meta-llama/Meta-Llama-3-8B-Instruct"
+LETTERS = "abcdefghijklmnopqrstuvwxyzäöüé"
 HUB_IDS = [SMOL, GRANITE, ENGLISH, MULTILINGUAL, QWEN, LLAMA, "google/gemma-2-9b-it", "zai-org/glm-4-9b-chat-hf"]
 
 
@@ -92,7 +93,7 @@ def surroundings(page):
         elif page.stem == "confidence":
             names = {"fitted": Pedal(None).fit(varied(240), embedder=bag_of_words)}
         elif page.stem == "agents":
-            names = {"tools": [weather], "conversations": list(map(weather_log, "abcdefghijklmnopqrstuvwxyzäöüé"))}
+            names = {"tools": [weather], "conversations": list(map(weather_log, LETTERS))}
         elif page.stem == "llama-index":
             documents = [llama_index.Document(text="Lindqvist built the bridge.")]
             names = {
@@ -106,6 +107,12 @@ def surroundings(page):
             }
         elif page.stem == "learning":
             Path("questions.csv").write_text("\n".join(["question", *questions(40)]))
+        elif page.stem == "rag":
+            names = {
+                "retriever": RunnableLambda(lambda _: [Document("Lindqvist built it."), Document("It took 7 days.")]),
+                "index": llama_index.SummaryIndex.from_documents([llama_index.Document(text="Lindqvist built it.")]),
+                "rows": [{"question": f"When did {letter * 4} open?", "answer": "7"} for letter in LETTERS],
+            }
         elif page.stem == "hosted":
             names = {name: ChatPToco([FakeMember("Oslo", name=name)]) for name in ("claude", "gpt")}
             names |= {name: PTocoLLM([FakeMember("Oslo", name=name)]) for name in ("claude_llm", "gpt_llm")}

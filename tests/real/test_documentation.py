@@ -19,10 +19,10 @@ PRINTS = {
     "fit_tickets": ["Late parcel: delivery", "Cannot sign in: account", "Poetry: for a person"],
     "langchain_agent": ["4,?172.*Held for approval at .*: order"],
     "langchain_chain": ["Paris", "Tokyo", "Rome"],
-    "langchain_rag": ["Lindqvist", "trout"],
+    "langchain_rag": [r"Lindqvist.*bridge\.txt: It was designed", r"harbour\? The documents do not say"],
     "learn_in_use": [r"1 to +100: +0%", r"1500: +[5-9]\d%", "correction: account"],
     "llama_index_agent": ["4,?172.*Held for approval at .*: order"],
-    "llama_index_rag": ["Lindqvist", r"trout.*from market\.txt"],
+    "llama_index_rag": [r"trout.*market\.txt: It is known", r"harbour\? The documents do not say"],
     "pedal_over_ptoco": ["^7788"],
     "ray_batch": ["Paris", "Tokyo"],
 }

@@ -17,7 +17,8 @@ from ensembles.pedal.panel import Panel
 from ensembles.pedal.poll import Features, Part, Poll, Vote
 from ensembles.pedal.voters.base import Standings, Voter
 
-SAFE = 0.7  # the probability at which the leading answer ends the vote
+SURE, SAFE = 0.7, 0.5
+"""The probability that ends the vote: for the answer of the only likely passage, and once all have been read."""
 BATCH, MOST_ALONE = 5, 20  # passages
 REPEATED = -10.0  # the weight of an answer that another voter has already given in other words
 
@@ -42,7 +43,8 @@ class Reader(Voter):
         return self.evidence(poll).candidates
 
     def features(self, poll: Poll, part: Part, proposed: Sequence[Completion]) -> Mapping[Hashable, Features]:
-        evidence, features = self.evidence(poll), {}
+        evidence = self.evidence(poll)
+        features: dict[Hashable, Features] = {}
         for place, answer in enumerate(proposed if evidence.replies else ()):
             own = poll.once((self.key, answers.spell(answer)), partial(evidence.features, answer))
             if part.is_whole and any(evidence.agree(answer, earlier) for earlier in proposed[:place]):
@@ -138,7 +140,7 @@ class PassageVoter(Reader):
         likely = evidence.likely[:BATCH]
         if len(likely) == 1 and not poll.question.options.get("tools"):
             yield from self._read_alone(poll, vote, likely)
-            if _is_settled(self.evidence(poll)) and evidence.is_phrase(vote.replies[0]):
+            if self._lead(poll) >= SURE and evidence.is_phrase(vote.replies[0]):
                 return
         yield from super()._read(poll, vote)
         if self.evidence(poll).stands or not all(map(self.tolerates, vote.errors)):
@@ -147,8 +149,11 @@ class PassageVoter(Reader):
         for places in (likely, *(rest[start : start + BATCH] for start in range(0, len(rest), BATCH))):
             yield from self._read_alone(poll, vote, places)
             yield from self._score_rivals(poll)
-            if _is_settled(self.evidence(poll)):
+            if self._lead(poll) >= SAFE:
                 return
+
+    def _lead(self, poll: Poll) -> float:
+        return _leader(self.evidence(poll))[1]
 
     def _read_alone(self, poll: Poll, vote: Vote, places: Sequence[int]) -> Steps[None]:
         """A passage that is too long for a prompt of its own has been read in parts, with the others."""
@@ -173,10 +178,6 @@ def _leader(evidence: Evidence) -> tuple[Completion | None, float]:
     candidates = evidence.candidates
     odds = logit.probabilities(WEIGHTS, [*map(evidence.features, candidates), {}])
     return max(zip(candidates, odds, strict=False), key=lambda pair: pair[1], default=(None, 0.0))
-
-
-def _is_settled(evidence: Evidence) -> bool:
-    return _leader(evidence)[1] >= SAFE
 
 
 def _is_local(panel: Panel, model: int) -> bool:
