@@ -64,6 +64,12 @@ def test_a_paid_model_keeps_its_one_prompt_after_a_fit():
     assert model.asked == ["Context:\n" + "\n\n".join(timetable(6, 7)) + f"\n\n{where(7)}"]
 
 
+def test_a_teacher_reads_what_the_retriever_finds():
+    asked = [where(ferry) for ferry in range(50) if ferry % 5]
+    fitted = Pedal(careful, retriever=search).fit(asked, teacher=careful)
+    assert {row.answer for row in fitted.labelled if row.question == where(7)} == {"pier 107"}
+
+
 def test_a_spreadsheet_holds_passages_as_json_and_only_then_may_an_answer_be_empty(tmp_path):
     with (tmp_path / "rows.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([["Question", "Context", "Answer"], [where(1), json.dumps(timetable(2, 3)), ""]])

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from ensembles.documents.retriever import Retriever
 from ensembles.errors import InvalidInputError
 from ensembles.options import Options
 from ensembles.pedal import retries
@@ -29,7 +28,7 @@ from ensembles.pedal.labelled import Labelled
 from ensembles.pedal.panel import Panel
 from ensembles.pedal.plan import Plan
 from ensembles.pedal.poll import Poll, Vote
-from ensembles.rows.files import Row, rows_of
+from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import Scorer, ScorerLike, scorer_for
 
@@ -56,8 +55,8 @@ class FitOptions(Options):
 def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: Fitted | None = None) -> Fitted:
     """With an `earlier` fit, its rows, exemplars, embedder and voters are kept, and `rows` are added."""
     wording, options, schema = panel.layout.wording, panel.options, panel.options.json_schema
-    holdout = _read(how.holdout, panel) if isinstance(how.holdout, Iterable | os.PathLike) else how.holdout
-    given = _read(rows, panel)
+    holdout = from_rows.read(how.holdout, panel) if isinstance(how.holdout, Iterable | os.PathLike) else how.holdout
+    given = from_rows.read(rows, panel)
     from_rows.check_answers([*given, *(holdout if isinstance(holdout, list) else ())], schema)
     parts = split(given, holdout, panel.layout.examples, options.seed, earlier.split if earlier else Split())
     answered = [row for row in parts.rows if row.answer != ""]
@@ -74,15 +73,6 @@ def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: 
         labelled = retries.run(steps, journal.ask, options.max_attempts)
         fitting = _Fitting(panel.with_rows(labelled, grader.name), parts, how, earlier)
         return replace(fitting.run(grader, journal), own_scorer=scorer if callable(scorer) else None)
-
-
-def _read(source: Any, panel: Panel) -> list[Row]:
-    options, fields = panel.options, panel.layout.wording.fields
-    rows = rows_of(source, fields, passages=options.passages, are_retrieved=options.retriever is not None)
-    if options.retriever is not None:
-        rows = Retriever(options.retriever).filled(rows, options.retrieves_into)
-    from_rows.check_passages(rows)
-    return rows
 
 
 def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, how: FitOptions) -> Steps[Labelled]:

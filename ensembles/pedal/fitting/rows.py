@@ -7,18 +7,31 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ensembles.documents.retriever import Retriever
 from ensembles.errors import InvalidInputError
 from ensembles.pedal import answers
 from ensembles.pedal.calls import Steps
 from ensembles.pedal.embedding import MULTILINGUAL, Embedder
 from ensembles.pedal.fitting.split import Split, some
 from ensembles.pedal.labelled import Labelled
-from ensembles.rows.files import Row
+from ensembles.pedal.panel import Panel
+from ensembles.rows.files import Row, rows_of
 from ensembles.scoring.labels import enum_of, label_set, set_enum_of
 from ensembles.scoring.values import as_calls, as_text, canonical
 
 SAMPLED = 500  # rows, for choosing the embedder
 FOREIGN_WORDS = 0.3  # the share that English's tokenizer must break up; in English text it is about a twentieth
+
+
+def read(source: Any, panel: Panel, *, needs_answer: bool = True) -> list[Row]:
+    """The rows of a file or a list, with whatever passages the Pedal's retriever finds for them."""
+    options, fields = panel.options, panel.layout.wording.fields
+    retrieves = options.retriever is not None
+    rows = rows_of(source, fields, needs_answer=needs_answer, passages=options.passages, are_retrieved=retrieves)
+    if retrieves:
+        rows = Retriever(options.retriever).filled(rows, options.retrieves_into)
+    _check_passages(rows)
+    return rows
 
 
 def check_answers(rows: Sequence[Row], schema: answers.Schema) -> None:
@@ -29,7 +42,7 @@ def check_answers(rows: Sequence[Row], schema: answers.Schema) -> None:
             raise InvalidInputError(f"{row}: the answer breaks the schema: {problem}")
 
 
-def check_passages(rows: Sequence[Row]) -> None:
+def _check_passages(rows: Sequence[Row]) -> None:
     for row in rows:
         if row.has_passages != rows[0].has_passages:
             has, lacks = (row, rows[0]) if row.has_passages else (rows[0], row)

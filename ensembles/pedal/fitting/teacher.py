@@ -20,6 +20,7 @@ from ensembles.pedal.backends import ModelLike, backends_of
 from ensembles.pedal.calls import Completion, Steps, is_lasting, together
 from ensembles.pedal.decision import Decision
 from ensembles.pedal.embedding import ENGLISH, Embedder
+from ensembles.pedal.fitting import rows as from_rows
 from ensembles.pedal.fitting.fit import NEEDS_EMBEDDER, FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.fitting.journal import journal_at
@@ -27,7 +28,7 @@ from ensembles.pedal.fitting.split import FEWEST_FITTED, FEWEST_HELD_OUT, USUAL_
 from ensembles.pedal.labelled import Vectors
 from ensembles.pedal.panel import Panel
 from ensembles.pedal.prompting import Question
-from ensembles.rows.files import Row, rows_of
+from ensembles.rows.files import Row
 from ensembles.scoring.scorers import ScorerLike, scorer_for
 from ensembles.scoring.values import as_text, as_value
 
@@ -55,7 +56,7 @@ def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, te
     scorer_for(scorer, [], panel.options.json_schema)  # a mistake is found before the teacher is paid
     if how.embedder is None and not panel.models:
         raise InvalidInputError(NEEDS_EMBEDDER)
-    given = rows_of(rows, panel.layout.wording.fields, needs_answer=False)
+    given = from_rows.read(rows, panel, needs_answer=False)
     labelled = [row for row in given if row.answer is not None]
     answered = {row.key for row in labelled}
     waiting = list({row.key: row for row in given if row.key not in answered}.values())
@@ -63,7 +64,7 @@ def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, te
     if isinstance(how.holdout, int | float) and not 0 < how.holdout < 1:
         raise InvalidInputError(f"holdout is a share between 0 and 1, or the rows to report on; got {how.holdout}.")
     share = USUAL_SHARE if how.holdout is None else how.holdout if isinstance(how.holdout, float) else 0.0
-    holdout = how.holdout if share else rows_of(how.holdout, panel.layout.wording.fields)
+    holdout = how.holdout if share else from_rows.read(how.holdout, panel)
     budget = min(how.max_teacher_calls or len(waiting), len(waiting))
     reserved, drawn = math.ceil(share * len(waiting)), math.ceil(share * budget)
     is_choosing = budget < len(waiting)
