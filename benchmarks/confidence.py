@@ -63,7 +63,7 @@ def fit(tasks, results):
         for first, second in zip(own, other, strict=False):
             if first and second and answers.key(first[0].answer, None) == answers.key(second[0].answer, None):
                 agreed.append(([first[0].answer.logprobs, second[0].answer.logprobs], first[1]))
-    weights = likeliest(["agreement"], likeliest(["mean", "lowest", "total"], WEIGHTS, lone), agreed)
+    weights = likeliest(["agreement"], likeliest(["lowest", "total"], WEIGHTS, lone), agreed)
     print(f"{len(lone)} lone replies and {len(agreed)} pairs that agree: WEIGHTS = {weights}")
 
 

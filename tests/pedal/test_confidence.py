@@ -18,7 +18,7 @@ def coin(p):
 
 
 def test_a_lone_voter_is_as_sure_as_its_tokens():
-    exponent = WEIGHTS["mean"] / 2 + WEIGHTS["lowest"] + WEIGHTS["total"]  # one token, and the end
+    exponent = WEIGHTS["lowest"] + WEIGHTS["total"]  # only one token is in doubt
     assert Pedal(coin(0.51)).ask("?").confidence == pytest.approx(0.51**exponent)
     assert Pedal(coin(0.99), min_confidence=0.9).ask("?").text == "heads"
     with pytest.raises(LowConfidenceError):

@@ -4,16 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-WEIGHTS = {"mean": 1.0, "lowest": 0.3, "total": 0.0, "agreement": 1.0}
-LOWEST_TOTAL = -4.0  # or a long reply would be doubted for its length alone
+WEIGHTS = {"lowest": 1.08, "total": 0.23, "agreement": 1.1}
+LOWEST_TOTAL = -4.0  # so that length alone can cost only so much
 
 
 def token_confidence(logprobs: Sequence[float], weights: Mapping[str, float] = WEIGHTS) -> float:
     """1 if every token was certain, or if the model gives no probabilities."""
     if not logprobs:
         return 1.0
-    measures = {"mean": fmean(logprobs), "lowest": min(logprobs), "total": max(sum(logprobs), LOWEST_TOTAL)}
-    return math.exp(sum(weights[name] * measure for name, measure in measures.items()))
+    return math.exp(weights["lowest"] * min(logprobs) + weights["total"] * max(sum(logprobs), LOWEST_TOTAL))
 
 
 def joint_confidence(replies: Sequence[Sequence[float]], weights: Mapping[str, float] = WEIGHTS) -> float:
