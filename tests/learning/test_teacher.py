@@ -33,6 +33,14 @@ def test_rows_that_people_labelled_for_the_report_measure_truth():
     assert "teacher" not in fitted.report["verdict"]
 
 
+def test_the_teacher_is_not_asked_about_a_near_duplicate_of_a_row_for_the_report():
+    holdout = [{"question": question, "answer": topic_of(question)} for question in questions(12, seed=1)]
+    teacher, twin = Teacher(), holdout[0]["question"].replace("n1x0", "n7x7")
+    fitted = fit([twin, *questions(40)], teacher, holdout=holdout)
+    assert twin not in asked_of(teacher)
+    assert fitted.report["rows"]["reported"] == 12
+
+
 def test_the_budget_goes_to_what_the_labelled_rows_do_not_cover_and_the_report_to_a_random_sample():
     labelled = [{"question": question, "answer": "card"} for question in questions(150, 1, ["card"])]
     teacher = Teacher()

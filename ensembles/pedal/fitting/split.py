@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.fitting.duplicates import groups_of, passage_column
@@ -82,6 +82,14 @@ def split(rows: list[Row], holdout: Holdout, examples: Sequence[Row], seed: int,
             f"{FEWEST_HELD_OUT} different ones are needed. Label more; a few hundred is a good number."
         )
     return Split(fitted, held_out, [group_of[row.key] for row in (*fitted, *held_out)], notes)
+
+
+def unrelated_to(held_out: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
+    """The unanswered rows that no answer would make `split` put on the side of `held_out`."""
+    questions = [replace(row, answer=None) for row in held_out]
+    groups = _groups([*questions, *rows], notes=[])
+    taken = set(groups[: len(held_out)])
+    return [row for row, group in zip(rows, groups[len(held_out) :], strict=True) if group not in taken]
 
 
 def some(items: Sequence[object]) -> str:

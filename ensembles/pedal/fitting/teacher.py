@@ -24,7 +24,7 @@ from ensembles.pedal.fitting import rows as from_rows
 from ensembles.pedal.fitting.fit import NEEDS_EMBEDDER, FitOptions, Rows, fit
 from ensembles.pedal.fitting.fitted import Fitted
 from ensembles.pedal.fitting.journal import journal_at
-from ensembles.pedal.fitting.split import FEWEST_FITTED, FEWEST_HELD_OUT, USUAL_SHARE
+from ensembles.pedal.fitting.split import FEWEST_FITTED, FEWEST_HELD_OUT, USUAL_SHARE, unrelated_to
 from ensembles.pedal.labelled import Vectors
 from ensembles.pedal.panel import Panel
 from ensembles.pedal.prompting import Question
@@ -65,6 +65,8 @@ def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, te
         raise InvalidInputError(f"holdout is a share between 0 and 1, or the rows to report on; got {how.holdout}.")
     share = USUAL_SHARE if how.holdout is None else how.holdout if isinstance(how.holdout, float) else 0.0
     holdout = how.holdout if share else from_rows.read(how.holdout, panel)
+    if isinstance(holdout, list):  # a near-duplicate would join them, and bring the teacher's answer into the report
+        waiting = unrelated_to(holdout, waiting)
     budget = min(how.max_teacher_calls or len(waiting), len(waiting))
     reserved, drawn = math.ceil(share * len(waiting)), math.ceil(share * budget)
     is_choosing = budget < len(waiting)
