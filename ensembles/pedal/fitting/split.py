@@ -85,7 +85,7 @@ def split(rows: list[Row], holdout: Holdout, examples: Sequence[Row], seed: int,
 
 
 def unrelated_to(held_out: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
-    """The unanswered rows that no answer would make `split` put on the side of `held_out`."""
+    """The unanswered `rows` that share no group with a held-out question."""
     questions = [replace(row, answer=None) for row in held_out]
     groups = _groups([*questions, *rows], notes=[])
     taken = set(groups[: len(held_out)])
