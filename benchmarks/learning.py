@@ -147,6 +147,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 50_000], help="in the folder, for speed")
     parser.add_argument("--questions", type=int, help="the most to ask in a run with a real model")
     given = parser.parse_args()
     given.cache.mkdir(parents=True, exist_ok=True)

@@ -14,8 +14,9 @@ from benchmarks.harness import report
 from ensembles import Learning, Pedal
 from ensembles.learning.records import Answered, Outcome
 from ensembles.learning.store import Store
+from ensembles.learning.student import MOST_CHECKS
 
-TURNS = 200
+TURNS = 100
 BETWEEN_QUESTIONS = 0.05  # seconds
 
 
@@ -29,7 +30,7 @@ def speed(arguments):
     def teacher(messages):
         return truth[messages[-1]["content"]]
 
-    for size in (1000, 50_000):
+    for size in arguments.rows:
         with tempfile.TemporaryDirectory() as folder:
             learn = Learning(folder, embedder=data.MINILM, seed=0)
             with Pedal(None, escalate_to=teacher, min_accuracy=0.8, learn=learn) as pedal:
@@ -42,16 +43,17 @@ def speed(arguments):
 
 
 def fill(folder, size, questions, truth, embedder):
-    """Rows past the real ones are copies under made-up words, with a little noise on their vectors."""
+    """Rows past the real ones are copies under made-up words, with noise on their vectors. No check is copied."""
     store, rng, noise, vectors = Store(folder), random.Random(0), np.random.default_rng(0), {}
     ((task, _, _),) = store.tasks()
     for number in range(size):
-        question = questions[number % len(questions)]
+        is_real = number < len(questions)
+        question = questions[number] if is_real else rng.choice(questions[:-MOST_CHECKS])
         made_up = " ".join("".join(rng.choices("abcdefghij", k=5)) for _ in question.split())
-        text, source = (question, "check") if number < len(questions) else (made_up, "escalation")
+        text, source = (question, "check") if is_real else (made_up, "escalation")
         row = Answered(text, truth[question], source=source)
         store.record(Outcome(task, 0.8, row=row))
-        vector = embedder([question])[0] + noise.normal(0, 0.01, 384)
+        vector = embedder([question])[0] + noise.normal(0, 0 if is_real else 0.06, 384)
         vectors[row.id] = (vector / np.linalg.norm(vector)).astype("<f4").tobytes()
     store.save_vectors(data.MINILM, vectors)
     store.close()
@@ -59,6 +61,7 @@ def fill(folder, size, questions, truth, embedder):
 
 def compare(pedal, model, asked, size):
     """Processor time, so that other programs on the machine do not count."""
+    assert pedal.learner.report()["tasks"][0]["promised"]
     turns = []
     while len(turns) < TURNS:
         question, start = next(asked), time.process_time()

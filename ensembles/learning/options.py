@@ -20,7 +20,7 @@ class Learning:
         embedder: A sentence-transformers model or a function from texts to vectors. "auto" suits the rows' language.
         check_share: The least share of questions that is drawn at random for the teacher.
         max_rows: The most rows that the folder holds. Past it, the teacher's oldest answers are dropped.
-        seed: Decides which questions are drawn, for a run that must be repeatable.
+        seed: Seeds the draw of the checks.
     """
 
     folder: str | os.PathLike[str]
