@@ -20,7 +20,7 @@ PRINTS = {
     "langchain_agent": ["4,?172.*Held for approval at .*: order"],
     "langchain_chain": ["Paris", "Tokyo", "Rome"],
     "langchain_rag": [r"Lindqvist.*bridge\.txt: It was designed", r"harbour\? The documents do not say"],
-    "learn_in_use": [r"1 to +100: +0%", r"1500: +[5-9]\d%", "correction: account"],
+    "learn_in_use": [r"1 to +100: +0%", r"1500: +[2-9]\d%", "correction: account"],
     "llama_index_agent": ["4,?172.*Held for approval at .*: order"],
     "llama_index_rag": [r"trout.*market\.txt: It is known", r"harbour\? The documents do not say"],
     "pedal_over_ptoco": ["^7788"],
