@@ -133,9 +133,8 @@ class School:
         if isinstance(embedder, _Remembering):
             everything = [*rows, *held_out]
             known = self._recall(embedder, everything, list(map(panel.layout.wording.of_row, everything)))
-        how = FitOptions(
-            holdout=held_out, embedder=embedder, max_tried=MOST_TRIED, progress=lambda *_: self._pause(), warns=False
-        )
+        given = {"holdout": held_out, "embedder": embedder, "max_tried": MOST_TRIED, "warns": False}
+        how = FitOptions.of({**given, "progress": lambda *_: self._pause()})
         fitted = fit(panel, [*self._seed_rows(panel, [*rows, *held_out]), *rows], None, how)
         self._remember(fitted.panel.labelled, known)
         return fitted
