@@ -1,52 +1,55 @@
-"""`make demo`: each member's answer beside PToco's, and then PEDAL with its candidates."""
+"""`make demo`: one changed line for RAG, for tool calls and for a chain, on a model of 350M parameters."""
 
-import re
+from langchain_core.documents import Document
+from langchain_core.prompts import PromptTemplate
+from langchain_core.tools import StructuredTool
+from pydantic import create_model
 
-from ensembles import PToco
-from langchain_ensembles import PedalChain, PTocoLLM
+from langchain_ensembles import ChatPedal
 
-MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
-ensemble = PToco(MODELS).load()  # now, so that progress bars do not break up the answers
-
-
-def compare(prompt, **options):
-    for index, name in enumerate(MODELS):
-        print(f"  {name:<37}{ensemble.subset([index]).generate(prompt, **options).text.strip()}")
-    print(f"  {'PToco, streamed':<37}", end="")
-    for position, text in enumerate(PTocoLLM(ensemble=ensemble, **options).stream(prompt)):
-        print(text if position else text.lstrip(), end="", flush=True)
-    print()
+MODELS = ["ibm-granite/granite-4.0-350m"]
 
 
-def last_number(text):
-    numbers = re.findall(r"\d+", text)
-    return numbers[-1] if numbers else None
+def show(question, answer, reply):
+    print(f"  {question}\n    {answer}  (confidence {reply.response_metadata['confidence']:.2f})")
 
 
-print("\nPToco: the models vote on every token.\n")
-question = "Why is the sky blue? Answer in one sentence."
-print(question)
-compare(question, max_tokens=60)
-
-shots = "".join(f"Q: What is {a} + {b}?\nA: {a + b}\n\n" for a, b in [(2841, 5307), (7192, 1658), (4476, 9023)])
-for a, b in [(9376, 8961), (6409, 8735)]:
-    print(f"\nWhat is {a} + {b}? (It is {a + b}.)")
-    compare(f"{shots}Q: What is {a} + {b}?\nA:", raw=True, stop="\n")
-
-print("\nPEDAL: one model answers under three sets of exemplars, and the commonest answer is kept.\n")
-examples = [
-    {"question": "Ann has 5 pens and buys 7. How many has she now?", "answer": "5 + 7 = 12 pens."},
-    {"question": "Bo had 20 coins and lost 6. How many are left?", "answer": "20 - 6 = 14 coins."},
-    {"question": "Four bags hold 8 nuts each. How many nuts is that?", "answer": "4 * 8 = 32 nuts."},
-    {"question": "18 cards go to 3 players. How many does each get?", "answer": "18 / 3 = 6 cards."},
-    {"question": "Cy has 2 packs of 9 stamps and uses 4. How many remain?", "answer": "2 * 9 - 4 = 14 stamps."},
+print("\nRAG: the passages vote, an answer names its source, and a question that they do not answer is declined.")
+documents = [
+    Document("Olaf Berg designed the town library, which opened in 1931.", id="library"),
+    Document("The footbridge opened in 1998. Mara Lindqvist designed it.", id="bridge"),
+    Document("The market is held every Saturday, and is known for its trout.", id="market"),
 ]
-question = "A shop has 5 boxes of 10 pens and sells 20 pens. How many remain?"
-granite = PTocoLLM(ensemble=ensemble.subset([1]), max_tokens=80)
-reply = PedalChain(granite, examples, extract_answer=last_number).invoke(question)
-pedal = reply.response_metadata["pedal"]
-print(f"{question} (It is 30.)")
-for number, candidate in enumerate(pedal["candidates"], 1):
-    print(f"  candidate {number}: {' '.join(candidate.split())}")
-print(f"  chosen by {pedal['decided_by']}: {reply.text.strip()}")
-print("\nThese questions were picked. To see how often a vote helps, and when it does not, read docs/accuracy.md.")
+llm = ChatPedal(MODELS, system="Answer in a few words.", min_confidence=0.5, decline_with="The documents do not say.")
+for question in ("Who designed the footbridge?", "How deep is the harbour?"):
+    reply = llm.invoke({"question": question, "context": documents})
+    show(question, reply.text, reply)
+    for source in reply.response_metadata["pedal"]["sources"]:
+        print(f"    from {source['id']}: {source['quote']}")
+
+print("\nTools: the model sees a shortlist, calls none if none fits, and doubts an argument that it made up.")
+described = [
+    ("count_stock", "Look up how many of an item are in the warehouse.", {"item": str}),
+    ("order", "Order more of an item from the supplier.", {"item": str, "quantity": int}),
+    ("weather", "Get the weather in a city.", {"city": str}),
+    ("send_email", "Send an email.", {"to": str, "text": str}),
+    ("track_parcel", "Find where a parcel is.", {"number": str}),
+    ("book_room", "Book a meeting room.", {"room": str, "hour": int}),
+]
+tools = [
+    StructuredTool(name=name, description=description, args_schema=create_model(name, **fields))
+    for name, description, fields in described
+]
+llm = ChatPedal(MODELS, max_tokens=48).bind_tools(tools)
+for request in ("How many bolts are in the warehouse?", "Order more washers from the supplier.", "Who wrote Hamlet?"):
+    reply = llm.invoke(request)
+    show(request, "; ".join(f"{call['name']} {call['args']}" for call in reply.tool_calls) or reply.text, reply)
+
+print("\nA chain: an answer that the model is unsure of is declined.")
+llm = ChatPedal(MODELS, min_confidence=0.5, decline_with="I don't know.")
+chain = PromptTemplate.from_template("{question} Reply with only the name.") | llm
+for question in ("What is the capital of France?", "Who was the mayor of Bergen in 1871?"):
+    reply = chain.invoke({"question": question})
+    show(question, reply.text, reply)
+
+print("\nThese questions were picked. The README's table says how often it helps, and when it does not.")
