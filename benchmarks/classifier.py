@@ -39,8 +39,8 @@ def encode(name, rows):
 
 def banking_rows(folder):
     with (folder / "banking77/train.csv").open(newline="", encoding="utf-8") as file:
-        rows = {record["text"].strip().casefold(): record for record in csv.DictReader(file)}
-    return [{"question": record["text"].strip(), "answer": record["category"]} for record in rows.values()]
+        rows = [{"question": " ".join(one["text"].split()), "answer": one["category"]} for one in csv.DictReader(file)]
+    return list({row["question"].casefold(): row for row in rows}.values())
 
 
 def compare(labelled, fresh, embedder):

@@ -3,19 +3,24 @@
 import os
 import re
 import runpy
-import shutil
 import subprocess
 import sys
 
 import pytest
 from huggingface_hub.constants import HF_HOME
 
-from tests.support.pages import README, ROOT, run
+from tests.support.pages import README, ROOT, blocks, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
 
 PRINTS = {
-    "demo": ["Rayleigh", "streamed +18337", "streamed +15144", "chosen by majority: .*= 30 pens"],
+    "demo": [
+        "Lindqvist.*from bridge",
+        r"harbour\?\s+The documents do not say",
+        "count_stock",
+        "Shakespeare",
+        "I don't know",
+    ],
     "fit_tickets": ["Late parcel: delivery", "Cannot sign in: account", "Poetry: for a person"],
     "langchain_agent": ["4,?172.*Held for approval at .*: order"],
     "langchain_chain": ["Paris", "Tokyo", "Rome"],
@@ -47,6 +52,11 @@ def test_example(path, capsys, tmp_path):
 
 def test_readme(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "examples", "examples")
     run(README, {}, {}, {})
-    assert re.search(r"^delivery [01]\.\d+\n.*Paris.*Tokyo", capsys.readouterr().out, re.S)
+    shown = "".join(block.content for block in blocks(README) if block.info == "text")
+    assert without_confidences(capsys.readouterr().out) == without_confidences(shown)
+
+
+def without_confidences(text):
+    """Their last digit depends on the processor."""
+    return re.sub(r" \([01]\.\d\d\)", "", text)
