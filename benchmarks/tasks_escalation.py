@@ -10,15 +10,17 @@ import random
 from functools import partial
 from pathlib import Path
 
-from benchmarks.tasks import PAIR, member, show
+from benchmarks.tasks import PAIR, show
 from ensembles import Pedal
 from ensembles.evaluation.published import DATA_SETS
+from ensembles.members import HuggingFaceMember
 from ensembles.pedal.fitting.journal import journal_at
 from ensembles.scoring import intervals
 from ensembles.scoring.text import read_number
 
 OLMO, SMOL = "allenai/OLMo-2-0425-1B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ROWS, BATCH = 100, 50
+member = partial(HuggingFaceMember, dtype="bfloat16")
 roomy = partial(member, cache_bytes=5 * 2**30)  # for more of a batch at once
 
 

@@ -58,7 +58,8 @@ def content(decision: Decision) -> str:
 
 
 def details(decision: Decision) -> dict[str, Any]:
-    return {"confidence": decision.confidence, "pedal": decision.metadata()}
+    usage = {**vars(decision.usage), "total_tokens": decision.usage.total_tokens}
+    return {"confidence": decision.confidence, "pedal": {**decision.metadata(), "usage": usage}}
 
 
 def overheads(pedal: Pedal, variables: Mapping[str, Any] | None = None) -> list[str]:

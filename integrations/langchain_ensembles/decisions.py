@@ -46,7 +46,6 @@ def decided(decision: Decision, model_name: str) -> AIMessage:
         extras = {"parsed": original}
     kept = {key: own[key] for key in ("logprobs", "trace", thinking.AUTHOR) if own.get(key)}
     metadata = response_metadata(kept | details(decision), _finish_reason(decision), model_name)
-    metadata["pedal"] = {**metadata["pedal"], "usage": usage_metadata(decision.usage)}
     reported = _one_call(decision)
     if not isinstance(reported.original, Reply | None):
         # Callbacks have already heard of that call. LangChain's counter skips a message that names no model.

@@ -57,7 +57,7 @@ def test_fit_then_ask_and_eval(tmp_path):
     assert report["fitted"]["score"] == 1 > 0.7 > report["baseline"]["score"]
     page = (tmp_path / "t.report.html").read_text()
     for shown in (" ".join(fitted.stdout.split()), page):
-        assert all(words in shown for words in (report["verdict"], "holds your labelled rows", "min_confidence"))
+        assert all(words in shown for words in (report["verdict"], "holds your labelled rows", "min_accuracy"))
     assert page.count("<polyline") == 2
     assert "--force" in run(FIT).stderr
 

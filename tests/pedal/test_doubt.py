@@ -162,7 +162,7 @@ def test_bad_thresholds(arguments, message):
 
 
 def test_too_few_rows_are_told_how_many_would_do_and_update_tests_again(fitted):
-    with pytest.raises(InvalidInputError, match=r"45 different held-out rows. About 3[67]0 labelled rows would do"):
+    with pytest.raises(InvalidInputError, match=r"45 different held-out rows. About 390 labelled rows would do"):
         fitted.replace(min_accuracy=0.97)
     careful = fitted.update(varied(220, seed=1)).replace(min_accuracy=0.97)
     assert careful.ask(USUAL).text == "loan"

@@ -45,8 +45,8 @@ class FitOptions(Options):
     holdout: Any = None
     embedder: Any = "auto"
     nearest: bool = True
-    max_tried: int | None = Field(None, ge=FEWEST_FITTED)
-    max_teacher_calls: int | None = Field(None, ge=1)
+    max_tried: int | None = Field(default=None, ge=FEWEST_FITTED)
+    max_teacher_calls: int | None = Field(default=None, ge=1)
     warns: bool = True
     journal: Path | None = None
     progress: Progress | None = None
