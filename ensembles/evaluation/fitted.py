@@ -81,6 +81,8 @@ def _with_passages(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[
 def _held_rows(pedal: Pedal) -> list[Row]:
     if pedal.options.layout == "text":
         raise InvalidInputError('A Pedal with layout="text" does not keep its rows, so it might be scored on them.')
+    if pedal.fitted and pedal.fitted.panel.labelled.embedder is None:  # held-out rows serve only as neighbours
+        return [*pedal.examples, *pedal.fitted.split.fitted]
     return [*pedal.examples, *pedal.labelled]
 
 

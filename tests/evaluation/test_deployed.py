@@ -8,6 +8,7 @@ import pytest
 from ensembles import ContextOverflowError, InvalidInputError, MemberError, MemberUnavailableError, Pedal, PToco
 from ensembles.evaluation import evaluate, load_task, tune
 from ensembles.members import FakeMember, LlamaCppMember
+from tests.pedal.tasks import bag_of_words
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}, "required": ["a", "b"]}
 
@@ -146,8 +147,12 @@ def test_held_out_rows_are_known_again_under_a_prompt_with_no_question(tmp_path)
     (tmp_path / "a.csv").write_text("subject,body,answer\n" + "".join(f"S{n},B{n},yes\n" for n in range(60)))
     prompt, member = "{subject}: {body}", FakeMember("yes")
     fitted = Pedal(member, prompt=prompt).fit(tmp_path / "a.csv", embedder=None)
+    task = load_task(data=tmp_path / "a.csv", prompt=prompt)
+    results = evaluate(PToco([member]), task, [fitted])
+    assert f"{len(results.task.rows)} of the rows scored are in the report" in results.warnings[1]
+    with_neighbours = Pedal(member, prompt=prompt).fit(tmp_path / "a.csv", embedder=bag_of_words)
     with pytest.raises(InvalidInputError, match="holds every one of these rows"):
-        evaluate(PToco([member]), load_task(data=tmp_path / "a.csv", prompt=prompt), [fitted])
+        evaluate(PToco([member]), task, [with_neighbours])
 
 
 def test_a_folder_that_names_every_option_of_a_server_resumes(tmp_path, server, folders):

@@ -119,7 +119,7 @@ def test_pedal_gives_the_same_result_as_in_langchain():
     expected = PedalChain(ChatPToco(ensemble=ensemble), EXAMPLES, seed=4).invoke("Why?")
     response = PedalLLM(PTocoLLM(ensemble=ensemble), EXAMPLES, seed=4).complete("Why?")
     assert response.additional_kwargs["pedal"] == expected.response_metadata["pedal"]
-    assert response.raw["usage"]["total_tokens"] == expected.usage_metadata["total_tokens"]
+    assert response.raw["usage"]["total_tokens"] == expected.response_metadata["pedal"]["usage"]["total_tokens"]
 
 
 def test_pedal_wraps_any_llm_for_an_engine():
