@@ -52,6 +52,7 @@ class Learner:
 
     def renew(self) -> None:
         self._unsaved: deque[Outcome] = deque(maxlen=MOST_UNSAVED)
+        self._is_failing = False
 
     def wait(self) -> None:
         """Return when the fit that is under way, if any, has ended."""
@@ -144,7 +145,7 @@ class Learner:
             return None, None
         try:
             correction = self._store.correction(task, row.id)
-            return correction, None if self._unsaved else self._store.status(task, self._trainer.student_id)
+            return correction, None if self._is_failing else self._store.status(task, self._trainer.student_id)
         except (OSError, InvalidInputError):
             return None, None
 
@@ -159,15 +160,15 @@ class Learner:
     def _save(self, *outcomes: Outcome) -> None:
         """A folder that fails must not cost the user an answer that has been paid for."""
         with self._lock:
-            was_working = not self._unsaved
             self._unsaved.extend(outcomes)
             try:
                 while self._unsaved:
                     self._store.record(self._unsaved[0])
                     self._unsaved.popleft()
             except (OSError, InvalidInputError) as error:
-                if was_working:
+                if not self._is_failing:
                     logger.warning("%s Until it can be written, every question goes to the teacher.", error)
+            self._is_failing = bool(self._unsaved)
 
 
 def _row_for(question: Question) -> Answered | None:

@@ -320,3 +320,27 @@ def test_a_file_keeps_the_folder_s_name(tmp_path):
 def test_what_cannot_work_is_refused(make, message):
     with pytest.raises(InvalidInputError, match=message):
         make()
+
+
+def test_a_question_is_answered_locally_while_anothers_outcome_is_being_written(folder, monkeypatch):
+    writing, read = threading.Event(), threading.Event()
+    record = Store.record
+
+    def slow(store, outcome):
+        writing.set()
+        assert read.wait(30)
+        record(store, outcome)
+
+    monkeypatch.setattr(watch.Watch, "check_share", lambda *_: 0)
+    with learning(folder, Teacher()) as pedal:
+        first_question, second_question = questions(2)
+        pedal.ask(first_question)
+        monkeypatch.setattr(Store, "record", slow)
+        first = threading.Thread(target=pedal.ask, args=[first_question])
+        first.start()
+        assert writing.wait(30)
+        dispatch = pedal.dispatch
+        pedal.dispatch = lambda calls, context: read.set() or dispatch(calls, context)
+        second = pedal.ask(second_question)
+        first.join()
+    assert second.decided_by == "fitted"
