@@ -11,7 +11,7 @@ from pathlib import Path
 from ensembles import atomic
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation import fitted
-from ensembles.evaluation.journal import Record, describe, upgrade
+from ensembles.evaluation.journal import Record, as_saved, describe, upgrade
 from ensembles.evaluation.methods import parse_methods
 from ensembles.evaluation.report import render_html
 from ensembles.evaluation.results import Results
@@ -55,7 +55,9 @@ def evaluate(
     if seeds < 1:
         raise InvalidInputError(f"seeds is how many exemplar draws to run, at least 1; got {seeds}.")
     named, pedals = fitted.split_methods([methods] if isinstance(methods, str) else methods)
+    folder = None if out is None else Path(out)
     task, notes = fitted.fair_to(task, pedals)
+    task = as_saved(task, folder / "rows.jsonl") if folder else task
     if max_tokens is None:
         max_tokens = next((pedal.options.max_tokens for pedal in pedals.values()), None)
     setup = Setup(task, n_shots, chat, max_tokens, as_turns=bool(pedals))
@@ -69,8 +71,7 @@ def evaluate(
     solvers += [Solver(label, seed, p, task, p.fingerprint) for label, p in pedals.items() for seed in range(seeds)]
 
     run = {**describe(ensemble, task), "n_shots": n_shots, "n_prompts": n_prompts, **setup.call}
-    folder = None if out is None else Path(out)
-    upgraded = partial(upgrade, members=ensemble.members, task=task)
+    upgraded = partial(upgrade, members=ensemble.members)
     with open_journal(folder and folder / "rows.jsonl", run, Record, upgraded, private=True) as (saved, save):
         records = _complete(solvers, saved, save, progress)
     results = Results(task, [member.name for member in ensemble.members], seeds, records, setup.raw, notes)

@@ -4,17 +4,20 @@ import ast
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from ensembles.errors import EnsembleError
 from ensembles.evaluation.tasks import Task
 from ensembles.members.base import Member
 from ensembles.ptoco.ensemble import PToco
-from ensembles.rows.cells import shortest_number
+from ensembles.rows.cells import text_of
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Line
+from ensembles.scoring.text import as_number
 
 
 @dataclass(frozen=True)
@@ -74,20 +77,40 @@ def _rule(options: Line) -> Line:
     return {name: value for name, value in options.items() if name not in unused}
 
 
-def upgrade(saved: Line, members: Sequence[Member], task: Task) -> Line:
+def upgrade(saved: Line, members: Sequence[Member]) -> Line:
     """An earlier release's description of a run, as this one would give it."""
-    upgraded = {**saved, "models": _identities(saved["models"], members), "rule": _rule(saved["rule"])}
-    rows = [*task.rows, *task.exemplars]
-    if "spelling" not in saved and saved["rows"] == _digest([_respelled(row) for row in rows]):
-        upgraded["rows"] = _digest(rows)
-    return {"spelling": "kept", **upgraded}
+    return {"spelling": "kept", **saved, "models": _identities(saved["models"], members), "rule": _rule(saved["rule"])}
 
 
-def _respelled(row: Row) -> Row:
-    """Runs without a `spelling` read 1,200 in a user's file as 1200, and 4.50 as 4.5."""
-    if not isinstance(row.answer, str):
+def as_saved(task: Task, journal: Path) -> Task:
+    """A run without a `spelling` goes on with its rows as they were read then, so that all are asked alike."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError), journal.open("rb") as file:
+        saved = json.loads(file.readline())["run"]
+        if "spelling" not in saved:
+            rows, exemplars = list(map(_as_text, task.rows)), list(map(_as_text, task.exemplars))
+            if saved["rows"] == _digest([*rows, *exemplars]):
+                return replace(task, rows=rows, exemplars=exemplars)
+    return task
+
+
+def _as_text(row: Row) -> Row:
+    """With no passages or turns, and each number in its shortest spelling."""
+    if not row.given:
         return row
-    return replace(row, answer=shortest_number(row.answer), solution=shortest_number(row.solution))
+    columns = {name: text_of(name, cell) for name, cell in row.given.items()}
+    solution = _shortest(columns.pop(""))
+    question = columns.pop("question") if "question" in columns else "\n".join(columns.values()).strip()
+    answer = solution if isinstance(row.answer, str) else row.answer
+    return Row(question, answer, solution, columns, row.tools, row.place)
+
+
+def _shortest(answer: str) -> str:
+    """1200 for 1,200, and 4.5 for 4.50."""
+    bare = answer.removeprefix("'").removeprefix("+").replace("\u2212", "-")
+    if not re.fullmatch(r"-?(0|[1-9][\d,]*)(\.\d+)?", bare) or as_number(bare) is None:
+        return answer
+    digits = bare.replace(",", "")
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def _identities(saved: Sequence[str], members: Sequence[Member]) -> list[str]:

@@ -11,7 +11,6 @@ from typing import Any
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.generated import generator_for
 from ensembles.evaluation.published import DATA_SETS
-from ensembles.rows.cells import shortest_number
 from ensembles.rows.files import Row, fields_of, read_rows
 from ensembles.scoring.scorers import Scorer, ScorerLike, scorer_for
 
@@ -39,8 +38,8 @@ class Task:
 
     @property
     def max_tokens(self) -> int:
-        """Room for an answer well beyond the longest exemplar's, however that spells a number."""
-        return min(512, 32 + max(len(shortest_number(row.solution)) for row in self.exemplars))
+        """Room for an answer well beyond the longest exemplar's."""
+        return min(512, 32 + max(len(row.solution) for row in self.exemplars))
 
 
 def load_task(

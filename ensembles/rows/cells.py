@@ -92,12 +92,3 @@ def _label(text: str) -> str:
     if text.startswith("'") and as_number(text[1:]) is not None:  # how spreadsheets mark a number as text
         return text[1:]
     return text
-
-
-def shortest_number(answer: str) -> str:
-    """1200 for 1,200, and 4.5 for 4.50: how runs that were saved before answers kept their spelling have them."""
-    bare = answer.removeprefix("+").replace("\u2212", "-")
-    if not re.fullmatch(r"-?(0|[1-9][\d,]*)(\.\d+)?", bare) or as_number(bare) is None:
-        return answer
-    digits = bare.replace(",", "")
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits

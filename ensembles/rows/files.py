@@ -40,6 +40,8 @@ class Row:
     """An agent's calls and their results, between the question and the answer."""
     conversation: str = ""
     """The same for all the rows that one logged conversation gave, and empty for any other row."""
+    given: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The cells before passages, turns or calls were read from them. The answer's is under ""."""
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -254,7 +256,8 @@ class Layout:
         value = _cell(record, self.answer) if self.needs_answer else _find(record, self.answer)
         answer, solution = cells.answer_of(self.answer, value)
         if solution:
-            return replace(row, answer=answer, solution=solution)
+            given = {name: _find(record, column) for name, column in self.inputs.items()}
+            return replace(row, answer=answer, solution=solution, given={**given, "": value})
         if self.needs_answer and (self.are_retrieved or row.has_passages):
             return replace(row, answer="")
         if self.needs_answer:

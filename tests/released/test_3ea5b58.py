@@ -8,6 +8,7 @@ import pytest
 
 from ensembles import InvalidInputError, Pedal
 from langchain_ensembles import ChatPedal
+from tests.released import evaluated_3ea5b58 as evaluated
 from tests.released import scripted
 from tests.released.checks import read
 from tests.released.stored_3ea5b58 import QUESTIONS, ROWS, Hosted, save_encoder
@@ -53,3 +54,17 @@ def test_its_journal_replays_a_frameworks_model_but_no_outage(tmp_path):
     outage = {"call": json.loads(first)["call"], "seconds": 1, "error": "OSError('the gateway took too long')"}
     journal.write_text("\n".join([header, json.dumps(outage), *rest, ""]))
     assert asked_again(journal) == 1
+
+
+@pytest.mark.parametrize("kind", evaluated.CELLS)
+def test_its_eval_folder_resumes_with_the_prompts_that_it_began_with(kind, tmp_path):
+    header, *lines, last = (STORED / f"eval/{kind}.jsonl").read_text().splitlines()
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/rows.jsonl").write_text("\n".join([header, *lines, ""]))
+    results, prompts = evaluated.run(kind, tmp_path / "run")
+    assert len(prompts) == 1
+    saved = sorted(map(json.loads, [*lines, last]), key=lambda line: line["row"])
+    found = [(record.correct, record.input_tokens) for record in results.records["greedy:1"]]
+    assert found == [(line["correct"], line["input_tokens"]) for line in saved]
+    with pytest.raises(InvalidInputError, match="different rows"):
+        evaluated.run(kind, tmp_path / "run", rows=8)

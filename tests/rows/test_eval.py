@@ -2,7 +2,6 @@
 
 import json
 import stat
-from dataclasses import replace
 
 import pytest
 
@@ -37,20 +36,12 @@ def test_conversations_are_asked_as_turns_and_never_split(tmp_path):
         assert any(prompt.endswith(ending) for prompt in member.prompts)
 
 
-def test_a_run_whose_answers_were_respelled_resumes(tmp_path):
+def test_a_run_whose_answers_were_respelled_is_another_run(tmp_path):
     def spelled(*answers):
         return task_of(tmp_path, [{"question": f"q{n}", "answer": answer} for n, answer in enumerate(answers * 3)])
 
-    member, out = FakeMember("1200"), tmp_path / "run"
-    ensemble, task = PToco([member]), spelled("1,200", "4.50")
-    first = evaluate(ensemble, spelled("1200", "4.5"), out=out)
+    ensemble, out = PToco([FakeMember("1200")]), tmp_path / "run"
+    evaluate(ensemble, spelled("1200", "4.5"), out=out)
     assert {stat.S_IMODE(path.stat().st_mode) for path in out.iterdir() if path.suffix != ".lock"} == {0o600}
     with pytest.raises(InvalidInputError, match="different rows"):
-        evaluate(ensemble, task, out=out)
-
-    journal, asked = out / "rows.jsonl", len(member.prompts)
-    journal.write_text(journal.read_text().replace('"spelling": "kept", ', ""))  # as earlier releases wrote it
-    assert evaluate(ensemble, task, out=out).records == first.records
-    assert len(member.prompts) == asked
-    with pytest.raises(InvalidInputError, match="different rows"):
-        evaluate(ensemble, replace(task, rows=task.rows[1:]), out=out)
+        evaluate(ensemble, spelled("1,200", "4.50"), out=out)
