@@ -22,7 +22,7 @@ from ensembles.pedal.escalation import Threshold
 from ensembles.pedal.fitting import stored
 from ensembles.pedal.fitting.fit import FitOptions, fit
 from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.fitting.thresholds import threshold_for
+from ensembles.pedal.fitting.thresholds import RISK, threshold_for
 from ensembles.pedal.labelled import Labelled, Vectors
 from ensembles.pedal.layouts import Turns
 from ensembles.pedal.panel import Panel
@@ -32,6 +32,7 @@ from ensembles.scoring.scorers import scorer_for
 from ensembles.scoring.values import as_text, canonical
 
 MOST_CHECKS = 1000  # that a promise rests on
+RISK_AFTER_SHIFT = 0.01  # fits then come in quick succession on few checks, and each could be the one that misses
 MOST_TRIED = 200  # rows, on which the weights are fitted
 FREE_FORM_SHARE = 0.9  # of answers that differ from all the others before them
 LONG_ANSWER = 300  # characters
@@ -96,7 +97,7 @@ class School:
         rows, checks = self._store.lessons(task, MOST_CHECKS)
         try:
             fitted = self._fit(task, rows, checks)
-            threshold = self._threshold(fitted)
+            threshold = self._threshold(fitted, status)
         except (_NoPromise, InvalidInputError) as error:
             if isinstance(error, InvalidInputError):
                 logger.warning("The student in %s could not be fitted. %s", self._store.database.folder, error)
@@ -139,16 +140,16 @@ class School:
         self._remember(fitted.panel.labelled, known)
         return fitted
 
-    def _threshold(self, fitted: Fitted) -> float:
-        tested = fitted.record.tested or ()
-        threshold = threshold_for([one for one, _ in tested], [right for _, right in tested], self._target)
+    def _threshold(self, fitted: Fitted, status: Status) -> float:
+        tested, risk = fitted.record.tested or (), RISK_AFTER_SHIFT if status.watch.shifts else RISK
+        threshold = threshold_for([one for one, _ in tested], [right for _, right in tested], self._target, risk)
         if threshold is None:
             raise _NoPromise(f"{len(tested):,} random checks are too few, or too often wrong, for {self._target}.")
         return threshold
 
     def _student(self, fitted: Fitted, status: Status) -> Student:
         known = frozenset(canonical(row.answer) for row in fitted.panel.labelled.rows)
-        return Student(fitted, Threshold(self._threshold(fitted), self._target), status, known)
+        return Student(fitted, Threshold(self._threshold(fitted, status), self._target), status, known)
 
     def _panel_for(self, task: Task) -> Panel:
         options = self._panel.options.model_copy(update=task.asking)

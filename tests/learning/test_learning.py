@@ -13,6 +13,7 @@ from ensembles import Deferred, InvalidInputError, Learning, Pedal
 from ensembles.learning import watch
 from ensembles.learning.store import Store
 from ensembles.members import FakeMember
+from ensembles.pedal.fitting.thresholds import threshold_for
 from tests.learning.traffic import TOPICS, Teacher, ask_all, learning, questions, topic_of
 from tests.pedal.tasks import bag_of_words
 from tests.support.pages import ROOT
@@ -281,6 +282,7 @@ async def test_it_works_inside_a_running_event_loop_as_in_a_notebook(folder):
 
 SCRIPT = """
 import sys
+from ensembles.pedal.fitting.thresholds import threshold_for
 from tests.learning.traffic import Teacher, ask_all, learning, questions
 
 pedal = learning(sys.argv[1], Teacher())
@@ -344,3 +346,18 @@ def test_a_question_is_answered_locally_while_anothers_outcome_is_being_written(
         second = pedal.ask(second_question)
         first.join()
     assert second.decided_by == "fitted"
+
+
+def test_after_a_shift_a_promise_needs_more_checks_than_the_first_did(folder, monkeypatch):
+    risks = []
+
+    def spy(confidences, right, target, risk):
+        risks.append(risk)
+        return threshold_for(confidences, right, target, risk)
+
+    monkeypatch.setattr("ensembles.learning.student.threshold_for", spy)
+    with learning(folder, Teacher()) as pedal:
+        ask_all(pedal, [f"zebra{n} card" for n in range(60)])
+        before = set(risks)
+        ask_all(pedal, questions(200, seed=1, topics=list(TOPICS)))
+    assert (before, risks[-1]) == ({0.1}, 0.01)
