@@ -13,23 +13,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
+from scipy.optimize import brentq
+
 from benchmarks.rag_data import Item, load
 from benchmarks.rag_replies import NotSavedError, Saved
 from ensembles import Decision
 from ensembles.documents.evidence import Evidence
-from ensembles.documents.plan import passages_plan
-from ensembles.pedal.combiners.logit import Choice, Table
+from ensembles.pedal.combiners.logit import Choice, Table, probabilities
 from ensembles.pedal.panel import Panel
 from ensembles.pedal.poll import Poll
+from ensembles.pedal.voters.passages import PassageVoter, Reader
 from ensembles.scoring import intervals
 from ensembles.scoring.scorers import SCORERS
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 RIGHT_F1 = 0.6
+READ_ALONE = 3  # passages at least, for the weights
 RIVALS = {"one prompt": None, "best passage": 1, "best three": 3}
 PRIOR = {
     "constant": -4.0,
     "together": 1.0,
+    "sure together": 1.0,
+    "spread": 0.5,
     "unopposed": 1.2,
     "alone": 0.8,
     "support": 2.0,
@@ -45,7 +50,7 @@ PRIOR = {
 }
 """Chosen by judgement. The data sets seldom repeat an answer and never plant one, so they cannot teach everything."""
 TAUGHT = 0.5
-"""How far the weights move from the prior towards their fit, which few questions make noisy."""
+"""How far the weights move from the prior towards their fit."""
 
 
 def is_right(text, item):
@@ -58,19 +63,33 @@ def is_right(text, item):
 # The weights.
 
 
+class _Thorough(PassageVoter):
+    """The weights decide when a vote ends, so the replies that they are fitted on must not depend on that."""
+
+    def _read(self, poll, vote):
+        evidence = self.evidence(poll)
+        yield from self._read_alone(poll, vote, evidence.ranking[: max(READ_ALONE, len(evidence.likely))])
+        yield from Reader._read(self, poll, vote)
+        yield from self._score_rivals(poll)
+        if vote.errors:
+            raise vote.errors[0]
+
+
 def evidence_for(pedal, item):
-    panel = Panel(pedal.models, pedal.layout, pedal.options)
-    poll, plan = Poll(pedal.layout.question(item.question, {"context": item.passages}, {}), panel), passages_plan(panel)
-    pedal.run(plan.decide(poll))
-    return plan.voters[0].evidence(poll)
+    panel, voter = Panel(pedal.models, pedal.layout, pedal.options), _Thorough((0,), 0)
+    poll = Poll(pedal.layout.question(item.question, {"context": item.passages}, {}), panel)
+    pedal.run(voter.ask(poll, []))
+    return voter.evidence(poll)
 
 
-def choices_for(model, style, item):
-    """As a local model votes with and without a reranker, and as a hosted one answers, without probabilities."""
-    ranked, unranked = (evidence_for(model.pedal(style, reranker=one), item) for one in (model.rerank, False))
-    hosted = Evidence(unranked.question, unranked.passages, together=replace(unranked.together, logprobs=()))
+def choices_for(full, item):
+    """The whole vote, with and without a reranker; a hosted model's one reply; and a vote that ends at once."""
+    hosted = Evidence(full.question, full.passages, together=replace(full.together, logprobs=()))
+    views = [full, replace(full, relevance=()), hosted]
+    if len(full.likely) == 1:
+        views.append(replace(full, together=None, alone={place: full.alone[place] for place in full.likely}))
     choices = []
-    for evidence in (ranked, unranked, hosted):
+    for evidence in views:
         right = [is_right(answer.text, item) for answer in evidence.candidates]
         choices.append(Choice([*map(evidence.features, evidence.candidates), {}], [*right, not any(right)]))
     return choices
@@ -81,11 +100,22 @@ def print_weights(model, items):
     for style in ("terse", "ordinary"):
         for item in items:
             with contextlib.suppress(NotSavedError):
-                choices += choices_for(model, style, item)
+                choices += choices_for(evidence_for(model.pedal(style), item), item)
                 count += 1
-    fitted = Table(choices).fit(prior=PRIOR)
     print(f"From {count} questions:")
-    print({name: round(prior + TAUGHT * (fitted.get(name, prior) - prior), 2) for name, prior in PRIOR.items()})
+    print({name: round(weight, 2) for name, weight in weights_for(choices).items()})
+
+
+def weights_for(choices):
+    """Between the prior and the fit, and then shifted so that the probabilities are right on average."""
+    fitted = Table(choices).fit(prior=PRIOR)
+    weights = {name: prior + TAUGHT * (fitted.get(name, prior) - prior) for name, prior in PRIOR.items()}
+
+    def surplus(shift):
+        shifted = weights | {"constant": weights["constant"] + shift}
+        return sum(choice.right[-1] - probabilities(shifted, choice.options)[-1] for choice in choices)
+
+    return weights | {"constant": weights["constant"] + brentq(surplus, -5, 5)}
 
 
 # The figures.

@@ -8,6 +8,8 @@ from benchmarks.tool_calls import is_right, read_lines, tools_of
 
 # For each box: its tools, the requests that have a tool in it, and those that have none.
 SIZES = {"weights": [(60, 32, 10), (60, 32, 10)], "30": [(30, 20, 7)] * 3, "100": [(100, 56, 19)]}
+PLAIN_SIZES = [(60, 60, 20), (60, 60, 40)]
+"""Further boxes for the weights, from `simple`. Wrong calls are rare, and the weights must see some."""
 COMMON_WORDS = {"get", "calculate", "calc", "find", "search", "fetch", "info", "details", "data", "by", "of", "in"}
 
 
@@ -46,6 +48,11 @@ def requests_of(folder):
             groups[group] += fill_box(rows, strangers, truths, kept_out, *size)
         if group == "weights":
             kept_out = {name_of(tool) for request in groups[group] for tool in request.tools}
+    reported = {name_of(tool) for group in ("30", "100") for request in groups[group] for tool in request.tools}
+    truths |= {row["id"]: row["ground_truth"] for row in read_lines(folder / "BFCL_v4_simple_python.answers.json")}
+    for size in PLAIN_SIZES:
+        used = {request.row["id"]: request.row for request in groups["weights"] if len(request.row["function"]) == 1}
+        groups["weights"] += fill_box(strangers, list(used.values()), truths, reported, *size)
     return groups
 
 

@@ -16,20 +16,22 @@ from ensembles.pedal.calls import Completion
 from ensembles.scoring.values import canonical
 
 WEIGHTS = {
-    "constant": -3.46,
-    "together": 0.95,
-    "unopposed": 0.96,
-    "alone": 0.76,
-    "support": 1.18,
-    "tokens": 3.08,
-    "likelihood": 0.42,
-    "held": 1.12,
-    "near the question": 2.67,
-    "in the question": -1.93,
-    "relevance": 0.79,
-    "less relevant": 0.46,
-    "silence together": -1.22,
-    "silence": -4.0,
+    "constant": -3.9,
+    "together": 0.54,
+    "sure together": 1.45,
+    "spread": 0.69,
+    "unopposed": 0.89,
+    "alone": 0.6,
+    "support": 0.96,
+    "tokens": 2.95,
+    "likelihood": 0.58,
+    "held": 0.91,
+    "near the question": 2.77,
+    "in the question": -2.08,
+    "relevance": 0.59,
+    "less relevant": 0.36,
+    "silence together": -0.74,
+    "silence": -4.01,
 }
 """From `python -m benchmarks.rag weights`. A feature that cannot be measured, for lack of a reranker, say, is 0."""
 
@@ -38,6 +40,7 @@ SAME = 0.8  # of the shorter answer's words
 LONGEST_PHRASE = 8  # words that an answer adds to its question
 LONGEST_SENTENCE = 25
 USUAL_PROBABILITY = 0.7  # of a token
+UNLIKELY = -2.0  # log-probability of a token: a distracted model rules out the right answer as firmly as a wrong one
 MOST_SUPPORT = 3  # further passages
 _NEGATIONS = frozenset(["no", "not", "never", "cannot", "t"])
 
@@ -130,18 +133,29 @@ class Evidence:
 
     def _of_votes(self, answer: Completion) -> dict[str, float]:
         held, backers = self._held(answer), self._backers(answer)
-        backed = sorted((held[place] for place in backers), reverse=True)
-        further = sum(part for part in backed[1:] if part > 0.5)
-        features = {"alone": sum(backed[:1]), "support": min(further, MOST_SUPPORT)}
+        on_subject = sorted((held[place] for place in backers if self._is_on_subject(place, answer)), reverse=True)
+        further = sum(part for part in on_subject[1:] if part > 0.5)
+        features = {
+            "alone": max((held[place] for place in backers), default=0.0),
+            "support": min(further, MOST_SUPPORT),
+        }
         if self.together is None or (not self.alone and self.agree(answer, self.together)):
             features["unopposed"] = 1.0
         if self.together and self.is_silent(self.together):
             features["silence together"] = 1.0
         elif self.together and self.agree(answer, self.together):
-            features["together"] = 1.0
+            features |= self._of_together(self.together)
         elif answer.text in self.likelihoods and not features["support"]:  # or one passage could veto several
-            features["likelihood"] = max(self.likelihoods[answer.text], -4.0)
+            features["likelihood"] = max(self.likelihoods[answer.text], UNLIKELY)
         return features | self._tokens([reply for reply in self.replies if self.agree(answer, reply)])
+
+    def _of_together(self, reply: Completion) -> dict[str, float]:
+        """A question whose words are spread over several passages is likelier to need them all."""
+        found = words(self.question) & words(self.text)
+        features = {"together": 1.0, "spread": 1 - share(found, words(self.passages[self.ranking[0]].text))}
+        if reply.logprobs and self.is_phrase(reply):  # any long reply has an unlikely token
+            features["sure together"] = math.exp(min(reply.logprobs)) - 0.5
+        return features
 
     def _of_passages(self, answer: Completion) -> dict[str, float]:
         """Of the passages that hold most of the answer, the one that stands most firmly behind it speaks for it."""
@@ -151,7 +165,7 @@ class Evidence:
         is_choice = " or " in self.question
         features = {
             "held": share(self._claim(answer), words(self.text)) if self.stands else held[place],
-            "near the question": held[place] * self._nearness(quote(self.passages[place].text, said, self.question)),
+            "near the question": held[place] * self._nearness(place, answer),
             "in the question": float(words(said) <= asked and not is_choice),
         }
         if self.relevance:
@@ -159,8 +173,13 @@ class Evidence:
             features["less relevant"] = features["relevance"] - _scaled(max(self.relevance))
         return features
 
-    def _nearness(self, sentence: str) -> float:
-        """How much of the question the sentence has. A word counts for less the more passages have it."""
+    def _is_on_subject(self, place: int, answer: Completion) -> bool:
+        """A model that is shown an unrelated passage guesses, and its guesses tend to agree."""
+        return place in self.likely or self._nearness(place, answer) >= 0.5
+
+    def _nearness(self, place: int, answer: Completion) -> float:
+        """How much of the question the answer's sentence has. A word counts for less the more passages have it."""
+        sentence = quote(self.passages[place].text, stated(answer), self.question)
         counts = Counter(word for passage in self.passages for word in words(passage.text) & words(self.question))
         weights = {word: 1 / count for word, count in counts.items()}
         return sum(weights.get(word, 0.0) for word in words(sentence)) / sum(weights.values()) if weights else 0.0

@@ -17,7 +17,7 @@ from ensembles.pedal.panel import Panel
 from ensembles.pedal.poll import Features, Part, Poll, Vote
 from ensembles.pedal.voters.base import Standings, Voter
 
-SURE, SAFE = 0.7, 0.5
+SURE, SAFE = 0.5, 0.25
 """The probability that ends the vote: for the answer of the only likely passage, and once all have been read."""
 BATCH, MOST_ALONE = 5, 20  # passages
 REPEATED = -10.0  # the weight of an answer that another voter has already given in other words
