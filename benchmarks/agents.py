@@ -1,6 +1,6 @@
 """Shortlists of tools against the same model shown all of them, and against its nearest one and four.
 
-python -m benchmarks.agents {weights,toolboxes,single,mcp} FOLDER REPLIES [--seconds N] [--boxes {30,100}]
+python -m benchmarks.agents {weights,toolboxes,single,mcp} FOLDER REPLIES [--seconds N] [--boxes 30 100]
 
 weights    fits the shipped weights, on toolboxes that are never reported
 toolboxes  the figures for boxes of 30 and of 100 tools
@@ -165,7 +165,7 @@ def main():
     parser.add_argument("replies", type=Path)
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
     parser.add_argument("--seconds", type=float, default=float("inf"))
-    parser.add_argument("--boxes", default="30", choices=["30", "100"])
+    parser.add_argument("--boxes", nargs="+", default=["30", "100"], choices=["30", "100"])
     parser.add_argument("--sides", nargs="+", default=list(SIDES), choices=SIDES)
     parser.add_argument("--rows", type=int)
     arguments = parser.parse_args()
@@ -179,7 +179,9 @@ def main():
     elif arguments.what == "weights":
         weights(Bench(model), requests_of(arguments.folder)["weights"])
     else:
-        toolboxes(Bench(model), requests_of(arguments.folder)[arguments.boxes][: arguments.rows], arguments.sides)
+        groups = requests_of(arguments.folder)
+        requests = [request for size in arguments.boxes for request in groups[size][: arguments.rows]]
+        toolboxes(Bench(model), requests, arguments.sides)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,10 @@ class Mentions:
         if _LATE.search(self._text):  # "six this evening" is passed as 18
             self._numbers |= {_rounded(hour + 12) for hour in range(1, 12) if _rounded(hour) in self._numbers}
 
-    def made_up(self, call: ToolCall, parameters: Mapping[str, Any]) -> list[str]:
-        """The required arguments whose values the conversation does not hold. A choice from a list is never made up."""
-        names = []
-        for name in parameters.get("required") or ():
+    def made_up(self, call: ToolCall, parameters: Mapping[str, Any], *, required: bool = True) -> list[str]:
+        """The `required` arguments, or the others, that the conversation does not hold. A listed choice is held."""
+        names, needed = [], parameters.get("required") or ()
+        for name in needed if required else [name for name in call.arguments if name not in needed]:
             schema, value = (parameters.get("properties") or {}).get(name), call.arguments.get(name)
             schema = _resolved(schema, parameters)
             if not _offers(schema, value) and not all(map(self._holds, _leaves(value))):
@@ -50,6 +50,14 @@ class Mentions:
         found += [_rounded(float(number)) in self._numbers for number in _NUMBER.findall(text)]
         # A model adds to what it was given, as in "Paris, France", or writes a date in another way.
         return any(found) and 2 * sum(found) >= len(found)
+
+
+def leaves_out_a_number(request: str, calls: Sequence[ToolCall]) -> bool:
+    """Whether the request has a number, in digits, that is in none of the calls."""
+    passed = [str(value) for call in calls for value in _leaves(call.arguments)]
+    used = {_rounded(float(number)) for number in _NUMBER.findall(" ".join(passed))}
+    numbers = map(float, _NUMBER.findall(_THOUSANDS.sub("", request)))
+    return any(used.isdisjoint(map(_rounded, [number + 12, *(number * s for s in _SCALES)])) for number in numbers)
 
 
 def _resolved(schema: Any, root: Mapping[str, Any]) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ensembles.agents.grounding import Mentions
+from ensembles.agents.grounding import Mentions, leaves_out_a_number
 from ensembles.agents.ranking import Ranking, rank
 from ensembles.chat.messages import Message, read_messages
 from ensembles.chat.tools import Toolbox
@@ -63,10 +63,10 @@ class Step:
         found = zip((rows[index] for index in near.rows), near.similarities, near.weights, strict=True)
         return [precedent for precedent in found if _last_called(precedent[0].after) == own]
 
-    def has_made_up_arguments(self, answer: Completion) -> bool:
+    def has_made_up_arguments(self, answer: Completion, *, required: bool = True) -> bool:
         for call in answer.tool_calls:
             tool = self.given.get(call.name, {})
-            if self._mentions.made_up(call, tool.get("function", tool).get("parameters") or {}):
+            if self._mentions.made_up(call, tool.get("function", tool).get("parameters") or {}, required=required):
                 return True
         return False
 
@@ -76,6 +76,8 @@ class Step:
             "call": 1.0,
             "call: far": max(map(self._distance, names)),
             "call: made up": float(self.has_made_up_arguments(answer)),
+            "call: made up, optional": float(self.has_made_up_arguments(answer, required=False)),
+            "call: left out": float(self._leaves_out_a_number(answer)),
             "tools of the nearest rows": self._support(names),
         }
 
@@ -85,6 +87,11 @@ class Step:
             "no call: far": min(map(self._distance, self.given), default=0.0),
             "tools of the nearest rows": self._support(set()),
         }
+
+    def _leaves_out_a_number(self, answer: Completion) -> bool:
+        """A later step serves only what is left of the request."""
+        question = self._poll.question
+        return not question.after and leaves_out_a_number(question.query, answer.tool_calls)
 
     def _distance(self, name: str) -> float:
         return max(0.0, NEAR - self._ranking.similarities.get(name, 0.0)) if self._ranking else 0.0

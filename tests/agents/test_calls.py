@@ -4,7 +4,7 @@ import pytest
 from llama_index.core.tools import FunctionTool
 
 from ensembles import IncompleteOutputError, PToco
-from ensembles.agents.grounding import Mentions
+from ensembles.agents.grounding import Mentions, leaves_out_a_number
 from ensembles.chat.messages import read_messages
 from ensembles.members import FakeMember
 from ensembles.reply import ToolCall
@@ -84,3 +84,23 @@ def test_made_up_arguments(value, schema, is_made_up):
     parameters["$defs"] = {"Class": {"enum": ["first", "second"]}}
     made = ToolCall("", "book", {"needed": value, "spare": "Rome"})
     assert mentions.made_up(made, parameters) == (["needed"] if is_made_up else [])
+
+
+def test_an_optional_argument_is_judged_apart_from_the_required():
+    mentions, made = Mentions(read_messages("A train to Lyon")), ToolCall("1", "book", {"to": "Lyon", "seat": "aisle"})
+    parameters = {"properties": {"to": {"type": "string"}, "seat": {"type": "string"}}, "required": ["to"]}
+    assert (mentions.made_up(made, parameters), mentions.made_up(made, parameters, required=False)) == ([], ["seat"])
+
+
+@pytest.mark.parametrize(
+    ("request_", "arguments", "is_left_out"),
+    [
+        ("Vegan food until 11", {"diet": "vegan"}, True),
+        ("Vegan food until 11 PM", {"until": "23:00"}, False),
+        ("Lend 1,200 at 5%", {"sum": 1200, "rates": [0.05]}, False),
+        ("Lend 1,200 at 5%", {"sum": 1200}, True),
+        ("Vegan food", {}, False),
+    ],
+)
+def test_a_number_that_the_call_leaves_out(request_, arguments, is_left_out):
+    assert leaves_out_a_number(request_, [ToolCall("1", "act", arguments)]) is is_left_out

@@ -36,14 +36,16 @@ CHARACTERS_PER_TOKEN = 3  # in JSON, at least
 
 # `python -m benchmarks.agents weights` fits these. A voter's own features have its key in front.
 SHARED_WEIGHTS = {
-    "call": -0.92,
-    "call: far": -5.32,
-    "call: made up": -1.41,
-    "no call": 0.04,
-    "no call: far": 6.08,
-    "none": 0.87,
+    "call": -0.1,
+    "call: far": -4.63,
+    "call: left out": -1.92,
+    "call: made up": -0.5,
+    "call: made up, optional": -1.23,
+    "no call": -0.4,
+    "no call: far": 7.68,
+    "none": 0.5,
 }
-OWN_WEIGHTS = {"called": 1.13, "sure": 4.12, "declined": 3.24}
+OWN_WEIGHTS = {"sure": 3.84, "declined": 2.29}
 
 
 @dataclass(frozen=True)
@@ -164,11 +166,8 @@ class Shortlist(Generate):
             declined = [reply for reply in listed if not reply.tool_calls]
             return {**Step.of(poll).without_call(), f"{self.key}: declined": len(declined) / max(1, len(listed))}
         same = [reply for reply in listed if poll.key(reply) == poll.key(answer)]
-        own = {
-            f"{self.key}: called": len(same) / max(1, len(listed)),
-            f"{self.key}: sure": max(map(_least_probability, same), default=0.0),
-        }
-        return {**Step.of(poll).with_calls(answer), **own}
+        sure = max(map(_least_probability, same), default=0.0)
+        return {**Step.of(poll).with_calls(answer), f"{self.key}: sure": sure}
 
     def _replies(self, poll: Poll, *keys: str) -> list[Completion]:
         return [reply for key in keys if key in poll.votes for reply in poll.votes[key].replies]
