@@ -121,7 +121,7 @@ def real_teacher(arguments):
 
 
 def extraction(arguments):
-    task = restaurant8k(arguments.data)
+    task = restaurant8k(arguments.data, reported=QUESTIONS)
     truth = {row.question: row.answer for row in (*task.fitted, *task.reported)}
     questions = list(truth)[: arguments.questions]
     student = HuggingFaceMember(STUDENT, quantization="int8")

@@ -31,10 +31,10 @@ class Task:
     """Only where the second has been seen to add something."""
 
 
-def divided(rows):
+def divided(rows, reported=REPORTED):
     rows = list({row.key: row for row in rows}.values())
     random.Random(0).shuffle(rows)
-    return rows[:FITTED], rows[FITTED : FITTED + REPORTED]
+    return rows[:FITTED], rows[FITTED : FITTED + reported]
 
 
 def banking77(folder):
@@ -45,7 +45,7 @@ def banking77(folder):
     return Task(*divided(rows_of(record for record in records if record["answer"] in labels)), arguments, "exact")
 
 
-def restaurant8k(folder):
+def restaurant8k(folder, reported=REPORTED):
     def row(record):
         text, answer = record["userInput"].get("text", ""), dict.fromkeys(FIELDS)
         for label in record.get("labels", ()):
@@ -60,7 +60,7 @@ def restaurant8k(folder):
         "max_tokens": 96,
     }
     rows = rows_of(record for record in records if record["question"].strip())
-    return Task(*divided(rows), arguments, lambda output, expected: canonical(output) == canonical(expected))
+    return Task(*divided(rows, reported), arguments, lambda output, expected: canonical(output) == canonical(expected))
 
 
 def xquad(folder):
