@@ -107,6 +107,10 @@ class Evidence:
     def is_phrase(self, reply: Completion) -> bool:
         return not answers.is_structured(reply) and len(self._claim(reply)) <= LONGEST_PHRASE
 
+    def is_echo(self, reply: Completion) -> bool:
+        """Whether it only repeats words of a question that offers no choice."""
+        return words(stated(reply)) <= words(self.question) and " or " not in self.question
+
     def is_silent(self, reply: Completion) -> bool:
         return not reply.tool_calls and is_silence(stated(reply), self.text)
 
@@ -159,14 +163,12 @@ class Evidence:
 
     def _of_passages(self, answer: Completion) -> dict[str, float]:
         """Of the passages that hold most of the answer, the one that stands most firmly behind it speaks for it."""
-        held, backing, asked = self._held(answer), self.backing(answer), words(self.question)
+        held, backing = self._held(answer), self.backing(answer)
         place = max(range(len(held)), key=lambda place: (held[place], backing[place]))
-        said = stated(answer)
-        is_choice = " or " in self.question
         features = {
             "held": share(self._claim(answer), words(self.text)) if self.stands else held[place],
             "near the question": held[place] * self._nearness(place, answer),
-            "in the question": float(words(said) <= asked and not is_choice),
+            "in the question": float(self.is_echo(answer)),
         }
         if self.relevance:
             features["relevance"] = _scaled(self.relevance[place])

@@ -39,6 +39,16 @@ def test_a_safe_lead_ends_the_vote():
     assert len(model.prompts) == 1
 
 
+def test_a_reply_that_repeats_the_question_does_not_end_the_vote():
+    def sure_of_the_first(question, texts):
+        return [9.0, -9.0]
+
+    context = ["The flow of electric charge is current.", "Barges carry slate."]
+    model = FakeMember(lambda prompt: "current" if "Barges" in prompt else "the flow of electric charge")
+    decision = Pedal(model, reranker=sure_of_the_first).ask("What is the flow of electric charge?", context=context)
+    assert decision.text == "current"
+
+
 def test_a_reranker_that_is_wrong_costs_only_time():
     def backwards(question, texts):
         return [-score - 5 for score in by_shared_words(question, texts)]

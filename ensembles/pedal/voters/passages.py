@@ -140,7 +140,8 @@ class PassageVoter(Reader):
         likely = evidence.likely[:BATCH]
         if len(likely) == 1 and not poll.question.options.get("tools"):
             yield from self._read_alone(poll, vote, likely)
-            if self._lead(poll) >= SURE and evidence.is_phrase(vote.replies[0]):
+            is_answered = any(evidence.is_phrase(reply) and not evidence.is_echo(reply) for reply in vote.replies)
+            if is_answered and self._lead(poll) >= SURE:
                 return
         yield from super()._read(poll, vote)
         if self.evidence(poll).stands or not all(map(self.tolerates, vote.errors)):
