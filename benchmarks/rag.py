@@ -35,6 +35,7 @@ PRIOR = {
     "together": 1.0,
     "sure together": 1.0,
     "spread": 0.5,
+    "partial": -7.0,
     "unopposed": 1.2,
     "alone": 0.8,
     "support": 2.0,
@@ -192,6 +193,7 @@ def main():
     parser.add_argument("--model", default=GRANITE)
     parser.add_argument("--style", choices=["terse", "ordinary"], default="terse")
     parser.add_argument("--ask", type=int)
+    parser.add_argument("--skip", type=int, default=0, help="reported questions to leave out, from the first")
     arguments = parser.parse_args()
     arguments.results.mkdir(parents=True, exist_ok=True)
     sides = load(arguments.data, arguments.results)
@@ -201,7 +203,7 @@ def main():
     if arguments.command == "weights":
         print_weights(model, sides["fitted"][: arguments.ask])
     else:
-        print_table(model, arguments.style, sides["reported"][: arguments.ask])
+        print_table(model, arguments.style, sides["reported"][arguments.skip : arguments.ask])
 
 
 if __name__ == "__main__":

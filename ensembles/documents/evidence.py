@@ -20,6 +20,7 @@ WEIGHTS = {
     "together": 0.54,
     "sure together": 1.45,
     "spread": 0.69,
+    "partial": -7.0,
     "unopposed": 0.89,
     "alone": 0.6,
     "support": 0.96,
@@ -33,7 +34,7 @@ WEIGHTS = {
     "silence together": -0.74,
     "silence": -4.01,
 }
-"""From `python -m benchmarks.rag weights`. A feature that cannot be measured, for lack of a reranker, say, is 0."""
+"""docs/rag.md says where they are from. A feature that cannot be measured, for lack of a reranker, say, is 0."""
 
 MARGIN, RELEVANT = 4.0, -2.0  # log-odds: a passage is likely if it is this near the best, or at least this relevant
 SAME = 0.8  # of the shorter answer's words
@@ -149,17 +150,29 @@ class Evidence:
             features["silence together"] = 1.0
         elif self.together and self.agree(answer, self.together):
             features |= self._of_together(self.together)
-        elif answer.text in self.likelihoods and not features["support"]:  # or one passage could veto several
-            features["likelihood"] = max(self.likelihoods[answer.text], UNLIKELY)
+        elif not features["support"]:  # or one passage could veto several
+            features |= self._of_rival(answer)
         return features | self._tokens([reply for reply in self.replies if self.agree(answer, reply)])
 
     def _of_together(self, reply: Completion) -> dict[str, float]:
-        """A question whose words are spread over several passages is likelier to need them all."""
-        found = words(self.question) & words(self.text)
-        features = {"together": 1.0, "spread": 1 - share(found, words(self.passages[self.ranking[0]].text))}
+        features = {"together": 1.0, "spread": self._spread}
         if reply.logprobs and self.is_phrase(reply):  # any long reply has an unlikely token
             features["sure together"] = math.exp(min(reply.logprobs)) - 0.5
         return features
+
+    def _of_rival(self, answer: Completion) -> dict[str, float]:
+        """A model that restates the question makes half an answer look as sure and as well held as a whole one."""
+        restates = share(words(self.question), words(stated(self.together or answer))) >= 0.5
+        features = {"partial": self._spread} if restates else {}
+        if answer.text in self.likelihoods:
+            features["likelihood"] = max(self.likelihoods[answer.text], UNLIKELY)
+        return features
+
+    @cached_property
+    def _spread(self) -> float:
+        """How much of the question is only in other passages than the best. The more, the likelier it needs them."""
+        found = words(self.question) & words(self.text)
+        return 1 - share(found, words(self.passages[self.ranking[0]].text))
 
     def _of_passages(self, answer: Completion) -> dict[str, float]:
         """Of the passages that hold most of the answer, the one that stands most firmly behind it speaks for it."""

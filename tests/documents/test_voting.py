@@ -78,6 +78,19 @@ def test_an_answer_that_needs_two_passages_is_kept():
     assert Pedal(FakeMember(model)).ask("Where was the builder of the Heron born?", context=context).text == "Leith"
 
 
+def test_half_an_answer_in_a_whole_sentence_does_not_outvote_the_answer_from_two_passages():
+    def sure_of_the_first(question, texts):
+        return [8.0, -5.0]
+
+    def model(prompt):
+        return f"The designer of the Heron was born in {'Leith' if 'Leith' in prompt else 'Hull'}."
+
+    context = ["The Heron, from Hull, had Ada Voss as its designer.", "Ada Voss was born in Leith."]
+    pedal = Pedal(FakeMember(model), reranker=sure_of_the_first)
+    decision = pedal.ask("Where was the designer of the Heron born?", context=context)
+    assert decision.text == "The designer of the Heron was born in Leith."
+
+
 @pytest.mark.parametrize("joint", [" ", " and "])
 def test_a_summary_is_that_of_one_prompt_and_names_every_source(joint):
     context = ["Trout sells well.", "Barges carry slate.", "Nothing else."]
