@@ -1,4 +1,7 @@
-"""Retrieval with LlamaIndex: the nodes vote, an answer names its source, and a question they lack is declined."""
+"""Retrieval with LlamaIndex: the nodes vote, an answer names its source, and a question they lack is declined.
+
+The index needs an embedder: pip install llama-index-embeddings-huggingface
+"""
 
 from pathlib import Path
 
