@@ -3,6 +3,9 @@
 # llama-cpp-python never loads llama.cpp's common library, but overrides -DLLAMA_BUILD_COMMON=OFF. This overrides that.
 set(LLAMA_BUILD_COMMON OFF)
 
+# GCC 12 drops the stores that size AMX's tiles, and the first use of one is then an illegal instruction.
+add_compile_options(-U__AMX_INT8__)
+
 # The kernel for several tokens reads four rows of weights side by side. Where rows are short, a processor may not see
 # what comes next, and then waits for memory. These options have GCC fetch a few rows ahead, in that one file.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

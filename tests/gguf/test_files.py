@@ -19,6 +19,7 @@ from ensembles.members import GGUFMember
 from ensembles.runtime import memory
 from ensembles.runtime.llama import binding
 from ensembles.runtime.llama.binding import llama
+from ensembles.runtime.llama.model import Model
 from tests.support.gguf_files import NEEDS_BINDING, tiny_gguf
 
 pytestmark = NEEDS_BINDING
@@ -130,6 +131,15 @@ def test_running_out_of_memory_is_no_fault_of_the_file(tiny, monkeypatch):
     monkeypatch.setattr(llama(), "llama_model_load_from_file", lambda *_: binding._log(4, failure, None))
     with pytest.raises(MemberUnavailableError, match=r"Out of memory while loading.*CUDA0"):
         member.load()
+
+
+@pytest.mark.parametrize(("features", "repacked"), [(b"AMX_INT8 = 1 | ", False), (b"", True)])
+def test_weights_are_kept_from_amx_kernels(tiny, monkeypatch, features, repacked):
+    path, asked, load = Path(tiny()[0]), [], llama().llama_model_load_from_file
+    monkeypatch.setattr(llama(), "llama_print_system_info", lambda: b"CPU : AVX2 = 1 | " + features + b"REPACK = 1 | ")
+    monkeypatch.setattr(llama(), "llama_model_load_from_file", lambda p, o: asked.append(o) or load(p, o))
+    Model("tiny", path, gpu_layers=0)
+    assert [parameters.use_extra_bufts for parameters in asked] == [repacked]
 
 
 def test_gpu_layers_reach_llama_cpp_or_are_refused(tiny, monkeypatch):

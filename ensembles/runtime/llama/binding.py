@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 _ERROR = 4  # ggml_log_level
 _this_thread = threading.local()
 _callbacks: list[Any] = []  # llama.cpp keeps only the address
+_describing = threading.Lock()  # llama.cpp describes its build in one static buffer
 
 
 @cache
@@ -29,6 +30,11 @@ def llama() -> Any:
     binding.llama_log_set(_callbacks[-1], None)
     binding.llama_backend_init()
     return binding
+
+
+def has_amx_kernels() -> bool:
+    with _describing:
+        return b"AMX_INT8 = 1" in llama().llama_print_system_info()
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 
 from ensembles.errors import InvalidInputError, MemberUnavailableError
 from ensembles.runtime import memory
-from ensembles.runtime.llama.binding import llama, logged_errors
+from ensembles.runtime.llama.binding import has_amx_kernels, llama, logged_errors
 
 Overrides = dict[str, bool | str]
 MAX_COPIED_BYTES = 2 * 2**30  # copying takes seconds for each GB, and other processes cannot share a copy
@@ -76,6 +76,8 @@ class Model:
         parameters = llama().llama_model_default_params()
         parameters.vocab_only, parameters.n_gpu_layers = gpu_layers is None, gpu_layers or 0
         parameters.kv_overrides = _as_array(overrides or {})
+        # GCC 12 compiles these kernels so that they crash, and a build does not say which compiler made it.
+        parameters.use_extra_bufts = not has_amx_kernels()
         if copy:
             parameters.load_mode = llama().LLAMA_LOAD_MODE_NONE
         with logged_errors() as errors, memory.on_huge_pages() if copy else contextlib.nullcontext():
