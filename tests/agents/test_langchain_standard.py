@@ -1,11 +1,11 @@
 """LangChain's integration suite checks the shapes of messages, so a scripted member will do for `ChatPedal`."""
 
 import pytest
-from langchain_tests.integration_tests import ChatModelIntegrationTests
 
 from ensembles.members import FakeMember
 from langchain_ensembles import ChatPedal
 from tests.support.fakes import call_text
+from tests.support.langchain_suite import IntegrationSuite
 
 JOKE = '{"setup": "Why?", "punchline": "Because."}'
 CALLS = {
@@ -28,7 +28,7 @@ def reply(prompt):
 
 
 @pytest.mark.filterwarnings("ignore:.*has no effect here")
-class TestStandardIntegration(ChatModelIntegrationTests):
+class TestStandardIntegration(IntegrationSuite):
     @property
     def chat_model_class(self):
         return ChatPedal
@@ -36,15 +36,3 @@ class TestStandardIntegration(ChatModelIntegrationTests):
     @property
     def chat_model_params(self):
         return {"models": [FakeMember(reply, name="first"), FakeMember(reply, name="second")]}
-
-    @property
-    def supports_json_mode(self):
-        return True
-
-    @property
-    def supports_anthropic_inputs(self):
-        return True
-
-    @property
-    def supports_model_override(self):
-        return False  # a Pedal is its models

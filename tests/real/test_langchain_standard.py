@@ -1,7 +1,7 @@
 import pytest
-from langchain_tests.integration_tests import ChatModelIntegrationTests
 
 from langchain_ensembles import ChatPToco
+from tests.support.langchain_suite import IntegrationSuite
 
 pytestmark = [
     pytest.mark.slow,
@@ -9,7 +9,7 @@ pytestmark = [
 ]
 
 
-class TestStandardIntegration(ChatModelIntegrationTests):
+class TestStandardIntegration(IntegrationSuite):
     @pytest.fixture(autouse=True)
     def _ensemble(self, remembering_pair):
         self.ensemble = remembering_pair
@@ -21,15 +21,3 @@ class TestStandardIntegration(ChatModelIntegrationTests):
     @property
     def chat_model_params(self):
         return {"ensemble": self.ensemble, "timeout": 300}
-
-    @property
-    def supports_json_mode(self):
-        return True
-
-    @property
-    def supports_anthropic_inputs(self):
-        return True
-
-    @property
-    def supports_model_override(self):
-        return False  # an ensemble is its members

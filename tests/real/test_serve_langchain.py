@@ -2,8 +2,8 @@
 
 import pytest
 from langchain_openai import ChatOpenAI
-from langchain_tests.integration_tests import ChatModelIntegrationTests
 
+from tests.support.langchain_suite import IntegrationSuite
 from tests.support.serving import serving
 
 pytestmark = pytest.mark.slow
@@ -15,7 +15,7 @@ def api(remembering_pair):
         yield api
 
 
-class TestStandardIntegration(ChatModelIntegrationTests):
+class TestStandardIntegration(IntegrationSuite):
     @pytest.fixture(autouse=True)
     def _address(self, api):
         self.base_url = f"{api.url}/v1"
@@ -33,15 +33,3 @@ class TestStandardIntegration(ChatModelIntegrationTests):
             "stream_usage": True,
             "max_retries": 0,
         }
-
-    @property
-    def supports_json_mode(self):
-        return True
-
-    @property
-    def supports_anthropic_inputs(self):
-        return True
-
-    @property
-    def supports_model_override(self):
-        return False  # a server has one model
