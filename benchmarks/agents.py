@@ -24,14 +24,14 @@ from benchmarks.recorded import BATCH, NotRecordedError, Recorded
 from benchmarks.tool_calls import read_lines, tools_of
 from benchmarks.toolboxes import requests_of, text_of
 from ensembles import Pedal, PToco
-from ensembles.agents.ranking import similarities
+from ensembles.backends.calls import completed, together
+from ensembles.deciding.combiners.logit import Choice, Table
+from ensembles.deciding.panel import Panel
+from ensembles.deciding.poll import Poll
+from ensembles.deciding.tools.ranking import similarities
+from ensembles.deciding.voters.generate import Generate
+from ensembles.deciding.voters.tools import Shortlist
 from ensembles.members import FakeMember
-from ensembles.pedal.calls import completed, together
-from ensembles.pedal.combiners.logit import Choice, Table
-from ensembles.pedal.panel import Panel
-from ensembles.pedal.poll import Poll
-from ensembles.pedal.voters.generate import Generate
-from ensembles.pedal.voters.tools import Shortlist
 from ensembles.scoring import intervals
 
 MAX_TOKENS = 100

@@ -25,7 +25,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from ensembles import InvalidInputError, Pedal
-from ensembles.pedal.embedding import ENGLISH, MULTILINGUAL
+from ensembles.backends.embedding import ENGLISH, MULTILINGUAL
 from ensembles.scoring import intervals
 from ensembles.scoring.labels import label_set
 

@@ -2,7 +2,7 @@
 
 python -m benchmarks.confidence {fit,report} DATA RESULTS
 
-`fit` prints the weights for ensembles/pedal/combiners/tokens.py. Every call is saved under RESULTS, so a run goes on
+`fit` prints the weights for ensembles/deciding/combiners/tokens.py. Every call is saved under RESULTS, so a run goes on
 where it stopped, and weights are refitted without a model.
 """
 
@@ -17,9 +17,9 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.tasks import PAIR, member
 from benchmarks.tasks_data import TASKS
 from ensembles import Pedal
-from ensembles.pedal import answers
-from ensembles.pedal.combiners.tokens import WEIGHTS, joint_confidence
-from ensembles.pedal.fitting.journal import journal_at
+from ensembles.deciding import answers
+from ensembles.deciding.combiners.tokens import WEIGHTS, joint_confidence
+from ensembles.fitting.journal import journal_at
 from ensembles.scoring.scorers import scorer_for
 
 FITTED, PAIRED, BATCH = 48, 24, 24  # rows of each task

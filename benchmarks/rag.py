@@ -18,11 +18,11 @@ from scipy.optimize import brentq
 from benchmarks.rag_data import Item, load
 from benchmarks.rag_replies import NotSavedError, Saved
 from ensembles import Decision
-from ensembles.documents.evidence import Evidence
-from ensembles.pedal.combiners.logit import Choice, Table, probabilities
-from ensembles.pedal.panel import Panel
-from ensembles.pedal.poll import Poll
-from ensembles.pedal.voters.passages import PassageVoter, Reader
+from ensembles.deciding.combiners.logit import Choice, Table, probabilities
+from ensembles.deciding.panel import Panel
+from ensembles.deciding.passages.evidence import Evidence
+from ensembles.deciding.poll import Poll
+from ensembles.deciding.voters.passages import PassageVoter, Reader
 from ensembles.scoring import intervals
 from ensembles.scoring.scorers import SCORERS
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from ensembles import Pedal, PToco, Usage
-from ensembles.documents.reranker import MS_MARCO, Reranker
+from ensembles.backends.calls import Backend, Completion, completed
+from ensembles.backends.local import Local
+from ensembles.backends.reranker import MS_MARCO, Reranker
 from ensembles.members import HuggingFaceMember
-from ensembles.pedal.backends import Local
-from ensembles.pedal.calls import Backend, Completion, completed
 
 EXAMPLES = [
     {

@@ -7,10 +7,10 @@ from dataclasses import asdict
 
 from benchmarks.tool_calls import read_lines
 from ensembles import PToco
+from ensembles.backends.calls import Completion
+from ensembles.backends.local import Local
 from ensembles.chat.messages import read_messages
 from ensembles.members import HuggingFaceMember
-from ensembles.pedal.backends import Local
-from ensembles.pedal.calls import Completion
 from ensembles.reply import ToolCall, Usage, call_id
 
 BATCH = 14

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.tasks_data import TASKS
 from ensembles import Pedal
+from ensembles.fitting import journal
 from ensembles.members import HuggingFaceMember
-from ensembles.pedal.fitting import journal
 
 PAIR = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
 

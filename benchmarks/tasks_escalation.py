@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.tasks import PAIR, show
 from ensembles import Pedal
 from ensembles.evaluation.published import DATA_SETS
+from ensembles.fitting.journal import journal_at
 from ensembles.members import HuggingFaceMember
-from ensembles.pedal.fitting.journal import journal_at
 from ensembles.scoring import intervals
 from ensembles.scoring.text import read_number
 

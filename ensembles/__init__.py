@@ -1,6 +1,8 @@
 """Ensembles of language models. Importing this package imports neither torch nor a framework."""
 
-from ensembles.documents.sources import Source
+from ensembles.backends.calls import Deferred
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.passages.sources import Source
 from ensembles.errors import (
     ContextOverflowError,
     EnsembleError,
@@ -15,8 +17,6 @@ from ensembles.errors import (
     RequestTimeoutError,
 )
 from ensembles.learning.options import Learning
-from ensembles.pedal.calls import Deferred
-from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage

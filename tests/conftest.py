@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ensembles import PToco
-from ensembles.documents.reranker import Reranker
+from ensembles.backends.reranker import Reranker
 from ensembles.members import HuggingFaceMember
 from ensembles.members.remembering import RememberingMember
 from tests.support import llama_server

@@ -10,11 +10,11 @@ from pydantic import Field
 
 from ensembles.adapters.fields import AdapterFields, shown
 from ensembles.adapters.keywords import call_keywords
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.options import PedalOptions
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords, CallOptions, ReplyOptions, refuse_unknown
-from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
-from ensembles.pedal.options import PedalOptions
 from ensembles.rows.files import Row, fields_of
 
 Adapt = Callable[[Any], Any]

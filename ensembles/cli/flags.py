@@ -14,12 +14,13 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from ensembles.backends.kinds import ModelLike
+from ensembles.backends.local import Local
 from ensembles.cli import terminal
 from ensembles.errors import EnsembleError, InvalidInputError
 from ensembles.evaluation.fitted import asking_of
 from ensembles.evaluation.tasks import TASK_NAMES, Task, load_task
 from ensembles.pedal import config as pedal_config
-from ensembles.pedal.backends import Local, ModelLike
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import read_text

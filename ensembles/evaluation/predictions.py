@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError, LowConfidenceError, MemberUnavailableError
-from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import Layout, Row
 from ensembles.rows.journal import Progress, open_journal

@@ -6,6 +6,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any
 
+from ensembles.backends.calls import Steps
+from ensembles.backends.local import Local
+from ensembles.deciding.decision import Decision
 from ensembles.errors import (
     ContextOverflowError,
     IncompleteOutputError,
@@ -17,9 +20,6 @@ from ensembles.evaluation.journal import Record
 from ensembles.evaluation.methods import PEDAL_OPTIONS
 from ensembles.evaluation.tasks import Task
 from ensembles.options import CallOptions
-from ensembles.pedal.backends import Local
-from ensembles.pedal.calls import Steps
-from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row, fields_of

@@ -7,22 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ensembles.backends.calls import Completion, Steps
+from ensembles.backends.function import checked_calls
+from ensembles.deciding import answers, forms
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.escalation import UNANSWERED, Fallback, unless_doubtful
+from ensembles.deciding.panel import Panel
+from ensembles.deciding.question import Question
 from ensembles.errors import InvalidInputError
+from ensembles.fitting.fitted import Fitted
+from ensembles.fitting.teacher import answer_of
 from ensembles.learning.options import Learning
 from ensembles.learning.records import MAX_CHARACTERS, Answered, Outcome, Status, Task, digest
 from ensembles.learning.report import report_on
 from ensembles.learning.store import Store
 from ensembles.learning.student import Student, logger
 from ensembles.learning.trainer import Trainer
-from ensembles.pedal import answers, forms
-from ensembles.pedal.backends import checked_calls
-from ensembles.pedal.calls import Completion, Steps
-from ensembles.pedal.decision import Decision
-from ensembles.pedal.escalation import UNANSWERED, Fallback, unless_doubtful
-from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.fitting.teacher import answer_of
-from ensembles.pedal.panel import Panel
-from ensembles.pedal.prompting import Question
 from ensembles.reply import Usage
 from ensembles.rows import cells
 from ensembles.runtime.forks import Lock, renew_after_fork

@@ -9,24 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from ensembles.backends import retries
+from ensembles.backends.calls import Completion, Steps
+from ensembles.backends.dispatch import dispatch
+from ensembles.backends.embedding import ENGLISH, MULTILINGUAL, Embedder, EmbedderLike
+from ensembles.deciding import answers
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.escalation import Threshold
+from ensembles.deciding.labelled import Labelled, Vectors
+from ensembles.deciding.layouts import Turns
+from ensembles.deciding.panel import Panel
+from ensembles.deciding.question import Question
 from ensembles.errors import InvalidInputError
+from ensembles.fitting import stored
+from ensembles.fitting.fit import FitOptions, fit
+from ensembles.fitting.fitted import Fitted
+from ensembles.fitting.thresholds import RISK, threshold_for
 from ensembles.learning.options import Learning
 from ensembles.learning.records import Answered, Fit, Status, Task, digest
 from ensembles.learning.store import Store
-from ensembles.pedal import answers, config, retries
-from ensembles.pedal.backends import dispatch
-from ensembles.pedal.calls import Completion, Steps
-from ensembles.pedal.decision import Decision
-from ensembles.pedal.embedding import ENGLISH, MULTILINGUAL, Embedder, EmbedderLike
-from ensembles.pedal.escalation import Threshold
-from ensembles.pedal.fitting import stored
-from ensembles.pedal.fitting.fit import FitOptions, fit
-from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.fitting.thresholds import RISK, threshold_for
-from ensembles.pedal.labelled import Labelled, Vectors
-from ensembles.pedal.layouts import Turns
-from ensembles.pedal.panel import Panel
-from ensembles.pedal.prompting import Question
+from ensembles.pedal import config
 from ensembles.rows.files import Row
 from ensembles.scoring.scorers import scorer_for
 from ensembles.scoring.values import as_text, canonical

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 from filelock import FileLock, Timeout
 
+from ensembles.deciding.panel import Panel
+from ensembles.fitting.fitted import Fitted
 from ensembles.learning.options import Learning
 from ensembles.learning.records import Status, Task
 from ensembles.learning.store import Store
 from ensembles.learning.student import School, Student, logger
-from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.panel import Panel
 from ensembles.runtime.forks import Lock, renew_after_fork
 
 MOST_STUDENTS = 32  # in memory

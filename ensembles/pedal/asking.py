@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from ensembles.backends import calls, retries
+from ensembles.backends.calls import Results, Steps
+from ensembles.backends.dispatch import adispatch
 from ensembles.chat.messages import Prompt, several
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.options import PedalOptions
 from ensembles.options import ReplyOptions
-from ensembles.pedal import calls, retries
-from ensembles.pedal.backends import adispatch
-from ensembles.pedal.calls import Results, Steps
-from ensembles.pedal.decision import Decision
-from ensembles.pedal.options import PedalOptions
 from ensembles.rows.files import fields_of
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ensembles.atomic import write_text
+from ensembles.backends.local import Local
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
 from ensembles.options import EnsembleOptions
-from ensembles.pedal.backends import Local
 from ensembles.pedal.migrations import from_version_1
 from ensembles.ptoco import config
 from ensembles.ptoco.ensemble import PToco

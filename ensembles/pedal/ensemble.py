@@ -10,30 +10,34 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
-from ensembles.agents.plan import shortlist_plan
+from ensembles.backends.calls import Backend, Steps
+from ensembles.backends.dispatch import dispatch
+from ensembles.backends.function import Function
+from ensembles.backends.kinds import ModelLike, backends_of
+from ensembles.backends.local import Local
+from ensembles.backends.retriever import Retriever
 from ensembles.chat.messages import Prompt
-from ensembles.documents.plan import passages_plan, votes_on_passages
-from ensembles.documents.retriever import Retriever
+from ensembles.deciding import escalation, forms
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.escalation import Fallback, Threshold
+from ensembles.deciding.layouts import Layout, Text, Turns
+from ensembles.deciding.method import paper_plan
+from ensembles.deciding.options import PedalOptions
+from ensembles.deciding.panel import Panel
+from ensembles.deciding.passages.plan import passages_plan, votes_on_passages
+from ensembles.deciding.plan import Plan
+from ensembles.deciding.poll import Poll
+from ensembles.deciding.question import Question
+from ensembles.deciding.tools.plan import shortlist_plan
+from ensembles.deciding.voters.tools import is_shortlisted
 from ensembles.errors import InvalidInputError
+from ensembles.fitting import stored
+from ensembles.fitting.fitted import Fitted, signatures_of
 from ensembles.learning.options import Learning, as_option
 from ensembles.options import refuse_unknown
-from ensembles.pedal import config, escalation, forms
+from ensembles.pedal import config
 from ensembles.pedal.asking import Asking, Tools
-from ensembles.pedal.backends import Function, Local, ModelLike, backends_of, dispatch
-from ensembles.pedal.calls import Backend, Steps
-from ensembles.pedal.decision import Decision
-from ensembles.pedal.escalation import Fallback, Threshold
 from ensembles.pedal.fittable import Fittable
-from ensembles.pedal.fitting import stored
-from ensembles.pedal.fitting.fitted import Fitted, signatures_of
-from ensembles.pedal.layouts import Layout, Text, Turns
-from ensembles.pedal.method import paper_plan
-from ensembles.pedal.options import PedalOptions
-from ensembles.pedal.panel import Panel
-from ensembles.pedal.plan import Plan
-from ensembles.pedal.poll import Poll
-from ensembles.pedal.prompting import Question
-from ensembles.pedal.voters.tools import is_shortlisted
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.journal import Progress
 

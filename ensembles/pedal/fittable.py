@@ -5,15 +5,15 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Literal, Self
 
+from ensembles.backends.embedding import EmbedderLike
+from ensembles.backends.kinds import ModelLike
+from ensembles.deciding.options import PedalOptions
+from ensembles.deciding.panel import Panel
 from ensembles.errors import InvalidInputError
+from ensembles.fitting.fit import FitOptions, Rows, fit
+from ensembles.fitting.fitted import Fitted
+from ensembles.fitting.teacher import fit_taught
 from ensembles.pedal.asking import Asking
-from ensembles.pedal.backends import ModelLike
-from ensembles.pedal.embedding import EmbedderLike
-from ensembles.pedal.fitting.fit import FitOptions, Rows, fit
-from ensembles.pedal.fitting.fitted import Fitted
-from ensembles.pedal.fitting.teacher import fit_taught
-from ensembles.pedal.options import PedalOptions
-from ensembles.pedal.panel import Panel
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ensembles.documents.passages import CONTEXT, passages_variable, read_passages
 from ensembles.errors import InvalidInputError
 from ensembles.rows import cells, logs, workbooks
 from ensembles.rows.records import Records, column_key, json_records
 from ensembles.rows.tables import Wanted, csv_records
 from ensembles.scoring.values import as_text, as_value, canonical
+from ensembles.text.passages import CONTEXT, passages_variable, read_passages
 
 MAX_FILE_BYTES = 256 * 2**20
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

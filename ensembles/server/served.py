@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from ensembles.adapters.pedal import content
 from ensembles.chat.messages import Prompt
+from ensembles.deciding.decision import Decision
 from ensembles.errors import MemberError
 from ensembles.options import CallKeywords, CallOptions
-from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage

@@ -11,12 +11,12 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.hosted import backend
-from ensembles.adapters.hosted.refusals import refused_feature
-from ensembles.adapters.hosted.replies import finished
-from ensembles.adapters.hosted.request import Request, instructed
 from ensembles.adapters.ptoco import PTocoFields
-from ensembles.pedal.calls import Completion, Results
+from ensembles.backends.calls import Completion, Results
+from ensembles.backends.hosted import backend
+from ensembles.backends.hosted.refusals import refused_feature
+from ensembles.backends.hosted.replies import finished
+from ensembles.backends.hosted.request import Request, instructed
 from langchain_ensembles import thinking
 from langchain_ensembles.binding import AnyRunnable as AnyRunnable
 from langchain_ensembles.binding import bind, unbound

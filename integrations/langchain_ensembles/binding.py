@@ -10,10 +10,10 @@ from langchain_core.runnables import Runnable, RunnableParallel, RunnableSequenc
 from langchain_core.runnables.base import RunnableBindingBase
 
 from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.hosted import tools
-from ensembles.adapters.hosted.request import Request, with_fields, with_settings
-from ensembles.adapters.hosted.schemas import AnswerSchema
 from ensembles.adapters.ptoco import PTocoFields
+from ensembles.backends.hosted import tools
+from ensembles.backends.hosted.request import Request, with_fields, with_settings
+from ensembles.backends.hosted.schemas import AnswerSchema
 
 AnyRunnable = Runnable[Any, Any]
 

@@ -22,10 +22,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import ConfigDict, Field
 
 from ensembles.adapters.pedal import File, pedal_of
+from ensembles.backends.calls import Steps, together
+from ensembles.deciding.answers import label_name
+from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError, InvalidOutputError
-from ensembles.pedal.answers import label_name
-from ensembles.pedal.calls import Steps, together
-from ensembles.pedal.decision import Decision
 from ensembles.pedal.ensemble import Pedal
 from ensembles.reply import Usage
 from ensembles.scoring.values import as_text

@@ -6,9 +6,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, convert_to_messages
 
 from ensembles.adapters.pedal import content, details
+from ensembles.backends.calls import Completion
+from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError, InvalidToolCallError
-from ensembles.pedal.calls import Completion
-from ensembles.pedal.decision import Decision
 from ensembles.reply import Reply
 from langchain_ensembles import thinking
 from langchain_ensembles.documents import HISTORY

@@ -6,12 +6,12 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
 
-from ensembles.agents.embedding import embedders_for
-from ensembles.agents.ranking import similarities
+from ensembles.backends import retries
+from ensembles.backends.dispatch import dispatch
+from ensembles.backends.embedding import EmbedderLike
+from ensembles.backends.remembering import embedders_for
+from ensembles.deciding.tools.ranking import similarities
 from ensembles.errors import InvalidInputError
-from ensembles.pedal import retries
-from ensembles.pedal.backends import dispatch
-from ensembles.pedal.embedding import EmbedderLike
 from langchain_ensembles.errors import langchain_errors
 
 

@@ -11,9 +11,9 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import patch_config
 
 from ensembles.adapters.pedal import File, pedal_of
+from ensembles.deciding.examples import Selected
 from ensembles.errors import InvalidInputError, InvalidToolCallError
 from ensembles.pedal.ensemble import Pedal
-from ensembles.pedal.examples import Selected
 from langchain_ensembles.asking import AnyRunnable, Asker, Context, adapt
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
 from langchain_ensembles.documents import core_variables

@@ -9,9 +9,9 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from pydantic_core import to_jsonable_python
 
-from ensembles.adapters.hosted.replies import LOGPROBS_KEYS, finish_reason, token_logprobs
+from ensembles.backends.calls import Completion
+from ensembles.backends.hosted.replies import LOGPROBS_KEYS, finish_reason, token_logprobs
 from ensembles.errors import InvalidToolCallError
-from ensembles.pedal.calls import Completion
 from ensembles.reply import Reply, ToolCall, Usage, call_id
 from langchain_ensembles.translate import read_invalid
 

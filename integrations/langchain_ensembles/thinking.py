@@ -5,8 +5,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from ensembles.adapters.hosted.backend import FrameworkBackend
 from ensembles.adapters.pedal import PedalFields
+from ensembles.backends.hosted.backend import FrameworkBackend
 
 AUTHOR = "thinking_author"
 _THINKING_BLOCKS = {"thinking", "redacted_thinking", "reasoning"}

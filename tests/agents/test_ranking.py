@@ -1,10 +1,10 @@
 import pytest
 
-from ensembles.agents.ranking import rank
+from ensembles.backends import retries
+from ensembles.backends.dispatch import dispatch
+from ensembles.backends.embedding import Embedder
 from ensembles.chat.messages import read_messages
-from ensembles.pedal import retries
-from ensembles.pedal.backends import dispatch
-from ensembles.pedal.embedding import Embedder
+from ensembles.deciding.tools.ranking import rank
 from tests.agents.toolbox import TOOLS, embed, ran, user
 
 SAID = {"role": "assistant", "content": "Here it is."}

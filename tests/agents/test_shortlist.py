@@ -1,10 +1,10 @@
 import pytest
 
 from ensembles import InvalidInputError, LowConfidenceError, Pedal
-from ensembles.agents import embedding
+from ensembles.backends import remembering as embedding
+from ensembles.backends.calls import Completion
+from ensembles.backends.function import Function
 from ensembles.members import FakeMember
-from ensembles.pedal.backends import Function
-from ensembles.pedal.calls import Completion
 from ensembles.reply import ToolCall, Usage
 from tests.agents.toolbox import CITIES, SUBJECTS, TOOLS, call, called, embed, ran, shown, user
 

@@ -13,8 +13,8 @@ from llama_index.core.llms import ChatMessage
 from pydantic import BaseModel, Field
 
 from ensembles import Pedal, PToco
+from ensembles.backends.embedding import ENGLISH, MULTILINGUAL
 from ensembles.members import FakeMember
-from ensembles.pedal.embedding import ENGLISH, MULTILINGUAL
 from langchain_ensembles import ChatPToco
 from llama_index import core as llama_index
 from llama_index.llms.ensembles import PTocoLLM

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ensembles.documents.silence import is_silence
-from ensembles.documents.sources import quote
+from ensembles.deciding.passages.silence import is_silence
+from ensembles.deciding.passages.sources import quote
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from ensembles import ContextOverflowError, InvalidInputError, LowConfidenceError, Pedal, Source
-from ensembles.documents.reranker import Reranker
+from ensembles.backends.reranker import Reranker
 from ensembles.members import FakeMember
 from tests.support.documents import SILENCE, Counted, by_shared_words, careful, distracted, timetable, where
 

@@ -20,11 +20,11 @@ from pydantic import create_model
 
 import langchain_ensembles
 from ensembles import ContextOverflowError, InvalidInputError
-from ensembles.adapters.hosted.backend import MAX_OPEN_CALLS
-from ensembles.adapters.hosted.identity import identity_of
+from ensembles.backends import retries
+from ensembles.backends.calls import Call
+from ensembles.backends.hosted.backend import MAX_OPEN_CALLS
+from ensembles.backends.hosted.identity import identity_of
 from ensembles.members import FakeMember
-from ensembles.pedal import retries
-from ensembles.pedal.calls import Call
 from langchain_ensembles import ChatPedal, ChatPToco
 from langchain_ensembles import asking as langchain
 from llama_index.llms.ensembles import PTocoLLM

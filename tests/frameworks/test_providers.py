@@ -14,10 +14,10 @@ from llama_index.core.callbacks import CallbackManager, TokenCountingHandler
 from llama_index.core.llms import ChatMessage
 
 from ensembles import ContextOverflowError, IncompleteOutputError, InvalidInputError, Usage
+from ensembles.backends import retries
+from ensembles.backends.calls import Call
 from ensembles.errors import InvalidOutputError
 from ensembles.members import FakeMember
-from ensembles.pedal import retries
-from ensembles.pedal.calls import Call
 from tests.support.providers import LOGPROBS, SIGNATURE, THOUGHT, Failure, Provider, Said
 from tests.support.wrappers import WRAPPERS, Voter, weather
 

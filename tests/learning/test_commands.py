@@ -72,8 +72,8 @@ def test_a_folder_with_nothing_learned_is_named_and_not_made():
 
 
 def test_fit_takes_a_function_as_its_teacher_and_a_file_with_no_answers(monkeypatch):
-    monkeypatch.setattr("ensembles.pedal.embedding.Embedder._load", lambda _: None)
-    monkeypatch.setattr("ensembles.pedal.embedding.Embedder._encode", lambda _, texts: bag_of_words(texts))
+    monkeypatch.setattr("ensembles.backends.embedding.Embedder._load", lambda _: None)
+    monkeypatch.setattr("ensembles.backends.embedding.Embedder._encode", lambda _, texts: bag_of_words(texts))
     Path("questions.csv").write_text("\n".join(["question", *questions(90)]))
     Path("my_teacher.py").write_text(
         "from tests.learning.traffic import topic_of\n\n"

@@ -10,10 +10,10 @@ from collections import Counter
 import pytest
 
 from ensembles import Deferred, InvalidInputError, Learning, Pedal
+from ensembles.fitting.thresholds import threshold_for
 from ensembles.learning import watch
 from ensembles.learning.store import Store
 from ensembles.members import FakeMember
-from ensembles.pedal.fitting.thresholds import threshold_for
 from tests.learning.traffic import TOPICS, Teacher, ask_all, learning, questions, topic_of
 from tests.pedal.tasks import bag_of_words
 from tests.support.pages import ROOT
@@ -282,7 +282,7 @@ async def test_it_works_inside_a_running_event_loop_as_in_a_notebook(folder):
 
 SCRIPT = """
 import sys
-from ensembles.pedal.fitting.thresholds import threshold_for
+from ensembles.fitting.thresholds import threshold_for
 from tests.learning.traffic import Teacher, ask_all, learning, questions
 
 pedal = learning(sys.argv[1], Teacher())

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from ensembles import InvalidInputError, LowConfidenceError, Pedal
+from ensembles.deciding.combiners.paraphrases import say_the_same
+from ensembles.deciding.combiners.tokens import WEIGHTS
 from ensembles.members import FakeMember
-from ensembles.pedal.combiners.paraphrases import say_the_same
-from ensembles.pedal.combiners.tokens import WEIGHTS
 from tests.support.fakes import call_text
 
 TOOL = {"name": "f", "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}}}

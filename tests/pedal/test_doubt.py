@@ -9,8 +9,8 @@ from llama_index.core import PromptTemplate
 from pydantic import BaseModel
 
 from ensembles import InvalidInputError, InvalidOutputError, LowConfidenceError, Pedal
+from ensembles.fitting.thresholds import rows_needed, threshold_for
 from ensembles.members import FakeMember
-from ensembles.pedal.fitting.thresholds import rows_needed, threshold_for
 from langchain_ensembles import ChatPedal, ChatPToco
 from llama_index.llms.ensembles import PedalLLM
 from tests.pedal.tasks import TOPICS, asked, bag_of_words, doubler, doubles, varied

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ensembles import Pedal
-from ensembles.pedal import embedding
-from ensembles.pedal.embedding import ENGLISH, MULTILINGUAL, Embedder
+from ensembles.backends import embedding
+from ensembles.backends.embedding import ENGLISH, MULTILINGUAL, Embedder
 from ensembles.runtime.forks import Lock
 from tests.pedal.tasks import bag_of_words, varied
 from tests.released.stored_3ea5b58 import save_encoder

@@ -6,11 +6,11 @@ import random
 import pytest
 
 from ensembles import InvalidInputError, LowConfidenceError, Pedal
+from ensembles.deciding.combiners.logit import Choice, Table, probabilities
+from ensembles.deciding.combiners.weighted import Weighted, calibrate
+from ensembles.fitting import journal
+from ensembles.fitting.report import confidence_figures
 from ensembles.members import FakeMember
-from ensembles.pedal.combiners.logit import Choice, Table, probabilities
-from ensembles.pedal.combiners.weighted import Weighted, calibrate
-from ensembles.pedal.fitting import journal
-from ensembles.pedal.fitting.report import confidence_figures
 from tests.pedal.tasks import TOPICS, asked, bag_of_words, doubler, doubles, tickets
 from tests.support.fakes import call_text
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from ensembles import ContextOverflowError, Pedal
-from ensembles.pedal.functions import identity_of
+from ensembles.backends.identity import identity_of
 from tests.pedal.tasks import asked, doubler, doubles
 
 MODEL = "small"

@@ -9,8 +9,8 @@ import stat
 import pytest
 
 from ensembles import InvalidInputError, Pedal
+from ensembles.fitting.duplicates import groups_of
 from ensembles.members import FakeMember
-from ensembles.pedal.fitting.duplicates import groups_of
 from ensembles.rows.files import rows_of
 from langchain_ensembles import ChatPedal
 from llama_index.llms.ensembles import PedalLLM

@@ -4,10 +4,10 @@ import httpx
 import pytest
 
 from ensembles import ContextOverflowError, InvalidInputError, Pedal, Usage
-from ensembles.pedal.calls import Backend, Completion
-from ensembles.pedal.combiners.judge import read_choice
-from ensembles.pedal.examples import distinct_sets
-from ensembles.pedal.voters.generate import votes_to_settle
+from ensembles.backends.calls import Backend, Completion
+from ensembles.deciding.combiners.judge import read_choice
+from ensembles.deciding.examples import distinct_sets
+from ensembles.deciding.voters.generate import votes_to_settle
 from tests.support.fakes import EXAMPLES, names
 
 

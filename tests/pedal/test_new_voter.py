@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from ensembles import Pedal
-from ensembles.pedal.voters.base import KINDS, Voter
+from ensembles.deciding.voters.base import KINDS, Voter
 from tests.pedal.tasks import varied
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ensembles.documents.words import share, words
+from ensembles.text.words import share, words
 
 SILENCE = "The text does not say."
 

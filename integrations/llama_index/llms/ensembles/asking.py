@@ -16,11 +16,11 @@ from llama_index.core.tools import BaseTool, FunctionTool
 from pydantic import BaseModel
 
 from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.hosted import backend, replies, tools
-from ensembles.adapters.hosted.request import Feature, Request, instructed, with_settings
 from ensembles.adapters.ptoco import PTocoFields
+from ensembles.backends.calls import Completion
+from ensembles.backends.hosted import backend, replies, tools
+from ensembles.backends.hosted.request import Feature, Request, instructed, with_settings
 from ensembles.errors import InvalidInputError
-from ensembles.pedal.calls import Completion
 from ensembles.reply import ToolCall, Usage, call_id
 from llama_index.llms.ensembles.providers import provider_of
 from llama_index.llms.ensembles.tools import SchemaMetadata, mended

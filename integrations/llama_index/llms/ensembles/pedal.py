@@ -11,11 +11,11 @@ from llama_index.core.utils import get_tokenizer
 from pydantic import BaseModel, Field
 
 from ensembles.adapters.pedal import PedalFields, content, details, overheads
+from ensembles.backends.calls import Steps
+from ensembles.backends.local import Local
+from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallOptions, ReplyOptions
-from ensembles.pedal.backends import Local
-from ensembles.pedal.calls import Steps
-from ensembles.pedal.decision import Decision
 from ensembles.reply import Reply
 from llama_index.llms.ensembles.asking import Asker, Context, adapt, text_arguments
 from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses

@@ -6,8 +6,8 @@ from typing import Any
 from llama_index.core.base.llms.types import ChatMessage, ThinkingBlock
 from llama_index.core.llms import LLM
 
-from ensembles.adapters.hosted.request import Request, with_fields
-from ensembles.adapters.hosted.schemas import ANSWER_TOOL, AnswerSchema
+from ensembles.backends.hosted.request import Request, with_fields
+from ensembles.backends.hosted.schemas import ANSWER_TOOL, AnswerSchema
 from ensembles.errors import InvalidInputError
 
 SIGNATURES = "thought_signatures"

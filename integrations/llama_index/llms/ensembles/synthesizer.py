@@ -14,10 +14,10 @@ from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.core.types import RESPONSE_TEXT_TYPE
 
 from ensembles.adapters.pedal import details, overheads
+from ensembles.backends import calls
+from ensembles.backends.calls import Steps
+from ensembles.deciding.decision import Decision
 from ensembles.errors import ContextOverflowError, InvalidInputError
-from ensembles.pedal import calls
-from ensembles.pedal.calls import Steps
-from ensembles.pedal.decision import Decision
 from ensembles.reply import Usage
 from ensembles.rows.files import fields_of
 from llama_index.llms.ensembles.asking import Context

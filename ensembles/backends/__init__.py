@@ -1,0 +1,1 @@
+"""Whatever answers a call: local and hosted models, functions, and the helper models."""

@@ -1,0 +1,119 @@
+"""Texts as vectors of length 1, for finding what is nearest to a question."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembles.backends.calls import Backend, Call, Completion, Results, Steps, completed
+from ensembles.backends.identity import signature_of
+from ensembles.errors import InvalidInputError
+from ensembles.members.tokens.pretrained import announce_download, loading
+from ensembles.reply import Usage
+from ensembles.runtime.forks import Lock
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BATCH = 32
+MEAN_POOLED_TOKENS = 256
+CHARACTERS_PER_TOKEN = 32  # at most. Text beyond the encoder's window is not worth tokenizing.
+EmbedderLike = str | Callable[[list[str]], Any]
+"""A sentence-transformers model's hub id or folder, or a function from texts to their vectors."""
+
+
+class Embedder(Backend):
+    """With `pooling="mean"`, a model's token vectors are averaged, whatever its own files say."""
+
+    def __init__(self, source: EmbedderLike, pooling: Literal["own", "mean"] = "own") -> None:
+        if not (isinstance(source, str) or callable(source)):
+            raise InvalidInputError(f"embedder is a model's name or a function of texts; got {source!r:.60}.")
+        self.source, self.pooling = source, pooling
+        self.name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
+        self._encoder: _Encoder | None = None
+
+    @property
+    def signature(self) -> str:
+        return self.source if isinstance(self.source, str) else signature_of(self.source)
+
+    def embed(self, texts: Sequence[str]) -> Steps[NDArray[np.floating[Any]]]:
+        results = yield [Call(text, to=self) for text in texts]
+        return np.array([completed(result).numbers for result in results])
+
+    def ask(self, calls: list[Call], context: Any) -> Results:
+        texts = [str(call.prompt) for call in calls]
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))  # a batch is padded to its longest
+        results: dict[int, Completion | Exception] = {}
+        try:
+            if isinstance(self.source, str):
+                self._load()
+        except Exception as error:
+            return [error] * len(calls)
+        for start in range(0, len(order), BATCH):
+            batch = order[start : start + BATCH]
+            results.update(zip(batch, self._each([texts[index] for index in batch]), strict=True))
+        return [results[index] for index in range(len(texts))]
+
+    def pieces(self, words: Sequence[str]) -> list[int]:
+        """How many tokens a named model needs for each word."""
+        encoder = self._load()
+        with encoder.lock:
+            return list(map(len, encoder.model.tokenizer(list(words), add_special_tokens=False)["input_ids"]))
+
+    def _each(self, texts: list[str]) -> Results:
+        """A text that cannot be embedded fails alone."""
+        try:
+            return [Completion("", Usage(), numbers=vector) for vector in self._vectors(texts)]
+        except Exception as error:
+            if len(texts) == 1:
+                return [error]
+        half = len(texts) // 2
+        return [*self._each(texts[:half]), *self._each(texts[half:])]
+
+    def _vectors(self, texts: list[str]) -> Any:
+        vectors = np.asarray(self._encode(texts) if isinstance(self.source, str) else self.source(texts))
+        if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+            raise InvalidInputError(f"The embedder {self.name} must return one vector of numbers for each text.")
+        vectors = vectors.astype(np.promote_types(vectors.dtype, np.float32))
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+    def _encode(self, texts: list[str]) -> Any:
+        encoder = self._load()
+        limit = CHARACTERS_PER_TOKEN * (encoder.model.max_seq_length or MEAN_POOLED_TOKENS)
+        with encoder.lock:
+            return encoder.model.encode([text[:limit] for text in texts], batch_size=BATCH, show_progress_bar=False)
+
+    def _load(self) -> "_Encoder":
+        """Embedders that name the same model share it."""
+        if encoder := self._encoder:
+            return encoder
+        with _loading:
+            encoder = _encoders.get((self.name, self.pooling)) or _Encoder(self.name, self.pooling)
+            self._encoder = _encoders[self.name, self.pooling] = encoder
+        return encoder
+
+    def close(self) -> None:
+        self._encoder = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Embedder, (self.source, self.pooling)
+
+
+class _Encoder:
+    def __init__(self, name: str, pooling: str) -> None:
+        from sentence_transformers import SentenceTransformer
+        from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+
+        announce_download(name, "to find the nearest texts; embedder= names another")
+        self.lock = Lock()
+        with loading(name):
+            if pooling == "own":
+                self.model = SentenceTransformer(name)
+            else:
+                tokens = Transformer(name, max_seq_length=MEAN_POOLED_TOKENS)
+                self.model = SentenceTransformer(modules=[tokens, Pooling(tokens.get_embedding_dimension(), "mean")])
+
+
+_encoders: weakref.WeakValueDictionary[tuple[str, str], _Encoder] = weakref.WeakValueDictionary()
+_loading = Lock()

@@ -1,0 +1,129 @@
+"""Running steps to their end, and making again the calls that fail transiently."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import tenacity
+
+from ensembles.backends.calls import Call, Completion, Results, Steps, advance
+from ensembles.errors import EnsembleError, MemberUnavailableError, QueueFullError
+
+T = TypeVar("T")
+LONGEST_WAIT = 60  # seconds; a provider that asks for more is not asked again
+_backoff = tenacity.wait_random_exponential(multiplier=0.5, max=8)
+
+
+def run(steps: Steps[T], ask: Callable[[list[Call]], Results], max_attempts: int) -> T:
+    calls, outcome = advance(steps, None)
+    while calls is not None:
+        batch = _Batch(calls)
+        for attempt in tenacity.Retrying(**batch.retry_policy(max_attempts)):
+            with attempt:
+                batch.record(ask(batch.open_calls()))
+        calls, outcome = advance(steps, batch.results())
+    return outcome  # type: ignore[no-any-return]
+
+
+async def arun(steps: Steps[T], ask: Callable[[list[Call]], Awaitable[Results]], max_attempts: int) -> T:
+    """The steps advance in a thread, since compiling a schema or finding a window would hold up the loop."""
+    calls, outcome = await asyncio.to_thread(advance, steps, None)
+    while calls is not None:
+        batch = _Batch(calls)
+        async for attempt in tenacity.AsyncRetrying(**batch.retry_policy(max_attempts)):
+            with attempt:
+                batch.record(await ask(batch.open_calls()))
+        calls, outcome = await asyncio.to_thread(advance, steps, batch.results())
+    return outcome  # type: ignore[no-any-return]
+
+
+class _Batch:
+    """Calls made together, of which only those that failed transiently are made again."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self._calls = calls
+        self._open = list(range(len(calls)))
+        self._results: dict[int, Completion | Exception] = {}
+
+    def open_calls(self) -> list[Call]:
+        return [self._calls[index] for index in self._open]
+
+    def record(self, results: Results) -> None:
+        self._results.update(zip(self._open, results, strict=True))
+        self._open = [index for index in self._open if _is_worth_retrying(self._results[index])]
+
+    def results(self) -> Results:
+        return list(self._results.values())
+
+    def retry_policy(self, max_attempts: int) -> dict[str, Any]:
+        return {
+            "retry": tenacity.retry_if_result(lambda _: bool(self._open)),
+            "stop": tenacity.stop_after_attempt(max_attempts),
+            "wait": self._wait,
+            "retry_error_callback": lambda _: None,  # what still fails is reported among the results
+        }
+
+    def _wait(self, state: tenacity.RetryCallState) -> float:
+        """The random part keeps callers that were turned away together from coming back together."""
+        asked = max((retry_after(self._results[index]) for index in self._open), default=0)
+        return asked + _backoff(state)
+
+
+def _is_worth_retrying(result: Completion | Exception) -> bool:
+    return is_transient(result) and retry_after(result) <= LONGEST_WAIT
+
+
+def is_transient(result: Completion | Exception) -> bool:
+    """Each provider has exceptions of its own, so they are known by their status or their names."""
+    if isinstance(result, Completion | EnsembleError):
+        return isinstance(result, MemberUnavailableError | QueueFullError)
+    retryable, status = getattr(result, "is_retryable", None), status_of(result)
+    if status == 429:  # even where the wrapper took a limit on tokens per minute for an overflow
+        return True
+    if isinstance(retryable, bool):
+        return retryable
+    if status is not None:
+        return status == 408 or status >= 500
+    names = " ".join(kind.__name__ for kind in type(result).__mro__)
+    return bool(re.search("Timeout|Connect|RateLimit|Throttling|TransportError", names))
+
+
+def status_of(error: object) -> int | None:
+    """The HTTP status, which a wrapper may have left on the cause."""
+    for one in (error, getattr(error, "__cause__", None)):
+        response = getattr(one, "response", None)
+        for status in (getattr(one, "status_code", 0), getattr(response, "status_code", 0), getattr(one, "code", 0)):
+            if isinstance(status, int) and 400 <= status < 600:
+                return status
+    return None
+
+
+def retry_after(error: object) -> float:
+    """The seconds that the provider asked to be left alone for, or 0."""
+    for one in _with_causes(error):
+        headers = getattr(getattr(one, "response", None), "headers", None) or {}
+        if "retry-after" in headers:
+            return max(0.0, _seconds(headers["retry-after"]))
+    delay = re.search(r"retryDelay\W+(\d+(\.\d+)?)s", str(error))  # Google's is in the body
+    return float(delay[1]) if delay else 0.0
+
+
+def _seconds(header: str) -> float:
+    """It is a number or a date."""
+    with contextlib.suppress(ValueError):
+        return float(header)
+    with contextlib.suppress(ValueError):
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return 0.0
+
+
+def _with_causes(error: object) -> Iterator[BaseException]:
+    seen = set()
+    while isinstance(error, BaseException) and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,41 @@
+"""The plan for a question with many tools, before any fit."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from ensembles.backends.calls import Completion
+from ensembles.deciding import forms
+from ensembles.deciding.combiners import logit
+from ensembles.deciding.combiners.parts import Candidates
+from ensembles.deciding.combiners.tokens import token_confidence
+from ensembles.deciding.combiners.weighted import Odds, Parts, Weighted, with_none
+from ensembles.deciding.plan import Plan
+from ensembles.deciding.poll import WHOLE, Poll
+from ensembles.deciding.tools.step import MADE_UP, Step
+from ensembles.deciding.voters.base import Voter
+from ensembles.deciding.voters.tools import Shortlist, shipped_weights
+
+
+class _Shipped(Weighted):
+    def choose(self, poll: Poll, voters: Sequence[Voter], parts: Parts, odds: Odds) -> tuple[Completion | None, float]:
+        answer, probability = super().choose(poll, voters, parts, odds)
+        if answer is None:
+            return answer, probability
+        if answer.tool_calls:
+            return answer, self._belief_in_calls(poll, answer, parts[WHOLE])
+        # The weights say whether a tool fits. Whether a text is right depends on its words too.
+        return answer, token_confidence(answer.logprobs) * (1.0 if poll.question.after else probability)
+
+    def _belief_in_calls(self, poll: Poll, answer: Completion, candidates: Candidates) -> float:
+        """No call may be right even if no model said so."""
+        step, options = Step.of(poll), with_none(candidates)
+        if all(one.value.tool_calls for one in candidates.values()) and not forms.requires_call(poll.question):
+            options.append(step.without_call())
+        probability = logit.probabilities(self.weights, options)[list(candidates).index(poll.key(answer))]
+        return min(probability, MADE_UP) if step.has_made_up_arguments(answer) else probability
+
+
+def shortlist_plan(voters: Sequence[Voter]) -> Plan:
+    """The same models and exemplars as these voters have, under shortlists."""
+    shortlists = tuple(Shortlist(**asdict(voter)) for voter in voters)
+    return Plan(shortlists, _Shipped(shipped_weights(shortlists)))

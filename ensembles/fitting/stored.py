@@ -1,0 +1,109 @@
+"""A fit as the plain data that a Pedal's file holds, and back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import PureWindowsPath
+from typing import Any
+
+from ensembles.backends.embedding import Embedder
+from ensembles.deciding.combiners.weighted import Weighted
+from ensembles.deciding.labelled import Labelled
+from ensembles.deciding.panel import Panel
+from ensembles.deciding.plan import Plan
+from ensembles.deciding.poll import Vote
+from ensembles.deciding.voters.base import voter_of
+from ensembles.errors import InvalidInputError
+from ensembles.fitting.fitted import Fitted, Record
+from ensembles.fitting.journal import completion_entry, completion_of, error_entry, error_of
+from ensembles.pedal.config import row_entry
+from ensembles.rows.files import Row
+
+NOTE = "This file holds the labelled rows that it was fitted on. Share it only as you would share them."
+
+
+def entry_of(fitted: Fitted) -> dict[str, Any]:
+    labelled, record = fitted.panel.labelled, fitted.record
+    assert isinstance(fitted.plan.combiner, Weighted)
+    toolboxes: dict[str, int] = {}  # rows from one log repeat theirs
+    rows = []
+    for row in labelled.rows:
+        entry = row_entry(row)
+        if row.tools:
+            entry["tools"] = toolboxes.setdefault(json.dumps(row.tools), len(toolboxes))
+        if votes := record.votes and record.votes.get(row.key):
+            entry["votes"] = {key: _vote_entry(vote) for key, vote in votes.items()}
+        rows.append(entry)
+    return {
+        "note": NOTE,
+        "models": [model.name for model in fitted.panel.models],
+        "signatures": fitted.signatures,
+        "scorer": fitted.panel.scorer,
+        "own_scorer": bool(fitted.own_scorer),
+        "voters": [voter.entry() for voter in fitted.plan.voters],
+        "combiner": asdict(fitted.plan.combiner),
+        "baseline": fitted.baseline and fitted.baseline.entry(),
+        "embedding": {"of": labelled.embeds, "pooling": labelled.embedder.pooling if labelled.embedder else "own"},
+        "any_tools": fitted.any_tools,
+        "shots": labelled.shots,
+        "labels": labelled.labels,
+        "fixed": list(map(row_entry, labelled.fixed)),
+        "toolboxes": list(map(json.loads, toolboxes)),
+        "rows": rows,
+        "held_out": record.held_out,
+        "tested": record.tested,
+        "seconds": record.seconds,
+        "unused": list(map(row_entry, record.unused)),
+        "report": fitted.report,
+    }
+
+
+def fitted_of(entry: Mapping[str, Any], panel: Panel, embedder: Any) -> Fitted:
+    """`panel` has the models and the layout. `embedder` is a name, a function, an `Embedder` or None."""
+    _check_models(entry["models"], [model.name for model in panel.models])
+    rows, votes = [], {}
+    for stored in entry["rows"]:
+        fields = {name: value for name, value in stored.items() if name not in ("tools", "votes")}
+        rows.append(row := Row(**fields, tools=entry["toolboxes"][stored["tools"]] if "tools" in stored else None))
+        if "votes" in stored:
+            votes[row.key] = {key: _vote_of(vote) for key, vote in stored["votes"].items()}
+    if not (embedder is None or isinstance(embedder, Embedder)):
+        embedder = Embedder(embedder, entry["embedding"]["pooling"])
+    questions, fixed = list(map(panel.layout.wording.of_row, rows)), [Row(**row) for row in entry["fixed"]]
+    labelled = Labelled(rows, questions, fixed, entry["shots"], entry["labels"], embedder, entry["embedding"]["of"])
+    return Fitted(
+        panel.with_rows(labelled, entry["scorer"]),
+        Plan(tuple(map(voter_of, entry["voters"])), Weighted(**entry["combiner"])),
+        entry["baseline"] and voter_of(entry["baseline"]),
+        Record(entry["held_out"], entry["tested"], votes, entry["seconds"], [Row(**row) for row in entry["unused"]]),
+        entry["report"],
+        entry["signatures"],
+        entry["any_tools"],
+        entry["own_scorer"],
+    )
+
+
+def _check_models(fitted: Sequence[str], given: Sequence[str]) -> None:
+    """A model may have moved to another folder or server, so only what is left of its name can tell."""
+
+    def short(name: str) -> list[str]:
+        return ["" if "://" in one else PureWindowsPath(one).name for one in name.split(" + ")]
+
+    if list(map(short, fitted)) != list(map(short, given)):
+        raise InvalidInputError(f"The fit was made with the models {list(fitted)}, in that order; got {list(given)}.")
+
+
+def _vote_entry(vote: Vote) -> dict[str, Any]:
+    replies, errors = list(map(completion_entry, vote.replies)), list(map(error_entry, vote.errors))
+    return {
+        "replies": replies,
+        "scores": vote.scores,
+        "errors": errors,
+        **({"notes": vote.notes} if vote.notes else {}),
+    }
+
+
+def _vote_of(entry: Mapping[str, Any]) -> Vote:
+    scores = {text: (total, tokens) for text, (total, tokens) in entry["scores"].items()}
+    errors = list(filter(None, map(error_of, entry["errors"])))
+    return Vote(list(map(completion_of, entry["replies"])), scores, errors, entry.get("notes", {}))

@@ -1,3 +1,0 @@
-"""The voters. Defining a subclass of `Voter` is all that it takes for fits and files to know it."""
-
-from ensembles.pedal.voters import generate, choices, likelihood, neighbours, passages, tools  # noqa: F401, I001  (tried in this order)

@@ -1,0 +1,1 @@
+"""Words, sentences, the leaves of JSON values, and passages."""
