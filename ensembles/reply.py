@@ -11,17 +11,28 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 
 @dataclass(frozen=True)
 class Usage:
-    """How many tokens were read and written. Usages can be added."""
+    """How many tokens were read and written. Usages can be added.
+
+    Attributes:
+        input_tokens: All that were read, the cached ones included.
+        output_tokens: All that were written, the reasoning included.
+        cache_read_tokens: The part of the input that came from the provider's cache.
+        cache_write_tokens: The part of the input that was put into that cache.
+        reasoning_tokens: The part of the output that was spent on thinking.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     def openai_style(self) -> dict[str, int]:
         """The spelling that both frameworks' token counters read."""

@@ -64,6 +64,10 @@ class Completion:
     logprobs: Sequence[float] = ()
     """Of each token that the model generated, where they were asked for and it gives them."""
     deferred: bool = False
+    model: str | None = None
+    """The model that was paid, as its provider's reply names it."""
+    provider: str | None = None
+    """Such as "openai" or "google_genai", where it is known."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ class Backend(ABC):
 
     name: str
     can_score = False
+    is_metered = False
+    """Whether its calls are on a decision's bill, as a language model's are."""
 
     @abstractmethod
     def ask(self, calls: list[Call], context: Any) -> Results:

@@ -26,6 +26,8 @@ class Function(Backend):
     If it has a parameter named `tools` it gets the tools, and if it has `decision`, an escalated question's decision.
     """
 
+    is_metered = True
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)

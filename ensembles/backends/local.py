@@ -19,6 +19,8 @@ _CHANGE_REPLIES = ("dtype", "quantization", "revision", "template_options")
 class Local(Backend):
     """A `PToco` of one member or of several. `defaults` are options for its calls."""
 
+    is_metered = True
+
     def __init__(self, ensemble: PToco, defaults: Mapping[str, Any] | None = None) -> None:
         self.ensemble, self.defaults = ensemble, dict(defaults or {})
         self.name = ensemble.name

@@ -129,7 +129,8 @@ class Solver:
             "text": decision.text,
             "tool_calls": as_calls(decision.tool_calls),
             "finish_reason": decision.finish_reason,
-            **vars(decision.usage),
+            "input_tokens": decision.usage.input_tokens,
+            "output_tokens": decision.usage.output_tokens,
         }
 
     def _about(self, row: Row, error: InvalidInputError) -> InvalidInputError:

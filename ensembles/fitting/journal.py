@@ -91,7 +91,9 @@ def completion_of(entry: Mapping[str, Any]) -> Completion:
     calls = [ToolCall(**call) for call in entry["tool_calls"]]
     usage, logprobs = Usage(**entry["usage"]), tuple(entry.get("logprobs", ()))
     said = Completion(entry["text"], usage, entry["finish_reason"], calls, entry["value"], logprobs=logprobs)
-    return replace(said, deferred=entry.get("deferred", False))
+    return replace(
+        said, deferred=entry.get("deferred", False), model=entry.get("model"), provider=entry.get("provider")
+    )
 
 
 def error_entry(error: Exception) -> str:

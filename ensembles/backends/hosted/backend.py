@@ -41,6 +41,8 @@ class Context:
 class FrameworkBackend(Backend):
     """Asks `model`, and asks again without whatever its provider refuses. `inner` is the model without any wrappers."""
 
+    is_metered = True
+
     def __init__(self, model: Any, inner: Any, name: str) -> None:
         self.model, self.name = model, name
         self.inner = inner
