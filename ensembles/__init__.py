@@ -1,8 +1,8 @@
 """Ensembles of language models. Importing this package imports neither torch nor a framework."""
 
 from ensembles.backends.calls import Deferred
+from ensembles.claims.claim import Checked, Claim, Source
 from ensembles.deciding.decision import Decision
-from ensembles.deciding.passages.sources import Source
 from ensembles.errors import (
     ContextOverflowError,
     EnsembleError,
@@ -22,7 +22,9 @@ from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage
 
 __all__ = [
+    "Checked",
     "Chunk",
+    "Claim",
     "ContextOverflowError",
     "Decision",
     "Deferred",

@@ -1,10 +1,10 @@
 """The passages that support an answer, and the sentence in each that holds it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from ensembles.backends.calls import Completion
+from ensembles.claims.claim import Source
 from ensembles.deciding.passages.silence import is_silence
 from ensembles.scoring.values import as_text
 from ensembles.text.passages import Passages
@@ -14,23 +14,6 @@ NEARLY_ALL = 0.8
 """A passage supports an answer if it holds this much of what the best passage holds of it."""
 A_PART = 0.15
 """Or if it holds this much of the answer that the others lack, as each passage of a summary does."""
-
-
-@dataclass(frozen=True)
-class Source:
-    """A passage that supports an answer.
-
-    Attributes:
-        index: Its place among the passages that were given or retrieved, from 0.
-        id: The id of its Document or node, or None.
-        metadata: Its metadata, such as a file's name.
-        quote: Its sentence that holds the answer.
-    """
-
-    index: int
-    id: str | None
-    metadata: Mapping[str, Any]
-    quote: str
 
 
 def find_sources(reply: Completion, question: str, passages: Passages, backing: Sequence[float] = ()) -> list[Source]:

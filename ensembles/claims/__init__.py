@@ -1,0 +1,1 @@
+"""Whether evidence supports a statement, and whether two statements say the same."""
