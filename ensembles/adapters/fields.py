@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from ensembles.backends.hosted.own import OwnModel
 from ensembles.chat.conversation import check_call
-from ensembles.options import CallKeywords, CallOptions, refuse_unknown
+from ensembles.options import CallOptions, refuse_unknown
 
 
 def shown(options: Iterable[str]) -> Any:
@@ -15,7 +16,7 @@ def shown(options: Iterable[str]) -> Any:
     return create_model("Shown", **fields)
 
 
-class AdapterFields(BaseModel):
+class AdapterFields(OwnModel, BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     _WRAPPED: ClassVar[Collection[str]]
@@ -50,14 +51,6 @@ class AdapterFields(BaseModel):
 
     def _check(self) -> None:
         """Refuse fields that this adapter cannot honour."""
-
-    def _call_options(self, overrides: Mapping[str, Any]) -> CallKeywords:
-        raise NotImplementedError
-
-    @property
-    def _identity(self) -> str:
-        """Equal only for adapters that answer alike, so it can key a cache."""
-        raise NotImplementedError
 
     def _check_call(self, overrides: Mapping[str, Any]) -> None:
         """Refuse a bad option, tool or schema when it is bound, rather than when it is first used."""

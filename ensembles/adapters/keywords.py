@@ -45,18 +45,6 @@ def _read_format(response_format: Any) -> Any:
     )
 
 
-def rooted(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """The schema of a recursive class is only a `$ref`, and a tool lists its properties at the top."""
-    definition = schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
-    return {**definition, **{key: schema[key] for key in schema if key != "$ref"}} if definition else dict(schema)
-
-
-def as_tool(schema: Mapping[str, Any]) -> dict[str, Any]:
-    schema = rooted(schema)
-    name, description = schema.get("title", "respond"), schema.get("description", "")
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
-
-
 def is_recursive(schema: Mapping[str, Any]) -> bool:
     definitions = {**schema.get("definitions", {}), **schema.get("$defs", {}), "#": schema}
     uses = {

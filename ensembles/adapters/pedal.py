@@ -122,6 +122,10 @@ class PedalFields(AdapterFields, shown([*ARGUMENTS, *_CALL_OPTIONS])):  # type: 
     def _identity(self) -> str:
         return f"{self.pedal.fingerprint} {self._call_options({})}"
 
+    @property
+    def _signatures(self) -> list[str]:
+        return [backend.signature for backend in self.pedal.models]
+
     def _call_options(self, overrides: Mapping[str, Any]) -> CallKeywords:
         """The adapter's defaults with a call's own options on top, less the prompt's variables."""
         variables = {"variables", *self._variables(overrides)}

@@ -8,12 +8,14 @@ from pydantic import Field
 
 from ensembles.adapters.fields import AdapterFields, shown
 from ensembles.adapters.keywords import call_keywords
+from ensembles.backends.hosted.own import OwnEnsemble
+from ensembles.backends.local import Local
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords, CallOptions, EnsembleOptions, ReplyOptions, refuse_unknown
 from ensembles.ptoco.ensemble import Model, PToco
 
 
-class PTocoFields(AdapterFields, ReplyOptions, shown(EnsembleOptions.model_fields)):  # type: ignore[misc]
+class PTocoFields(AdapterFields, ReplyOptions, shown(EnsembleOptions.model_fields), OwnEnsemble):  # type: ignore[misc]
     """Takes one of `models`, `config_file` or `ensemble`. The first two also take the options of `PToco`."""
 
     _WRAPPED: ClassVar = {"ensemble", *EnsembleOptions.model_fields}
@@ -59,8 +61,11 @@ class PTocoFields(AdapterFields, ReplyOptions, shown(EnsembleOptions.model_field
     def _identity(self) -> str:
         return f"{self.ensemble.fingerprint} {self._call_options({})}"
 
+    @property
+    def _signatures(self) -> list[str]:
+        return [Local(self.ensemble).signature]
+
     def _call_options(self, overrides: Mapping[str, Any]) -> CallKeywords:
-        """The adapter's defaults with a call's own options on top."""
         return {key: getattr(self, key) for key in ReplyOptions.model_fields} | call_keywords(overrides)
 
 

@@ -115,6 +115,10 @@ class Backend(ABC):
         """Like `identity`, for a saved file: the same on any machine, and with any key."""
         return self.name
 
+    def entry(self) -> dict[str, Any] | None:
+        """How a file names it, never with a key. None for a live object, which must be passed again."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Free what it holds."""
 

@@ -40,6 +40,11 @@ class Local(Backend):
         precisions = [{name: config[name] for name in _CHANGE_REPLIES if config.get(name)} for config in configs]
         return repr([precisions, self.ensemble.vote_options])
 
+    def entry(self) -> dict[str, Any] | None:
+        if not all(members := [member.config() for member in self.ensemble.members]):
+            return None
+        return {"kind": "local", "members": members, "vote": self.ensemble.options.stored(), "call": self.defaults}
+
     def ask(self, calls: list[Call], context: Any) -> Results:
         results = []
         for start in range(0, len(calls), self.ensemble.batch_window):

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from pathlib import PureWindowsPath
+from itertools import chain
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ensembles.backends.embedding import Embedder
+from ensembles.backends.names import without_provider
 from ensembles.deciding.combiners.weighted import Weighted
 from ensembles.deciding.labelled import Labelled
 from ensembles.deciding.panel import Panel
@@ -84,13 +86,20 @@ def fitted_of(entry: Mapping[str, Any], panel: Panel, embedder: Any) -> Fitted:
 
 
 def _check_models(fitted: Sequence[str], given: Sequence[str]) -> None:
-    """A model may have moved to another folder or server, so only what is left of its name can tell."""
-
-    def short(name: str) -> list[str]:
-        return ["" if "://" in one else PureWindowsPath(one).name for one in name.split(" + ")]
-
-    if list(map(short, fitted)) != list(map(short, given)):
+    old, new = ([name.split(" + ") for name in names] for names in (fitted, given))
+    is_alike = list(map(len, old)) == list(map(len, new))
+    if not (is_alike and all(map(_is_same_model, chain(*old), chain(*new)))):
         raise InvalidInputError(f"The fit was made with the models {list(fitted)}, in that order; got {list(given)}.")
+
+
+def _is_same_model(fitted: str, given: str) -> bool:
+    """A model may have moved to another folder or server, and then only what is left of its name can tell."""
+    if " at " in fitted and " at " in given:  # a server's tokenizer and its address
+        fitted, given = fitted.rpartition(" at ")[0], given.rpartition(" at ")[0]
+    is_path = any(PureWindowsPath(one).anchor or one.startswith((".", "~")) for one in (fitted, given))
+    if is_path or Path(given).exists():
+        return PureWindowsPath(fitted).name == PureWindowsPath(given).name
+    return without_provider(fitted) == without_provider(given)
 
 
 def _vote_entry(vote: Vote) -> dict[str, Any]:

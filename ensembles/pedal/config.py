@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ensembles.atomic import write_text
+from ensembles.backends.calls import Backend
 from ensembles.backends.local import Local
+from ensembles.backends.names import check_harmless, names_hosted
 from ensembles.errors import InvalidInputError
 from ensembles.members.base import Member
 from ensembles.options import EnsembleOptions
@@ -18,6 +20,7 @@ from ensembles.rows.files import Row
 
 VERSION = 2
 KIND = "pedal"
+_MODELS = ("models", "judge", "escalate_to", "second_opinions", "checker")
 _MAY_BE_UNSET = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
 
 
@@ -55,18 +58,24 @@ def arguments(
         match entry:
             case _ if name == "decline_with":
                 return entry
-            case list() if name in ("models", "examples"):
+            case list() if name in (*_MODELS, "examples"):
                 return [value(name, each) for each in entry]
             case {"kind": "local"}:
                 return Local(
                     PToco(list(map(member, entry["members"])), **EnsembleOptions.given(entry["vote"])), entry["call"]
                 )
+            case {"kind": "hosted", "name": hosted, **settings} if names_hosted(hosted):
+                if settings:
+                    raise InvalidInputError(f"{path} sets {sorted(settings)} for {hosted}. A file holds only its name.")
+                return value(name, hosted)
+            case str() if name in _MODELS and names_hosted(entry) and not trust_remote_code:
+                check_harmless(entry)
             case {"kind": "row"}:
                 return Row(**entry["row"])
             case {"kind": "given"}:
                 raise InvalidInputError(f"{path} cannot hold {entry['name']}, a live object. Pass {name}=... again.")
-            case dict() if name in ("models", "judge", "escalate_to"):
-                raise ValueError(f'an entry of {name} has the kind {entry.get("kind")!r}, in place of "local"')
+            case dict() if name in _MODELS:
+                raise ValueError(f'an entry of {name} has the kind {entry.get("kind")!r}, not "local" or "hosted"')
         return entry
 
     with damaged(path):
@@ -95,8 +104,8 @@ def _entry(value: Any) -> Any:
         return list(map(_entry, value))
     if isinstance(value, Row):
         return {"kind": "row", "row": row_entry(value)}
-    if isinstance(value, Local) and all(members := [member.config() for member in value.ensemble.members]):
-        return {"kind": "local", "members": members, "vote": value.ensemble.options.stored(), "call": value.defaults}
+    if isinstance(value, Backend) and (entry := value.entry()):
+        return entry
     if isinstance(value, str | int | float | dict | None):
         return value
     return {"kind": "given", "name": getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__)}

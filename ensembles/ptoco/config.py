@@ -61,7 +61,19 @@ def member_of(entry: Any, trust_remote_code: bool) -> Member:
             "The ensemble file asks to run code from a model's repository. "
             "If you trust it, load it with PToco.from_config(path, trust_remote_code=True)."
         )
+    if not trust_remote_code:
+        _check_key_variable(str(arguments.get("api_key_env") or ""))
     try:
         return _KINDS[kind](**arguments)
     except TypeError as error:
         raise InvalidInputError(f"A {kind} member in the ensemble file is incomplete: {error}") from None
+
+
+def _check_key_variable(name: str) -> None:
+    """A file chooses the server's address too, so it could have any variable sent anywhere."""
+    own = (LlamaCppMember.default_key_variable, VLLMMember.default_key_variable)
+    if os.environ.get(name) and not name.startswith(own):
+        raise InvalidInputError(
+            f"The file asks to send the variable {name} to a server. If you trust it, load it with "
+            f"trust_remote_code=True, or keep that key in a variable whose name starts with {' or '.join(own)}."
+        )

@@ -8,12 +8,13 @@ from langchain_core.language_models.chat_models import agenerate_from_stream, ge
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
+from ensembles.backends.langchain.messages import call_chunks, core_messages
 from ensembles.errors import InvalidCall, InvalidInputError, InvalidToolCallError
 from ensembles.reply import Chunk
 from langchain_ensembles.base import LangChainPToco
 from langchain_ensembles.chat_model import EnsembleChatModel
 from langchain_ensembles.errors import langchain_errors
-from langchain_ensembles.translate import call_chunks, core_messages, core_tool, response_metadata, usage_metadata
+from langchain_ensembles.translate import core_tool, response_metadata, usage_metadata
 
 
 class ChatPToco(EnsembleChatModel, LangChainPToco):

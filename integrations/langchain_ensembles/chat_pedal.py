@@ -15,12 +15,12 @@ from langchain_core.runnables.config import ensure_config, get_callback_manager_
 from ensembles.adapters.keywords import call_keywords
 from ensembles.adapters.pedal import PedalFields
 from ensembles.backends.calls import Steps
+from ensembles.backends.langchain.backend import Context, adapt
 from ensembles.backends.local import Local
 from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidToolCallError
 from ensembles.options import CallOptions
 from ensembles.pedal.ensemble import Pedal
-from langchain_ensembles.asking import Context, adapt
 from langchain_ensembles.chat_model import EnsembleChatModel
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
 from langchain_ensembles.documents import core_variables, prompt_options, turns_with_passages

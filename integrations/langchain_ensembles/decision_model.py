@@ -23,13 +23,13 @@ from pydantic import ConfigDict, Field
 
 from ensembles.adapters.pedal import File, pedal_of
 from ensembles.backends.calls import Steps, together
+from ensembles.backends.langchain.backend import adapt
 from ensembles.deciding.answers import label_name
 from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError, InvalidOutputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.reply import Usage
 from ensembles.scoring.values import as_text
-from langchain_ensembles.asking import adapt
 from langchain_ensembles.errors import langchain_errors
 from langchain_ensembles.translate import PROVIDER, usage_metadata
 

@@ -7,12 +7,13 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Huma
 
 from ensembles.adapters.pedal import content, details
 from ensembles.backends.calls import Completion
+from ensembles.backends.langchain import thinking
+from ensembles.backends.langchain.messages import call_chunks
 from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError, InvalidToolCallError
 from ensembles.reply import Reply
-from langchain_ensembles import thinking
 from langchain_ensembles.documents import HISTORY
-from langchain_ensembles.translate import as_text, call_chunks, response_metadata, usage_metadata
+from langchain_ensembles.translate import as_text, response_metadata, usage_metadata
 
 
 def read_input(input: Mapping[str, Any], question_key: str = "question") -> tuple[list[BaseMessage], dict[str, Any]]:

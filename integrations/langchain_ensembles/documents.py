@@ -13,12 +13,13 @@ from langchain_core.prompts import (
     SystemMessagePromptTemplate,
 )
 
+from ensembles.backends.langchain.messages import core_messages
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import fields_of
 from ensembles.text.passages import passages_variable
 from langchain_ensembles.few_shot import template_text
-from langchain_ensembles.translate import as_text, core_messages
+from langchain_ensembles.translate import as_text
 
 HISTORY = ("chat_history", "history", "messages")
 

@@ -12,13 +12,13 @@ from langchain_core.outputs import Generation, GenerationChunk, LLMResult
 from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from langchain_core.runnables import Runnable
 
+from ensembles.backends.langchain.messages import core_messages
 from ensembles.chat.messages import Prompt
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords
 from ensembles.reply import Chunk, Reply, Usage
 from langchain_ensembles.base import LangChainPToco
 from langchain_ensembles.errors import langchain_errors
-from langchain_ensembles.translate import core_messages
 
 _RUN_KEYWORDS = {"callbacks", "tags", "metadata", "run_name", "run_id"}
 _this_call: ContextVar[Mapping[str, Any] | None] = ContextVar("this_call", default=None)

@@ -11,15 +11,15 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import patch_config
 
 from ensembles.adapters.pedal import File, pedal_of
+from ensembles.backends.langchain.backend import AnyRunnable, Asker, Context, adapt
+from ensembles.backends.langchain.messages import core_messages
 from ensembles.deciding.examples import Selected
 from ensembles.errors import InvalidInputError, InvalidToolCallError
 from ensembles.pedal.ensemble import Pedal
-from langchain_ensembles.asking import AnyRunnable, Asker, Context, adapt
 from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
 from langchain_ensembles.documents import core_variables
 from langchain_ensembles.errors import langchain_errors
 from langchain_ensembles.few_shot import FewShot, read_few_shot, template_text
-from langchain_ensembles.translate import core_messages
 
 Input = str | Mapping[str, Any] | Sequence[Any] | PromptValue
 

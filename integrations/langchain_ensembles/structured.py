@@ -15,7 +15,8 @@ from langchain_core.utils.function_calling import convert_to_json_schema
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel, TypeAdapter
 
-from ensembles.adapters.keywords import PartialJSON, as_tool
+from ensembles.adapters.keywords import PartialJSON
+from ensembles.backends.hosted.schemas import as_tool
 from ensembles.chat.schemas import schema_of
 from ensembles.errors import InvalidInputError
 from ensembles.options import refuse_unknown

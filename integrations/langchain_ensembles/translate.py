@@ -1,104 +1,22 @@
-"""Messages, tools and usage, between LangChain's shapes and the core's."""
+"""Tools and usage, between LangChain's shapes and the core's."""
 
-import contextlib
 import inspect
-import json
-from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.documents import Document
 from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    ChatMessage,
-    InvalidToolCall,
-    SystemMessage,
-    ToolCallChunk,
-    ToolMessage,
     UsageMetadata,
 )
-from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.tools import BaseTool, StructuredTool, create_schema_from_function
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
-from ensembles import errors
-from ensembles.adapters.keywords import is_recursive, rooted
+from ensembles.adapters.keywords import is_recursive
+from ensembles.backends.hosted.schemas import rooted
 from ensembles.chat.schemas import schema_of
-from ensembles.reply import ToolCall, Usage
+from ensembles.reply import Usage
 
 PROVIDER = "llm-ensembles"
-_INVALID = "Invalid: "
-# Earlier reasoning is not shown again, and a message lists its calls apart from its content.
-_SKIPPED_BLOCKS = {
-    "reasoning",
-    "thinking",
-    "redacted_thinking",
-    "tool_use",
-    "tool_call",
-    "invalid_tool_call",
-    "function_call",
-}
-
-
-def core_messages(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-    return [_core_message(message) for message in messages]
-
-
-def _core_message(message: BaseMessage) -> dict[str, Any]:
-    turn = {"role": _role(message), "content": _content(message)}
-    if calls := _tool_calls(message):
-        turn["tool_calls"] = calls
-    if turn["role"] == "tool":
-        turn |= {key: value for key in ("tool_call_id", "name") if (value := getattr(message, key, None))}
-    return turn
-
-
-def _role(message: BaseMessage) -> str:
-    if isinstance(message, ChatMessage):
-        return {"human": "user", "ai": "assistant"}.get(message.role, message.role)
-    if isinstance(message, ToolMessage) or message.type == "function":
-        return "tool"
-    return "assistant" if isinstance(message, AIMessage) else "system" if isinstance(message, SystemMessage) else "user"
-
-
-def _content(message: BaseMessage) -> Any:
-    if isinstance(message.content, str):
-        return message.content
-    return [block for block in message.content if isinstance(block, str) or block.get("type") not in _SKIPPED_BLOCKS]
-
-
-def _tool_calls(message: BaseMessage) -> list[dict[str, Any]]:
-    """Invalid calls too, since an agent answers each with an error."""
-    if not isinstance(message, AIMessage):
-        return []
-    calls = [(call["id"], call["name"], call["args"]) for call in message.tool_calls]
-    calls += [(call["id"], call["name"], _arguments(call)) for call in message.invalid_tool_calls if call["name"]]
-    return [{"id": id, "name": name, "arguments": arguments} for id, name, arguments in calls]
-
-
-def _arguments(call: InvalidToolCall) -> Any:
-    with contextlib.suppress(ValueError):
-        if isinstance(arguments := json.loads(read_invalid(call).arguments), dict):
-            return arguments
-    return {}
-
-
-def read_invalid(call: InvalidToolCall) -> errors.InvalidCall:
-    reason, arguments = call["error"] or "its arguments are not JSON", call["args"] or ""
-    if arguments.startswith(_INVALID):
-        reason, _, arguments = arguments.removeprefix(_INVALID).partition("\n")
-    return errors.InvalidCall(call["id"] or "", call["name"] or "", arguments, reason)
-
-
-def call_chunks(calls: Sequence[ToolCall], invalid: Sequence[errors.InvalidCall] = ()) -> list[ToolCallChunk]:
-    """Whole calls: LangChain would complete a fragment leniently, and an agent would run it.
-
-    It also takes any JSON object for a valid call, so an invalid one has its reason on a line before the JSON.
-    """
-    written = [(call.name, json.dumps(call.arguments), call.id) for call in calls]
-    written += [(call.name, f"{_INVALID}{call.reason}\n{call.arguments}", call.id) for call in invalid]
-    return [tool_call_chunk(name=name, args=args, id=id, index=i) for i, (name, args, id) in enumerate(written)]
 
 
 def core_tool(tool: Any) -> dict[str, Any]:

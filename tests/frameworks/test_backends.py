@@ -24,9 +24,9 @@ from ensembles.backends import retries
 from ensembles.backends.calls import Call
 from ensembles.backends.hosted.backend import MAX_OPEN_CALLS
 from ensembles.backends.hosted.identity import identity_of
+from ensembles.backends.langchain import backend as langchain
 from ensembles.members import FakeMember
 from langchain_ensembles import ChatPedal, ChatPToco
-from langchain_ensembles import asking as langchain
 from llama_index.llms.ensembles import PTocoLLM
 from llama_index.llms.ensembles import asking as llama_index
 from tests.support.fakes import call_text

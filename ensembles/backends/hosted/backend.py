@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from ensembles.adapters.ptoco import PTocoFields
 from ensembles.backends.calls import Backend, Call, Completion, Messages, Results
 from ensembles.backends.dispatch import in_threads
 from ensembles.backends.hosted.identity import identity_of, signature_of
+from ensembles.backends.hosted.own import OwnEnsemble
 from ensembles.backends.hosted.refusals import Negotiation, Refusals
 from ensembles.backends.hosted.request import Request
 from ensembles.backends.local import Local
@@ -77,7 +77,7 @@ class FrameworkBackend(Backend):
 
     def _max_open_calls(self, context: Any) -> int:
         """A PToco merges concurrent calls into one pass, so it gets as many as it takes."""
-        return self.inner.ensemble.batch_window if isinstance(self.inner, PTocoFields) else MAX_OPEN_CALLS
+        return self.inner.ensemble.batch_window if isinstance(self.inner, OwnEnsemble) else MAX_OPEN_CALLS
 
     def _ask_all(self, requests: list[Request], context: Any) -> Results:
         return in_threads(lambda request: self._ask_one(request, context), requests, self._max_open_calls(context))
@@ -106,7 +106,7 @@ class TracedLocal(Local):
     As a `Local` it can also score labels, and be saved.
     """
 
-    def __init__(self, model: PTocoFields, through: Backend) -> None:
+    def __init__(self, model: OwnEnsemble, through: Backend) -> None:
         defaults = vars(type(model).model_construct())
         super().__init__(model.ensemble, {k: v for k, v in model._call_options({}).items() if v != defaults[k]})
         self._through = through

@@ -12,9 +12,7 @@ from typing import Any
 
 from pydantic import AnyUrl, BaseModel
 
-from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.ptoco import PTocoFields
-from ensembles.backends.local import Local
+from ensembles.backends.hosted.own import OwnModel
 
 _NAME_FIELDS = (
     *("model_name", "model", "model_id", "repo_id", "model_path", "model_url"),
@@ -28,10 +26,8 @@ def signature_of(model: Any) -> str:
 
 
 def _signatures(value: Any) -> list[str]:
-    if isinstance(value, PTocoFields):
-        return [Local(value.ensemble).signature]
-    if isinstance(value, AdapterFields):
-        return [backend.signature for backend in value.pedal.models]  # type: ignore[attr-defined]
+    if isinstance(value, OwnModel):
+        return value._signatures
     if isinstance(value, Mapping) and isinstance(value.get("model"), str):  # bound as a keyword
         return [value["model"]]
     inner = [signature for part in _parts(value) for signature in _signatures(part)]
@@ -60,7 +56,7 @@ def identity_of(model: Any) -> str:
 
 def _described(value: Any) -> Any:
     match value:
-        case AdapterFields():
+        case OwnModel():
             return value._identity, getattr(value, "system_prompt", None)
         case BaseModel():
             functions = [inner for inner in _private(value).values() if callable(inner)]
@@ -77,7 +73,7 @@ def _described(value: Any) -> Any:
 
 def _undescribed(value: Any) -> Iterator[str]:
     """What `_described` knows only by its type, or does not see, although it changes the answers."""
-    if isinstance(value, AdapterFields):
+    if isinstance(value, OwnModel):
         return
     if isinstance(value, PurePath | AnyUrl | bytes):
         yield repr(value)

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, TypeVar
 
-from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.ptoco import PTocoFields
 from ensembles.backends.calls import Call, Messages
+from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 from ensembles.errors import InvalidInputError
 
 M = TypeVar("M")
@@ -40,8 +39,8 @@ class Request:
     def of(cls, call: Call, model: Any) -> "Request":
         """With every feature that the call has a use for. A temperature or seed that the caller set is not optional."""
         options = call.options
-        if isinstance(model, AdapterFields):  # ours refuse nothing
-            wanted = {Feature.LOGPROBS: call.logprobs and isinstance(model, PTocoFields)}
+        if isinstance(model, OwnModel):  # ours refuse nothing
+            wanted = {Feature.LOGPROBS: call.logprobs and isinstance(model, OwnEnsemble)}
         else:
             has_schema = options.get("json_schema") is not None
             wanted = {

@@ -9,7 +9,6 @@ from typing import Any
 
 from referencing.jsonschema import DRAFT202012
 
-from ensembles.adapters.keywords import as_tool, rooted
 from ensembles.backends.calls import Completion
 
 ANSWER_TOOL = "final_answer"
@@ -74,6 +73,18 @@ class AnswerSchema:
             value = value.get("value", value)
         text = json.dumps(value, ensure_ascii=False)
         return replace(completion, text=text, value=value, finish_reason="stop", tool_calls=())
+
+
+def rooted(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """The schema of a recursive class is only a `$ref`, and a tool lists its properties at the top."""
+    definition = schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
+    return {**definition, **{key: schema[key] for key in schema if key != "$ref"}} if definition else dict(schema)
+
+
+def as_tool(schema: Mapping[str, Any]) -> dict[str, Any]:
+    schema = rooted(schema)
+    name, description = schema.get("title", "respond"), schema.get("description", "")
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
 
 
 def _objects(schema: Any) -> Iterator[dict[str, Any]]:

@@ -16,7 +16,7 @@ from llama_index.core.base.llms.types import (
 from llama_index.core.tools import BaseTool
 from pydantic_core import to_jsonable_python
 
-from ensembles.adapters.keywords import rooted
+from ensembles.backends.hosted.schemas import rooted
 from ensembles.chat.messages import read_messages
 from ensembles.chat.schemas import schema_of
 from ensembles.reply import Chunk, Reply, ToolCall

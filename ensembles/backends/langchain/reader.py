@@ -11,9 +11,9 @@ from pydantic_core import to_jsonable_python
 
 from ensembles.backends.calls import Completion
 from ensembles.backends.hosted.replies import LOGPROBS_KEYS, finish_reason, token_logprobs
+from ensembles.backends.langchain.messages import read_invalid
 from ensembles.errors import InvalidToolCallError
 from ensembles.reply import Reply, ToolCall, Usage, call_id
-from langchain_ensembles.translate import read_invalid
 
 
 class ReplyReader(BaseCallbackHandler):

@@ -10,18 +10,18 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
-from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.ptoco import PTocoFields
 from ensembles.backends.calls import Completion, Results
 from ensembles.backends.hosted import backend
+from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 from ensembles.backends.hosted.refusals import refused_feature
 from ensembles.backends.hosted.replies import finished
 from ensembles.backends.hosted.request import Request, instructed
-from langchain_ensembles import thinking
-from langchain_ensembles.binding import AnyRunnable as AnyRunnable
-from langchain_ensembles.binding import bind, unbound
-from langchain_ensembles.reader import ReplyReader, without_logprobs
-from langchain_ensembles.translate import core_messages
+from ensembles.backends.langchain import thinking
+from ensembles.backends.langchain.binding import AnyRunnable as AnyRunnable
+from ensembles.backends.langchain.binding import bind, unbound
+from ensembles.backends.langchain.messages import core_messages
+from ensembles.backends.langchain.reader import ReplyReader, without_logprobs
+from ensembles.backends.names import chat_model
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Context(backend.Context):
 
 
 def adapt(model: Any) -> Any:
-    if isinstance(model, PTocoFields):
+    if isinstance(model, OwnEnsemble):
         return backend.TracedLocal(model, Asker(model))
     return Asker(model) if isinstance(model, Runnable) else model
 
@@ -42,14 +42,15 @@ def adapt(model: Any) -> Any:
 class Asker(backend.FrameworkBackend):
     """Any LangChain model or chain as a backend."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, name: str | None = None) -> None:
         inner = unbound(model)
         names = (getattr(inner, key, None) for key in ("model_name", "model"))
-        super().__init__(model, inner, next((name for name in names if isinstance(name, str)), type(inner).__name__))
+        own = next((one for one in names if isinstance(one, str)), type(inner).__name__)
+        super().__init__(model, inner, name or own)
 
     @property
     def window(self) -> int | None:
-        if isinstance(self.inner, PTocoFields):
+        if isinstance(self.inner, OwnEnsemble):
             return self.inner.ensemble.window
         return (getattr(self.inner, "profile", None) or {}).get("max_input_tokens")
 
@@ -84,10 +85,23 @@ class Asker(backend.FrameworkBackend):
 
     def _is_one_batch(self, requests: list[Request]) -> bool:
         """Only a text model takes several prompts in one call, and only under the same options."""
-        if not isinstance(self.inner, BaseLLM) or isinstance(self.inner, AdapterFields) or len(requests) == 1:
+        if not isinstance(self.inner, BaseLLM) or isinstance(self.inner, OwnModel) or len(requests) == 1:
             return False
         first, *others = (replace(request, call=replace(request.call, prompt="")) for request in requests)
         return all(other == first for other in others)
+
+
+class Named(Asker):
+    """A model that was given as "provider:model". Files and pickles hold that name and nothing else."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(chat_model(name), name)
+
+    def entry(self) -> dict[str, Any]:
+        return {"kind": "hosted", "name": self.name}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Named, (self.name,)
 
 
 class _Run:
@@ -115,7 +129,7 @@ class _Run:
         completion = self._reader.read(output)
         if isinstance(completion.original, AIMessage) and not self._binding.shows_logprobs:
             completion = replace(completion, original=without_logprobs(completion.original))
-        if isinstance(self._asker.inner, AdapterFields):
+        if isinstance(self._asker.inner, OwnModel):
             return completion
         return finished(completion, self._request, self._asker.name, is_native=self._binding.is_native)
 

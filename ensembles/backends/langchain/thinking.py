@@ -5,8 +5,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from ensembles.adapters.pedal import PedalFields
 from ensembles.backends.hosted.backend import FrameworkBackend
+from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 
 AUTHOR = "thinking_author"
 _THINKING_BLOCKS = {"thinking", "redacted_thinking", "reasoning"}
@@ -26,7 +26,8 @@ def signed(message: AIMessage, voter: FrameworkBackend) -> AIMessage:
 def for_voter(message: BaseMessage, voter: FrameworkBackend) -> BaseMessage:
     """An earlier winner's message: for its author as it was written, and for any other voter without the thinking."""
     author = message.response_metadata.get(AUTHOR)
-    if author is None or isinstance(voter.inner, PedalFields):  # that one has voters of its own
+    has_voters = isinstance(voter.inner, OwnModel) and not isinstance(voter.inner, OwnEnsemble)
+    if author is None or has_voters:
         return message
     if author["signature"] == voter.signature:
         return message.model_copy(update={"response_metadata": {**message.response_metadata, **author}})

@@ -9,9 +9,8 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.runnables import Runnable, RunnableParallel, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from ensembles.adapters.fields import AdapterFields
-from ensembles.adapters.ptoco import PTocoFields
 from ensembles.backends.hosted import tools
+from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 from ensembles.backends.hosted.request import Request, with_fields, with_settings
 from ensembles.backends.hosted.schemas import AnswerSchema
 
@@ -55,9 +54,9 @@ def bind(model: AnyRunnable, request: Request, bound: Mapping[str, Any]) -> Bind
 
 
 def _bind_innermost(model: Any, request: Request, options: dict[str, Any]) -> Binding:
-    if isinstance(model, PTocoFields):
+    if isinstance(model, OwnEnsemble):
         return Binding(model.bind(**options | request.call.for_ptoco(options.get("stop") or model.stop)))
-    if isinstance(model, AdapterFields):
+    if isinstance(model, OwnModel):
         return Binding(model.bind(**options))  # type: ignore[attr-defined]
     if isinstance(model, BaseLLM):  # chat models end their turn by themselves, and some refuse stop strings
         options["stop"] = [*(options.get("stop") or ()), *request.call.stop] or None

@@ -1,0 +1,1 @@
+"""Asking any LangChain model. It is imported only when there is one."""
