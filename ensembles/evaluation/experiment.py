@@ -11,7 +11,7 @@ from pathlib import Path
 from ensembles import atomic
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation import fitted
-from ensembles.evaluation.journal import Record, as_saved, describe, upgrade
+from ensembles.evaluation.journal import VERSION, Record, as_saved, describe, upgrade
 from ensembles.evaluation.methods import parse_methods
 from ensembles.evaluation.report import render_html
 from ensembles.evaluation.results import Results
@@ -72,7 +72,8 @@ def evaluate(
 
     run = {**describe(ensemble, task), "n_shots": n_shots, "n_prompts": n_prompts, **setup.call}
     upgraded = partial(upgrade, members=ensemble.members)
-    with open_journal(folder and folder / "rows.jsonl", run, Record, upgraded, private=True) as (saved, save):
+    path = folder and folder / "rows.jsonl"
+    with open_journal(path, VERSION, run, Record, upgraded, private=True) as (saved, save):
         records = _complete(solvers, saved, save, progress)
     results = Results(task, [member.name for member in ensemble.members], seeds, records, setup.raw, notes)
     if folder:

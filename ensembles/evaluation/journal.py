@@ -19,6 +19,8 @@ from ensembles.rows.files import Row
 from ensembles.rows.journal import Line
 from ensembles.scoring.text import as_number
 
+VERSION = 1
+
 
 @dataclass(frozen=True)
 class Record:

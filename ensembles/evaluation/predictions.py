@@ -15,6 +15,7 @@ from ensembles.rows.journal import Progress, open_journal
 from ensembles.rows.records import Records, column_key
 from ensembles.scoring.values import as_value
 
+VERSION = 1  # of the journal
 ROWS_AT_ONCE = 32
 Status = Literal["answered", "escalated", "declined", "doubtful", "cut off", "failed"]
 
@@ -49,7 +50,7 @@ def predict_records(
             questions[key] = question
         keys.append(key)
 
-    with open_journal(journal, {"command": "predict"}, _read_line, private=True) as (saved, save):
+    with open_journal(journal, VERSION, {"command": "predict"}, _read_line, private=True) as (saved, save):
         known.update(saved)
         left = [key for key in questions if key not in known]
         if left:

@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from ensembles.evaluation.faults import Faults
-from ensembles.evaluation.journal import Record
+from ensembles.evaluation.journal import VERSION, Record
 from ensembles.evaluation.tasks import Task
-from ensembles.rows.journal import VERSION
 from ensembles.scoring import intervals
 from ensembles.scoring.intervals import Estimate
 

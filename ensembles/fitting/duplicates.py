@@ -11,7 +11,8 @@ from ensembles.scoring.values import as_text, canonical
 SHORTEST_PASSAGE = 100  # characters; shorter shared cells are categories
 FEWEST_SHARED = {0: 2, 1: 5, 2: 7}  # the words that two messages must have in common, if so many others differ
 _DATES = {name.casefold() for name in (*calendar.month_name, *calendar.month_abbr, *calendar.day_name)}
-_TOKEN = re.compile(r"([.!?\n]\s*)?(\w+(?:[@.:/-]\w+)*)")
+OPENING = 8  # turns. Conversations that are copies of each other begin alike, so later steps need not be compared.
+_TOKEN = re.compile(r"([.!?\n][^\S\n]*+)?(\w+(?:[@.:/-]\w+)*)")
 
 
 def groups_of(rows: Sequence[Row], *, near_duplicates: bool = True) -> list[int]:
@@ -26,7 +27,7 @@ def groups_of(rows: Sequence[Row], *, near_duplicates: bool = True) -> list[int]
             marks.append(("conversation", row.conversation))
         if column and row.columns.get(column):
             marks.append(("passage", canonical(row.columns[column])))
-        if near_duplicates:
+        if near_duplicates and not (row.conversation and len(row.before) + len(row.after) > OPENING):
             marks.extend(_outlines(row))
         for mark in marks:
             groups.merge(first_with.setdefault(mark, index), index)

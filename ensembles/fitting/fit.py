@@ -24,7 +24,7 @@ from ensembles.fitting import rows as from_rows
 from ensembles.fitting.fitted import Fitted, Record
 from ensembles.fitting.journal import Journal, journal_at
 from ensembles.fitting.report import report, row_lines
-from ensembles.fitting.search import Outcome, Search
+from ensembles.fitting.search import FOLDS, Outcome, Search
 from ensembles.fitting.split import FEWEST_FITTED, Split, split
 from ensembles.fitting.trial import SLICE, Trial
 from ensembles.options import Options
@@ -150,7 +150,10 @@ class _Fitting:
             usable = [index for index in usable if fitted[index].key not in old]
         elif self.earlier:
             random.Random(self.deployed.options.seed).shuffle(usable)
-        tried = asked + usable[: self.how.max_tried or (TRIED if self.deployed.models else TRIED_WITHOUT_MODELS)]
+        most = self.how.max_tried or (TRIED if self.deployed.models else TRIED_WITHOUT_MODELS)
+        if len(usable) > most and len({groups[index] for index in usable[:most]}) < FOLDS:
+            random.Random(self.deployed.options.seed).shuffle(usable)  # or one long conversation would be all of them
+        tried = asked + usable[:most]
         if len({groups[index] for index in tried}) < 2:
             raise InvalidInputError("Too few rows are left once the exemplars are drawn. Label more, or lower n_shots.")
         return tried

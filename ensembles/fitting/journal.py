@@ -17,6 +17,7 @@ from ensembles.errors import ContextOverflowError, IncompleteOutputError, Invali
 from ensembles.reply import ToolCall, Usage
 from ensembles.rows.journal import Line, open_journal
 
+VERSION = 1
 _LASTING: dict[str, type[Exception]] = {
     kind.__name__: kind for kind in (ContextOverflowError, IncompleteOutputError, InvalidOutputError)
 } | {InvalidToolCallError.__name__: InvalidOutputError}
@@ -79,7 +80,7 @@ def journal_at(path: Path | None) -> Iterator[Journal]:
     def parse(call: str, seconds: float, **rest: Any) -> Line:
         return {"call": call, "seconds": seconds, **rest}
 
-    with open_journal(path, {"command": "fit"}, parse, private=True) as (lines, save):
+    with open_journal(path, VERSION, {"command": "fit"}, parse, private=True) as (lines, save):
         yield Journal(lines, save)
 
 

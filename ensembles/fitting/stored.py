@@ -20,6 +20,7 @@ from ensembles.fitting.fitted import Fitted, Record
 from ensembles.fitting.journal import completion_entry, completion_of, error_entry, error_of
 from ensembles.pedal.config import row_entry
 from ensembles.rows.files import Row
+from ensembles.rows.turns import Turn
 
 NOTE = "This file holds the labelled rows that it was fitted on. Share it only as you would share them."
 
@@ -28,9 +29,9 @@ def entry_of(fitted: Fitted) -> dict[str, Any]:
     labelled, record = fitted.panel.labelled, fitted.record
     assert isinstance(fitted.plan.combiner, Weighted)
     toolboxes: dict[str, int] = {}  # rows from one log repeat theirs
-    rows = []
+    rows, threads = [], _Threads()
     for row in labelled.rows:
-        entry = row_entry(row)
+        entry = row_entry(row) | threads.places_of(row)
         if row.tools:
             entry["tools"] = toolboxes.setdefault(json.dumps(row.tools), len(toolboxes))
         if votes := record.votes and record.votes.get(row.key):
@@ -51,6 +52,7 @@ def entry_of(fitted: Fitted) -> dict[str, Any]:
         "labels": labelled.labels,
         "fixed": list(map(row_entry, labelled.fixed)),
         "toolboxes": list(map(json.loads, toolboxes)),
+        "threads": threads.turns,
         "rows": rows,
         "held_out": record.held_out,
         "tested": record.tested,
@@ -64,8 +66,12 @@ def fitted_of(entry: Mapping[str, Any], panel: Panel, embedder: Any) -> Fitted:
     """`panel` has the models and the layout. `embedder` is a name, a function, an `Embedder` or None."""
     _check_models(entry["models"], [model.name for model in panel.models])
     rows, votes = [], {}
+    threads = [list(map(Turn, turns)) for turns in entry.get("threads", ())]
     for stored in entry["rows"]:
         fields = {name: value for name, value in stored.items() if name not in ("tools", "votes")}
+        for side in ("before", "after"):
+            if isinstance(place := stored.get(side), dict):  # before version 3, each row held its own turns
+                fields[side] = threads[place["thread"]][: place["turns"]]
         rows.append(row := Row(**fields, tools=entry["toolboxes"][stored["tools"]] if "tools" in stored else None))
         if "votes" in stored:
             votes[row.key] = {key: _vote_of(vote) for key, vote in stored["votes"].items()}
@@ -83,6 +89,30 @@ def fitted_of(entry: Mapping[str, Any], panel: Panel, embedder: Any) -> Fitted:
         entry["any_tools"],
         entry["own_scorer"],
     )
+
+
+class _Threads:
+    """Runs of turns, each stored once. The steps of a conversation hold ever longer beginnings of the same run."""
+
+    def __init__(self) -> None:
+        self.turns: list[list[dict[str, Any]]] = []
+        self._latest: dict[tuple[str, int], int] = {}  # by the conversation, and where in it the run begins
+
+    def places_of(self, row: Row) -> dict[str, dict[str, int]]:
+        runs = [("before", row.before, 0), ("after", row.after, len(row.before) + 1)]
+        return {
+            side: {"thread": self._thread((row.conversation, start), turns), "turns": len(turns)}
+            for side, turns, start in runs
+            if turns
+        }
+
+    def _thread(self, key: tuple[str, int], turns: list[dict[str, Any]]) -> int:
+        known = self.turns[self._latest[key]] if key in self._latest else None
+        if known is None or known[: len(turns)] != turns[: len(known)]:
+            self._latest[key] = len(self.turns)
+            self.turns.append(known := [])
+        known += turns[len(known) :]
+        return self._latest[key]
 
 
 def _check_models(fitted: Sequence[str], given: Sequence[str]) -> None:

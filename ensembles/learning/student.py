@@ -89,7 +89,7 @@ class School:
             [
                 [[backend.name, backend.signature] for backend in backends],
                 list(map(config.row_entry, own_rows)),
-                [self._target, config.VERSION],
+                [self._target, 2],  # saved students are found by this digest, so it must not change
             ]
         )
         """Equal for Pedals that can share their fits."""

@@ -18,7 +18,7 @@ from ensembles.ptoco import config
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import Row
 
-VERSION = 2
+VERSION = 3
 KIND = "pedal"
 _MODELS = ("models", "judge", "escalate_to", "second_opinions", "checker")
 _MAY_BE_UNSET = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
@@ -37,7 +37,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         version = content.pop("version")
         if version in (1, "1"):
             return from_version_1(content)
-        config.check_version(path, version, VERSION)
+        if version not in (2, "2"):  # which is version 3 without shared turns
+            config.check_version(path, version, VERSION)
     return content
 
 

@@ -7,6 +7,7 @@ import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ensembles.errors import InvalidInputError
 from ensembles.rows import cells, logs, workbooks
 from ensembles.rows.records import Records, column_key, json_records
 from ensembles.rows.tables import Wanted, csv_records
+from ensembles.rows.turns import digest_of
 from ensembles.scoring.values import as_text, as_value, canonical
 from ensembles.text.passages import CONTEXT, passages_variable, read_passages
 
@@ -64,21 +66,16 @@ class Row:
             return None
         return [*self.before, {"role": "user", "content": self.question}, *self.after]
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Equal for rows that ask the same, case, spacing and the ids of calls aside."""
-        asked = [text for _, text in sorted(self.variables.items())]
-        texts = [*map(_turn_text, self.before), *asked, *map(_turn_text, self.after)]
-        return "\n".join(str(canonical(text)) for text in texts)
+        asked = [str(canonical(text)) for _, text in sorted(self.variables.items())]
+        return "\n".join(
+            [digest_of(self.before), *asked, digest_of(self.after)] if self.before or self.after else asked
+        )
 
     def __str__(self) -> str:
         return f"{self.place or 'The row'} ({self.question[:40]!r})"
-
-
-def _turn_text(turn: Mapping[str, Any]) -> str:
-    calls = [call.get("function", call) for call in turn.get("tool_calls") or ()]
-    made = [[call["name"], as_value(call["arguments"])] for call in calls]
-    return f"{turn['role']}: {turn.get('content') or ''} {json.dumps(made, sort_keys=True) if made else ''}"
 
 
 def fields_of(prompt: str | None) -> list[str]:
@@ -277,13 +274,13 @@ def _at_end_of(turns: list[dict[str, Any]], row: Row) -> Row:
 def _steps(row: Row, turns: list[dict[str, Any]], needs_answer: bool) -> list[Row]:
     """A row for each of the assistant's turns. A greeting, which answers nothing, is only context."""
     row = replace(row, conversation=hashlib.sha256(json.dumps(turns).encode()).hexdigest()[:16])
-    steps, is_asked = [], False
+    steps, question, asked_at = [], "", 0
     for index, turn in enumerate(turns):
         if turn["role"] == "user":
-            is_asked = bool(turn["content"].strip())
+            question, asked_at = turn["content"].strip(), index
         answer = logs.said_in(turn) if turn["role"] == "assistant" else None
-        if is_asked and answer:
-            step = _at_end_of(turns[:index], row)
+        if question and answer:
+            step = replace(row, question=question, before=turns[:asked_at], after=turns[asked_at + 1 : index])
             steps.append(replace(step, answer=answer, solution=as_text(answer), place=f"{row.place}, turn {index + 1}"))
     if not needs_answer and turns[-1]["role"] != "assistant":
         steps.append(_at_end_of(turns, row))

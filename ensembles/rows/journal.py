@@ -11,16 +11,15 @@ from filelock import FileLock, Timeout
 from ensembles import atomic
 from ensembles.errors import InvalidInputError
 
-VERSION = 1
 Progress = Callable[[str, int, int], None]
 """Called with what is running, how much of it is done, and how much there is."""
 Line = dict[str, Any]
-_OPENING = b'{"version": %d, "run": ' % VERSION
 
 
 @contextlib.contextmanager
 def open_journal(
     path: Path | None,
+    version: int,
     run: Line,
     parse: Callable[..., Any] = dict,
     upgrade: Callable[[Line], Line] = dict,
@@ -29,7 +28,7 @@ def open_journal(
     """The lines so far, each through `parse(**line)`, and a function that saves one more.
 
     A file that holds another run's lines is refused. `upgrade` rewrites an earlier release's description of a run.
-    A `private` file is readable by its owner alone.
+    Each kind of journal has a `version` of its own. A `private` file is readable by its owner alone.
     """
     if path is None:
         yield [], lambda _: None
@@ -45,27 +44,28 @@ def open_journal(
             file.write(json.dumps(value).encode() + b"\n")
             file.flush()
 
+        opening = b'{"version": %d, "run": ' % version
         file.seek(0)
         *lines, torn = file.read().split(b"\n")
-        if not lines and not _OPENING.startswith(torn[: len(_OPENING)]):
+        if not lines and not opening.startswith(torn[: len(opening)]):
             raise InvalidInputError(f"{path} holds something other than results. Move it, or choose another place.")
-        records = _read(path, lines, run, parse, upgrade) if lines else []
+        records = _read(path, lines, version, run, parse, upgrade) if lines else []
         if private:
             path.chmod(atomic.PRIVATE)
         file.truncate(file.tell() - len(torn) if records else 0)  # a kill can leave half a line
         if not records:
-            append({"version": VERSION, "run": run})
+            append({"version": version, "run": run})
         yield records, append
 
 
 def _read(
-    path: Path, lines: list[bytes], run: Line, parse: Callable[..., Any], upgrade: Callable[[Line], Line]
+    path: Path, lines: list[bytes], version: int, run: Line, parse: Callable[..., Any], upgrade: Callable[[Line], Line]
 ) -> list[Any]:
     number = 1
     try:
         header = json.loads(lines[0])
-        if header["version"] != VERSION:
-            raise InvalidInputError(f"{path} has version {header['version']}; this release reads {VERSION}. Upgrade.")
+        if header["version"] != version:
+            raise InvalidInputError(f"{path} has version {header['version']}; this release reads {version}. Upgrade.")
         saved = upgrade(header["run"])
         changed = [key for key, value in json.loads(json.dumps(run)).items() if saved.get(key) != value]
         if changed and lines[1:]:

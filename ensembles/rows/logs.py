@@ -8,6 +8,7 @@ from typing import Any
 
 from ensembles.chat.messages import Message, read_messages
 from ensembles.errors import InvalidInputError
+from ensembles.rows.turns import Turn
 from ensembles.scoring.values import as_calls, as_value
 
 Json = dict[str, Any]
@@ -199,8 +200,8 @@ def _arguments(function: Json) -> Json:
     return arguments
 
 
-def _written(message: Message) -> Json:
-    turn: Json = {"role": message.role, "content": message.content}
+def _written(message: Message) -> Turn:
+    turn = Turn(role=message.role, content=message.content)
     if message.role == "tool":
         turn["tool_call_id"] = message.call_id
     if message.tool_calls:

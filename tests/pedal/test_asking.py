@@ -160,7 +160,7 @@ def test_live_objects_must_be_passed_again(tmp_path):
     ("content", "message"),
     [
         ({"version": 1, "members": ["org/a"]}, "use PToco.from_config"),
-        ({"version": 3, "kind": "pedal"}, "Upgrade"),
+        ({"version": 99, "kind": "pedal"}, "Upgrade"),
         ({"version": 1, "kind": "pedal", "models": [{"kind": "local"}]}, "damaged"),
         ({"version": "1", "kind": "pedal", "models": [{"kind": "Local"}]}, "damaged.*models has the kind.*Local"),
         ({"kind": "pedal", "models": ["org/a"]}, "damaged.*version"),

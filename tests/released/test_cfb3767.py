@@ -134,7 +134,7 @@ def test_its_pedal_files_open_whole(name, tmp_path):
     stored = read(STORED / f"{name}.json")
     again = saved_again(Pedal.from_config(path=STORED / f"{name}.json", trust_remote_code=False), tmp_path)
     fit, old_fit = again.pop("fit", {}), stored.pop("fit", {})
-    assert again.items() >= (stored | {"version": 2}).items()
+    assert again.items() >= (stored | {"version": 3}).items()
     assert all(fit[key] == old_fit[key] for key in ("rows", "fixed", "labels", "report") if old_fit)
 
 

@@ -175,5 +175,5 @@ def test_private_files_are_never_open_to_others(tmp_path, monkeypatch):
 
     saved(tmp_path, "old.jsonl", "").chmod(0o644)
     for name in ("old.jsonl", "new.jsonl"):
-        with open_journal(tmp_path / name, {}, private=True):
+        with open_journal(tmp_path / name, 1, {}, private=True):
             assert mode(tmp_path / name) == 0o600
