@@ -36,9 +36,10 @@ def serve(
     threshold: Threshold,
     teaching: Teaching,
     weights: Weights = None,
-    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines in, and needs a key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     api_key: Annotated[str | None, Option(envvar="ENSEMBLES_API_KEY", help="Guards all but /health.")] = None,
+    no_api_key: Annotated[bool, Option("--no-api-key", help="Let other machines in without a key.")] = False,
     name: Annotated[str | None, Option(help="The model that requests must name. Without it, any will do.")] = None,
     allow_host: Annotated[
         list[str] | None, Option(help="A name besides localhost that clients reach it by. Repeat for each.")
@@ -58,11 +59,19 @@ def serve(
     """
     try:
         from ensembles.server.app import Settings
+        from ensembles.server.guard import is_public
         from ensembles.server.process import Server
     except ModuleNotFoundError as error:
         raise InvalidInputError(f"Serving needs {error.name}. Install the extra: llm-ensembles[server].") from None
     if api_key is not None and not re.fullmatch("[!-~]+", api_key := api_key.strip()):
         raise InvalidInputError("The API key is empty, or has a space or a character that a header cannot hold.")
+    if api_key and no_api_key:
+        raise InvalidInputError("There is an API key, and also --no-api-key. Leave one out.")
+    if is_public(host) and not (api_key or no_api_key):
+        raise InvalidInputError(
+            f"Anyone who can reach this machine could use a server on {host!r}. Set ENSEMBLES_API_KEY or --api-key, "
+            "or pass --no-api-key if that is what you want."
+        )
     settings = Settings.of(
         {
             "any_name": name is None,
@@ -77,8 +86,6 @@ def serve(
     limits = {key: n for key, n in (("max_running", max_running), ("max_queue", max_queue)) if n is not None}
     ensembles = _ensembles(_by_name(models, name), weights, limits, threshold, teaching.options(models))
     server = Server(ensembles, settings, host, port)
-    if not (api_key or server.is_loopback):
-        terminal.warn([f"Anyone who can reach {server.url} can use it. Set --api-key or ENSEMBLES_API_KEY."])
     if not api_key and "*" in settings.allow_origin:
         terminal.warn([f"Any web page that you visit can use {server.url}. List the origins, or set a key."])
     server.load_and_run(_show, lambda: terminal.say(f"Ready at {server.url}/v1", "green", stderr=True))

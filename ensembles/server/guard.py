@@ -3,11 +3,13 @@
 import ipaddress
 import re
 import secrets
+import socket
 from typing import Annotated
 
 from fastapi import Request
 from pydantic import AfterValidator
 
+from ensembles.errors import InvalidInputError
 from ensembles.server.errors import ApiError
 
 ANY = "*"
@@ -41,6 +43,15 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_public(host: str) -> bool:
+    """Whether other machines could reach a server that listens there. An empty host is every address."""
+    try:
+        found = socket.getaddrinfo(host or None, 0, flags=socket.AI_PASSIVE)
+    except (OSError, UnicodeError) as error:
+        raise InvalidInputError(f"Cannot listen on {host!r}: {error}.") from None
+    return not all(is_loopback(str(address[0])) for *_, address in found)
 
 
 def require_host(request: Request, allowed: list[str]) -> None:

@@ -31,8 +31,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self.socket = config.bind_socket()  # a port that is taken shows before minutes of loading
         address, port = self.socket.getsockname()[:2]
-        self.is_loopback = is_loopback(address)
-        if settings.allow_host or (self.is_loopback and not settings.api_key):
+        if settings.allow_host or (is_loopback(address) and not settings.api_key):
             self._service.hosts = [host.lower(), *settings.allow_host]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import openai
 import pytest
@@ -16,7 +17,6 @@ from typer.testing import CliRunner
 from ensembles import MemberUnavailableError, Pedal, PToco
 from ensembles.cli import app
 from ensembles.members import FakeMember
-from ensembles.server.process import Server
 from tests.pedal.tasks import bag_of_words, tickets
 from tests.support.fakes import eventually
 from tests.support.serving import asking
@@ -88,11 +88,27 @@ def test_a_model_that_cannot_load_ends_the_command():
     assert (result.exit_code, result.stderr.splitlines()[-1]) == (1, "Error: big failed: out of memory")
 
 
-def test_an_open_address_gets_a_warning_unless_there_is_a_key(monkeypatch):
-    monkeypatch.setattr(Server, "load_and_run", lambda server, *_: server.socket.close())  # so it never listens
-    cases = [[], ["--host", "0.0.0.0"], ["--host", "0.0.0.0", "--api-key", "k"]]
-    assert ["Anyone who can reach" in serve(Loading("a"), *flags).stderr for flags in cases] == [False, True, False]
-    assert "API key is empty" in serve(Loading("a"), "--api-key", "").stderr
+@pytest.mark.parametrize(
+    ("flags", "refusal"),
+    [
+        ([], None),
+        (["--host", "localhost"], None),
+        (["--host", "0.0.0.0"], "--no-api-key if that is"),
+        (["--host", "::"], "--no-api-key if that is"),
+        (["--host", ""], "--no-api-key if that is"),
+        (["--host", "0.0.0.0", "--allow-host", "llm.example.com"], "--no-api-key if that is"),
+        (["--host", "0.0.0.0", "--api-key", "k"], None),
+        (["--host", "0.0.0.0", "--no-api-key"], None),
+        (["--host", "0.0.0.0", "--api-key", ""], "API key is empty"),
+        (["--api-key", "k", "--no-api-key"], "Leave one out"),
+    ],
+)
+def test_a_public_address_needs_a_key_or_the_flag(monkeypatch, flags, refusal):
+    monkeypatch.delenv("ENSEMBLES_API_KEY", raising=False)
+    monkeypatch.setattr("ensembles.server.process.Server", server := Mock())  # so that no socket is ever opened
+    result = serve(Loading("a"), *flags)
+    assert (result.exit_code, server.called) == ((1, False) if refusal else (0, True))
+    assert (refusal or "") in result.stderr
 
 
 def test_load_reports_each_member_that_votes():
