@@ -162,7 +162,7 @@ class Service:
 
 def _shape(body: Body, model: str) -> Shape:
     if isinstance(body, ResponsesBody):
-        return ResponseShape(model, body.repeated())
+        return ResponseShape(model, body)
     kind = ChatShape if isinstance(body, ChatBody) else CompletionShape
     return kind(model, streams_usage=bool(body.stream_options.include_usage))
 

@@ -20,6 +20,8 @@ from ensembles.members.base import Member
 
 logger = logging.getLogger(__name__)
 
+# ChatOpenAI knows an overflow by the first phrase in a 400, and by the second in a stream.
+_OVERFLOW = "The prompt is too long: it exceeds the context window."
 _RETRY = {"Retry-After": "1"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 
@@ -44,7 +46,7 @@ def api_error(error: Exception, members: Sequence[Member]) -> ApiError:
         case ApiError():
             return error
         case ContextOverflowError():
-            return ApiError(400, "context_length_exceeded", _anonymous(str(error), members))
+            return ApiError(400, "context_length_exceeded", f"{_OVERFLOW} {_anonymous(str(error), members)}")
         case InvalidInputError():
             return ApiError(400, "invalid_request", _anonymous(str(error), members))
         case InvalidOutputError():

@@ -2,12 +2,14 @@
 
 import openai
 import pytest
+from langchain_core.exceptions import ContextOverflowError
 from langchain_openai import ChatOpenAI
 from llama_index.core import PromptTemplate
 from llama_index.llms.openai_like import OpenAILike
 from pydantic import BaseModel
 
-from ensembles import Pedal
+from ensembles import Pedal, PToco
+from ensembles.members import FakeMember
 from tests.pedal.tasks import bag_of_words, tickets
 from tests.support.serving import serving
 
@@ -67,3 +69,12 @@ def test_openai_like_needs_a_temperature_of_0_and_is_told_so(labels, objects):
     assert {(one.text, one.raw.choices[0].confidence) for one in (reply, streamed)} == {("loan", labels.own.confidence)}
     llm = openai_like(objects, temperature=0, should_use_structured_outputs=True)
     assert llm.structured_predict(Ticket, PromptTemplate(QUESTION)) == Ticket(topic="loan")
+
+
+@pytest.mark.parametrize("use_responses_api", [False, True])
+def test_chat_openai_knows_an_overflow(use_responses_api):
+    with serving(PToco([FakeMember("Hello.", window=200)])) as api:
+        chat = ChatOpenAI(base_url=f"{api.url}/v1", api_key="unused", use_responses_api=use_responses_api)
+        for ask in (chat.invoke, lambda text: list(chat.stream(text))):
+            with pytest.raises(ContextOverflowError):
+                ask("word " * 200)

@@ -26,6 +26,7 @@ REPLIES = {
     "Object": '{"city": "Zürich", "people": 443037}',
     "Coin": {"heads": 0.6, "tails": 0.4},
     "Silence": "",
+    "Grouped": call_text("b__clock"),
 }
 EVENT = TypeAdapter(ResponseStreamEvent)
 
@@ -139,15 +140,46 @@ def test_logprobs(api):
     assert {top.token: math.exp(top.logprob) for top in first.top_logprobs} == pytest.approx({"h": 0.6, "t": 0.4})
 
 
-def test_an_error_in_mid_stream_is_its_last_event_and_the_client_raises_it():
+def test_a_stream_that_fails_ends_as_a_failed_response_and_the_client_raises_it():
     member = Failing(MemberUnavailableError("down"), after=2)
     with serving(PToco([member])) as api:
-        last = events_of(api, input="Hi")[-1]
-        assert (last.type, last.code) == ("error", "member_unavailable")
+        *_, error, last = events_of(api, input="Hi")
+        assert (error.type, error.code, last.type) == ("error", "member_unavailable", "response.failed")
+        failed = last.response
+        assert (failed.status, failed.error.code, failed.output_text) == ("failed", "server_error", "Pa")
         member.left = 2
         stream = api.client.responses.create(input="Hi", stream=True)
         with pytest.raises(openai.APIError, match="unavailable"):
             list(stream)
+
+
+def test_a_response_has_the_fields_that_open_responses_requires(api):
+    given = {"metadata": {"a": "b"}, "top_p": 0.5, "prompt_cache_key": "k", "tools": [CLOCK]}
+    response = api.http.post("/v1/responses", json={"input": "Hi", "tool_choice": "none", **given}).json()
+    expected = given | {"tools": [CLOCK | {"description": None, "parameters": None, "strict": None}]}
+    expected |= {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0, "top_logprobs": 0}
+    expected |= {"truncation": "disabled", "background": False, "service_tier": "default", "tool_choice": "none"}
+    expected |= dict.fromkeys(["previous_response_id", "max_tool_calls", "safety_identifier"])
+    assert {name: response[name] for name in expected} == expected
+    assert (response["completed_at"] >= response["created_at"], set(response["reasoning"])) == (
+        True,
+        {"effort", "summary"},
+    )
+
+
+def test_codex_calls_a_tool_in_a_namespace(api):
+    tools = [{"type": "namespace", "name": name, "description": f"In {name}.", "tools": [CLOCK]} for name in ("a", "b")]
+    asked = {"tools": [*tools, {"type": "web_search", "external_web_access": False}], "client_metadata": {"turn": "1"}}
+    asked |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"], "store": False}
+    question = [{"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Grouped"}]}]
+    response = events_of(api, input=question, **asked)[-1].response
+    (call,) = response.output
+    assert (call.namespace, call.name, [tool.name for tool in response.tools]) == ("b", "clock", ["a", "b"])
+    assert "In b." in api.prompts[-1]
+
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "Sunny"}
+    answer = events_of(api, input=[*question, call.model_dump(), result], **asked)[-1].response
+    assert (answer.output_text, "b__clock" in api.prompts[-1].partition("Grouped")[2]) == ("It is sunny.", True)
 
 
 def test_every_field_of_the_official_client_has_been_decided_on():
@@ -177,7 +209,7 @@ def test_fields_that_change_nothing_are_accepted(api):
         ({"reasoning": {"effort": "high"}}, "reasoning.effort"),
         ({"text": {"verbosity": "high"}}, "text.verbosity"),
         ({"text": {"format": {"type": "yaml"}}}, "yaml"),
-        ({"tools": [{"type": "web_search"}]}, "tools.0.type"),
+        ({"tools": [{"type": "web_search"}]}, "type 'web_search'"),
         ({"tools": [FLAT_WEATHER], "tool_choice": CLOCK}, "tool_choice 'clock'"),
         ({"max_output_tokens": 8193}, "max_output_tokens is at most 8192"),
         ({"extra_body": {"n": 2}}, "Invalid n"),

@@ -10,9 +10,30 @@ from ensembles.members.base import Member
 from ensembles.options import CallKeywords
 from ensembles.server.bodies import Body, ChatBody, refuse_unless_idle
 from ensembles.server.errors import ApiError, unsupported
+from ensembles.server.responses.tools import AllowedTools, Function, Named, Namespace, Tools
 from ensembles.server.shapes import Json
 
 _STATELESS = "this server stores nothing. Set store to false, and send the whole conversation as input."
+_REPEATED: Json = {  # with the value of each where a request has none
+    "background": False,
+    "frequency_penalty": 0.0,
+    "instructions": None,
+    "max_output_tokens": None,
+    "max_tool_calls": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "presence_penalty": 0.0,
+    "previous_response_id": None,
+    "prompt_cache_key": None,
+    "safety_identifier": None,
+    "service_tier": "default",
+    "store": False,
+    "temperature": 0.0,
+    "tool_choice": "auto",
+    "top_logprobs": 0,
+    "top_p": 1.0,
+    "truncation": "disabled",
+}
 
 
 class Message(BaseModel):
@@ -21,10 +42,9 @@ class Message(BaseModel):
     content: str | list[Json]
 
 
-class FunctionCall(BaseModel):
+class FunctionCall(Named):
     type: Literal["function_call"]
     call_id: str
-    name: str
     arguments: str
 
 
@@ -60,27 +80,6 @@ Item = Annotated[
 ]
 
 
-class Function(BaseModel):
-    type: Literal["function"]
-    name: str
-    description: str | None = None
-    parameters: Json | None = None
-    strict: bool | None = None
-
-    def for_chat(self) -> Json:
-        return {"type": "function", "function": self.model_dump(exclude={"type"}, exclude_none=True)}
-
-
-class AllowedTools(BaseModel):
-    type: Literal["allowed_tools"]
-    mode: Literal["auto", "required"]
-    tools: list[Function]
-
-    def for_chat(self) -> Json:
-        allowed = {"mode": self.mode, "tools": [tool.for_chat() for tool in self.tools]}
-        return {"type": "allowed_tools", "allowed_tools": allowed}
-
-
 class Text(BaseModel, extra="forbid"):
     format: Json | None = None
     verbosity: str | None = None
@@ -95,6 +94,7 @@ class ResponsesBody(Body):
     WITHOUT_BEARING: ClassVar = Body.WITHOUT_BEARING | {
         "access_programs",
         "background_options",
+        "client_metadata",
         "image",
         "max_tool_calls",  # counts only the calls to OpenAI's own tools
         "storage_routing",
@@ -112,13 +112,16 @@ class ResponsesBody(Body):
     instructions: str | None = None
     n: Literal[1] = 1
     max_output_tokens: int | None = Field(None, ge=1)
-    tools: list[Function] = Field(default_factory=list)
+    tools: Tools = Field(default_factory=list)
     tool_choice: Function | AllowedTools | Literal["auto", "none", "required"] = "auto"
     parallel_tool_calls: bool | None = None
     text: Text = Text()
     reasoning: Reasoning = Reasoning()
     include: list[str] = Field(default_factory=list)
     top_logprobs: int | None = None
+    metadata: dict[str, str] = Field(default_factory=dict)
+    prompt_cache_key: str | None = None
+    safety_identifier: str | None = None
 
     def prompts(self, members: Sequence[Member]) -> Sequence[Prompt]:
         return self._as_chat().prompts(members)
@@ -128,13 +131,22 @@ class ResponsesBody(Body):
         refuse_unless_idle("text.verbosity", self.text.verbosity, self.REFUSED["verbosity"])
         return super().options() | self._as_chat().options()
 
+    def functions(self) -> dict[str, Function]:
+        """By the names that the models know them by."""
+        return {function.full_name: function for function in self._listed()}
+
     def repeated(self) -> Json:
-        """What a response repeats of its request."""
-        names = {"instructions", "max_output_tokens", "temperature", "tool_choice", "tools", "top_p"}
-        return self.model_dump(include=names) | {
-            "parallel_tool_calls": self.parallel_tool_calls is not False,
-            "text": {"format": self.text.format or {"type": "text"}},
-        }
+        """What a response repeats of its request. The Open Responses specification requires every one of these."""
+        given = self.model_dump(include=set(_REPEATED), exclude_none=True)
+        text_format = self.text.format or {"type": "text"}
+        if text_format.get("type") == "json_schema":
+            text_format = {"name": "response", "description": None, "strict": True, **text_format}
+        reasoning = {"effort": self.reasoning.effort, "summary": None}
+        tools = [tool.model_dump(exclude={"namespace"}) for tool in self.tools]
+        return _REPEATED | given | {"tools": tools, "text": {"format": text_format}, "reasoning": reasoning}
+
+    def _listed(self) -> list[Function]:
+        return [one for tool in self.tools for one in (tool.functions() if isinstance(tool, Namespace) else [tool])]
 
     def _as_chat(self) -> ChatBody:
         wants_logprobs = "message.output_text.logprobs" in self.include or bool(self.top_logprobs)
@@ -144,7 +156,7 @@ class ResponsesBody(Body):
         fields = {
             "messages": self._turns(),
             "max_completion_tokens": self.max_output_tokens,
-            "tools": [tool.for_chat() for tool in self.tools],
+            "tools": [tool.for_chat() for tool in self._listed()],
             "tool_choice": self._choice_for_chat(),
             "parallel_tool_calls": self.parallel_tool_calls,
             "response_format": response_format,
@@ -155,7 +167,7 @@ class ResponsesBody(Body):
 
     def _choice_for_chat(self) -> Json | str | None:
         match self.tool_choice:
-            case Function(name=name):
+            case Function(full_name=name):
                 return {"type": "function", "function": {"name": name}}
             case AllowedTools() as allowed:
                 return allowed.for_chat()
@@ -173,7 +185,7 @@ class ResponsesBody(Body):
                 case FunctionCall():  # it belongs to the turn of the text and the calls just before it
                     if not turns or turns[-1]["role"] != "assistant":
                         turns.append({"role": "assistant", "content": None})
-                    call = {"id": item.call_id, "function": {"name": item.name, "arguments": item.arguments}}
+                    call = {"id": item.call_id, "function": {"name": item.full_name, "arguments": item.arguments}}
                     turns[-1].setdefault("tool_calls", []).append(call)
         if not turns:
             raise ApiError(400, "invalid_value", "The input holds no message.", "input")

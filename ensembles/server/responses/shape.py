@@ -10,10 +10,12 @@ from typing import Any, Literal
 
 from ensembles.reply import Chunk, ToolCall
 from ensembles.server.errors import ApiError
+from ensembles.server.responses.body import ResponsesBody
 from ensembles.server.served import Ending
 from ensembles.server.shapes import Counts, Json, Shape, event
 
 Kind = Literal["reasoning_text", "output_text"]
+_FAILURES = {429: "rate_limit_exceeded", 422: "server_error"}
 
 
 @dataclass
@@ -26,20 +28,21 @@ class _Writing:
 
 
 class ResponseShape(Shape):
-    def __init__(self, model: str, repeated: Json) -> None:
+    def __init__(self, model: str, body: ResponsesBody) -> None:
+        self._functions = body.functions()
         self._output: list[Json] = []
         self._response = {
             "id": _id("resp"),
             "object": "response",
             "created_at": int(time.time()),
+            "completed_at": None,
             "model": model,
             "status": "in_progress",
             "error": None,
             "incomplete_details": None,
             "output": self._output,
             "usage": None,
-            "store": False,
-            **repeated,
+            **body.repeated(),
         }
         self._writing: _Writing | None = None
         self._numbers = itertools.count()
@@ -64,6 +67,8 @@ class ResponseShape(Shape):
         self._response |= {"status": status, **ending.extras}
         if status == "incomplete":
             self._response["incomplete_details"] = {"reason": "max_output_tokens"}
+        else:
+            self._response["completed_at"] = int(time.time())
 
     def end(self, counts: Counts) -> Iterator[bytes]:
         yield self._event(f"response.{self._response['status']}", response=self._finished(counts))
@@ -71,7 +76,12 @@ class ResponseShape(Shape):
     def failure(self, error: ApiError) -> bytes:
         """The API's reference has the fields at the top. OpenAI's client raises only for those under "error"."""
         fields = {name: error.body["error"][name] for name in ("code", "message", "param")}
-        return self._event("error", **fields, **error.body)
+        if self._writing:
+            self._writing.item["content"] = [_part(self._writing.kind, "".join(self._writing.pieces), [])]
+        # A response's own error has a short list of codes, from which clients tell whether to try again.
+        code = "server_error" if error.status >= 500 else _FAILURES.get(error.status, "invalid_prompt")
+        self._response |= {"status": "failed", "error": {"code": code, "message": fields["message"]}}
+        return self._event("error", **fields, **error.body) + self._event("response.failed", response=self._response)
 
     def whole(self, choices: Sequence[tuple[Chunk, Ending]], counts: Counts) -> Json:
         """It is what a stream would have built."""
@@ -123,10 +133,11 @@ class ResponseShape(Shape):
 
     def _call(self, call: ToolCall) -> Iterator[bytes]:
         arguments = json.dumps(call.arguments, ensure_ascii=False)
-        item = {"id": _id("fc"), "type": "function_call", "call_id": call.id, "name": call.name, "arguments": ""}
+        named = self._functions[call.name].named() if call.name in self._functions else {"name": call.name}
+        item = {"id": _id("fc"), "type": "function_call", "call_id": call.id, **named, "arguments": ""}
         yield self._add_item(item)
         yield self._item_event("response.function_call_arguments.delta", delta=arguments)
-        yield self._item_event("response.function_call_arguments.done", name=call.name, arguments=arguments)
+        yield self._item_event("response.function_call_arguments.done", name=named["name"], arguments=arguments)
         item["arguments"] = arguments
         yield self._end_item("completed")
 
