@@ -13,8 +13,8 @@ from ensembles.errors import IncompleteOutputError, InvalidCall, InvalidOutputEr
 from ensembles.options import CallOptions
 from ensembles.reply import Chunk, ToolCall, call_id
 
-LOOP = 3
-"""A model that has written one call this often is going in circles. After twice, a new call may still come."""
+LOOP = 10
+"""A model that has written one call this often is going in circles. Fewer may be meant, as when dice are rolled."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Turn:
 
     @property
     def repeats(self) -> bool:
-        """Whether a call was written twice. Such a reply has said all that it had to, even if the tokens ran out."""
+        """Whether a call was written twice. If the tokens then ran out, the reply was going in circles."""
         return self._has_repeated(2)
 
     def feed(self, text: str, *, final: bool = False) -> Chunk:
@@ -68,13 +68,14 @@ class Turn:
         schema = self._shape.schema
         if schema and not self._output.call_text and (reason := _violation(schema, text)):
             raise InvalidOutputError(f"The reply breaks its schema: {reason} It was: {text!r:.300}")
-        valid, invalid = self._calls()
+        valid, invalid = self._calls(ran_away=cut or self._has_repeated(LOOP))
         return Content(text, "".join(chunk.reasoning for chunk in self._chunks), valid, start, invalid)
 
-    def _calls(self) -> tuple[list[ToolCall], list[InvalidCall]]:
+    def _calls(self, *, ran_away: bool) -> tuple[list[ToolCall], list[InvalidCall]]:
+        """A reply that did not end by itself gives each of its calls once."""
         valid, invalid, tools = [], [], self._shape.tools
         parsed = self._shape.format.parse(self._output.call_text, tools)
-        for name, arguments in {_key(*call): call for call in parsed}.values():
+        for name, arguments in {_key(*call): call for call in parsed}.values() if ran_away else parsed:
             if reason := tools[name].violation(arguments):
                 invalid.append(InvalidCall(call_id(), name, json.dumps(arguments, ensure_ascii=False), reason))
             else:

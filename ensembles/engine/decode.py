@@ -49,7 +49,7 @@ class Decode(Job[Reply]):
 
     def result(self, emit: Emit) -> Reply:
         decoding, last = self._decoding, self._turn.feed(self._unsent, final=True)
-        cut = decoding.finish_reason == "length" and not (self._turn.stopped or self._turn.repeats)
+        cut = decoding.finish_reason == "length" and not self._turn.stopped
         members = [MemberUsage(s.member.name, s.context.prompt_length, s.context.written) for s in decoding.states]
         usage = Usage(members[0].input_tokens, members[0].output_tokens)
         try:
@@ -59,9 +59,10 @@ class Decode(Job[Reply]):
             raise
         if decoding.odds is not None:
             logprobs = openai_logprobs(decoding.odds, content.start, len(content.text), self._call.top_logprobs)
+        is_unfinished = cut and not self._turn.repeats
         reply = Reply(
             text=content.text,
-            finish_reason="length" if cut else "tool_calls" if content.tool_calls else "stop",
+            finish_reason="length" if is_unfinished else "tool_calls" if content.tool_calls else "stop",
             usage=usage,
             reasoning=content.reasoning,
             tool_calls=content.tool_calls,

@@ -24,12 +24,18 @@ def generate(calls, **options):
 def test_a_loop_of_calls_is_one_call(choice, max_tokens):
     reply = generate([OSLO] * 100, tool_choice=choice, max_tokens=max_tokens)
     assert (called(reply), reply.finish_reason) == ([("get_time", "Oslo")], "tool_calls")
-    assert reply.usage.output_tokens < 4 * len(OSLO)
+    assert reply.usage.output_tokens < 11 * len(OSLO)
 
 
-@pytest.mark.parametrize("calls", [[OSLO, OSLO, PARIS], [OSLO, PARIS] * 50])
-def test_distinct_calls_survive_a_repeat(calls):
-    assert called(generate(calls, max_tokens=2000)) == [("get_time", "Oslo"), ("get_time", "Paris")]
+@pytest.mark.parametrize("times", [2, 5])
+def test_a_call_that_is_meant_several_times_is_delivered_each_time(times):
+    reply = generate([OSLO] * times + [PARIS], max_tokens=2000)
+    assert called(reply) == [("get_time", "Oslo")] * times + [("get_time", "Paris")]
+    assert len({made.id for made in reply.tool_calls}) == times + 1
+
+
+def test_distinct_calls_survive_a_loop():
+    assert called(generate([OSLO, PARIS] * 50, max_tokens=2000)) == [("get_time", "Oslo"), ("get_time", "Paris")]
 
 
 def test_distinct_calls_that_are_cut_off_are_still_an_error():
