@@ -15,7 +15,7 @@ from ensembles.errors import InvalidInputError
 from ensembles.rows import cells, logs, workbooks
 from ensembles.rows.records import Records, column_key, json_records
 from ensembles.rows.tables import Wanted, csv_records
-from ensembles.rows.turns import digest_of
+from ensembles.rows.turns import Turn, digest_of
 from ensembles.scoring.values import as_text, as_value, canonical
 from ensembles.text.passages import CONTEXT, passages_variable, read_passages
 
@@ -207,7 +207,7 @@ class Layout:
         except InvalidInputError as error:
             raise InvalidInputError(f"{where}: {error}") from None
 
-    def _turns(self, record: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def _turns(self, record: Mapping[str, Any]) -> list[Turn]:
         """The messages that stand in the question's place, if any do."""
         if "question" not in self.inputs:
             return []
@@ -223,7 +223,7 @@ class Layout:
         logged = cells.plain(question) if isinstance(question, list | tuple) else []
         return logs.turns_of(logged) if logs.is_conversation(logged) else []
 
-    def _asked(self, where: str, record: Mapping[str, Any], turns: list[dict[str, Any]]) -> Row:
+    def _asked(self, where: str, record: Mapping[str, Any], turns: list[Turn]) -> Row:
         """The row without its answer. Where there are `turns`, the question is left for them to fill."""
         inputs = {name: column for name, column in self.inputs.items() if name != "question" or not turns}
         passages = self._passages(record)
@@ -262,7 +262,7 @@ class Layout:
         return row
 
 
-def _at_end_of(turns: list[dict[str, Any]], row: Row) -> Row:
+def _at_end_of(turns: list[Turn], row: Row) -> Row:
     """`row`, asking the last of the user's turns."""
     asked = [index for index, turn in enumerate(turns) if turn["role"] == "user"]
     if not asked or not turns[asked[-1]]["content"].strip():
@@ -271,20 +271,21 @@ def _at_end_of(turns: list[dict[str, Any]], row: Row) -> Row:
     return replace(row, question=turns[last]["content"].strip(), before=turns[:last], after=turns[last + 1 :])
 
 
-def _steps(row: Row, turns: list[dict[str, Any]], needs_answer: bool) -> list[Row]:
+def _steps(row: Row, turns: list[Turn], needs_answer: bool) -> list[Row]:
     """A row for each of the assistant's turns. A greeting, which answers nothing, is only context."""
     row = replace(row, conversation=hashlib.sha256(json.dumps(turns).encode()).hexdigest()[:16])
-    steps, question, asked_at = [], "", 0
+    steps, question, asked_at, is_answered = [], "", 0, False
     for index, turn in enumerate(turns):
         if turn["role"] == "user":
             question, asked_at = turn["content"].strip(), index
         answer = logs.said_in(turn) if turn["role"] == "assistant" else None
-        if question and answer:
+        is_answered = is_answered or bool(question and answer)
+        if question and answer and turn.is_label:
             step = replace(row, question=question, before=turns[:asked_at], after=turns[asked_at + 1 : index])
             steps.append(replace(step, answer=answer, solution=as_text(answer), place=f"{row.place}, turn {index + 1}"))
     if not needs_answer and turns[-1]["role"] != "assistant":
         steps.append(_at_end_of(turns, row))
-    if not steps:
+    if not (steps or is_answered):
         raise InvalidInputError("the messages hold no reply to the user. Add the assistant's turn, or an answer.")
     return steps
 
@@ -316,10 +317,11 @@ def _cell(record: Mapping[str, Any], column: str) -> Any:
 
 def _tools(cell: Any, is_log: bool) -> list[dict[str, Any]] | None:
     """A column of this name that holds plain words is about something else."""
-    if not (isinstance(cell, list | tuple | dict) or re.match(r"\s*\[?\s*\{", str(cell))):
+    if not (isinstance(cell, list | tuple | dict) or re.match(r"\s*+\[?\s*\{", str(cell))):
         return None
     given = as_value(cell)
     tools = cells.plain([logs.described(tool) for tool in (given if isinstance(given, list | tuple) else [given])])
     if not all(isinstance(tool, dict) for tool in tools):
         raise InvalidInputError(f"the tools must be a JSON list of objects, and are {cell!r:.60}.")
+    tools = [tool for tool in tools if not (is_log and logs.is_built_in(tool))]
     return [logs.tool_of(tool) if is_log or "input_schema" in tool else tool for tool in tools] or None

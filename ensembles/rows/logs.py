@@ -4,7 +4,8 @@ Messages are read as plain JSON values, so no framework is imported.
 """
 
 import json
-from typing import Any
+import re
+from typing import Any, TypeVar
 
 from ensembles.chat.messages import Message, read_messages
 from ensembles.errors import InvalidInputError
@@ -12,6 +13,7 @@ from ensembles.rows.turns import Turn
 from ensembles.scoring.values import as_calls, as_value
 
 Json = dict[str, Any]
+AnyTurn = TypeVar("AnyTurn", bound=Json)
 
 _ROLES = {
     "human": "user",
@@ -22,8 +24,14 @@ _ROLES = {
     "function": "tool",
 }
 _LANGCHAIN_TYPES = ("system", "human", "ai", "AIMessageChunk", "tool", "function", "chat")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "cache")
-_CALL_TYPES = ("function", "function_call", "tool_call", "tool_use")
+_CALL_TYPES = ("function", "function_call", "custom_tool_call", "tool_call", "tool_use")
+_TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
+_CALL_ITEMS, _RESULT_ITEMS = ("function_call", "custom_tool_call"), ("function_call_output", "custom_tool_call_output")
+# Thoughts, and the tools that a provider runs itself while it writes one reply.
+_UNSAID = re.compile(
+    r"(redacted_)?thinking|reasoning|cache|compaction|(server|mcp)_tool_\w+|\w+_tool_result|mcp_(call|list_tools)"
+    r"|(web_search|file_search|code_interpreter|tool_search)_call|tool_search_output"
+)
 
 
 def is_conversation(value: Any) -> bool:
@@ -32,7 +40,7 @@ def is_conversation(value: Any) -> bool:
     return all(map(_is_message, value))
 
 
-def turns_of(logged: list[Any]) -> list[Json]:
+def turns_of(logged: list[Any]) -> list[Turn]:
     """The conversation as OpenAI's chat messages, with each result behind its call."""
     turns: list[Json] = []
     for message in logged:
@@ -40,24 +48,44 @@ def turns_of(logged: list[Any]) -> list[Json]:
             if turns and turn.get("tool_calls") and turns[-1]["role"] == "assistant":  # one step, logged in pieces
                 turns[-1]["content"] += turn["content"]
                 turns[-1]["tool_calls"] += turn["tool_calls"]
+                turns[-1]["is_label"] = turn["is_label"]
             else:
                 turns.append(turn)
     calls = [call for turn in turns for call in turn.get("tool_calls", ())]
     for number, call in enumerate(calls):
         call["id"] = call["id"] or f"call{number:05}"
-    return [_written(message) for message in read_messages(turns, may_be_empty=True)]
+    written = [_written(message) for message in read_messages(turns, may_be_empty=True)]
+    for turn, kept in zip(_replies(turns), _replies(written), strict=True):
+        kept.is_label = turn["is_label"]
+    return written
 
 
 def answer_in(value: Any) -> Any:
-    """The answer in a logged call, a list of calls or an assistant's message. Any other value is returned itself."""
+    """The answer in a logged call, message or response, or in a list of their parts. Otherwise the value itself."""
     if as_calls(value):
         return value
-    calls = [_call(each) for each in (value if isinstance(value, list) else [value])]
-    if calls and all(calls):
+    match value:
+        case {"object": "response", "output": list() as parts}:
+            pass
+        case {"object": "chat.completion", "choices": [{"message": message}, *_]}:
+            parts = [message]
+        case list():
+            parts = value
+        case _:
+            parts = [] if _is_unsaid(value) else [value]
+    if (calls := list(map(_call, parts))) and all(calls):
         return said_in({"content": "", "tool_calls": calls})
-    if _is_message(value) and _role(_unwrapped(value)) == "assistant":
-        return said_in(turns_of([value])[0])
-    return value
+    if isinstance(value, list) and value and all(map(_is_block, value)):  # Anthropic's content
+        parts = [{"role": "assistant", "content": value}]
+    if not (parts and all(map(_is_message, parts))):
+        return value
+    turns = [turn for part in parts for turn in _translated(part)]
+    if any(turn["role"] != "assistant" for turn in turns):
+        return value
+    # Both makers' SDKs join the pieces of a reply with nothing between them.
+    final = [turn for turn in turns if turn["is_label"]] or turns
+    texts = [turns_of([{"role": "assistant", "content": [part]}])[0]["content"] for t in final for part in t["content"]]
+    return said_in({"content": "".join(texts), "tool_calls": [call for turn in turns for call in turn["tool_calls"]]})
 
 
 def said_in(turn: Json) -> Any:
@@ -79,6 +107,11 @@ def described(tool: Any) -> Any:
     return metadata.to_openai_tool() if hasattr(metadata, "to_openai_tool") else tool
 
 
+def is_built_in(tool: Json) -> bool:
+    """Whether it is one of the provider's own, such as `{"type": "web_search"}`, which no model here could call."""
+    return tool.get("type") not in (None, "function", "custom") and "input_schema" not in tool
+
+
 def tool_of(tool: Json) -> Json:
     function = tool.get("function", tool)
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
@@ -93,10 +126,25 @@ def _is_message(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     message = _unwrapped(value)
-    if message.get("type") in ("function_call", "function_call_output", "reasoning"):
+    if message.get("type") in (*_CALL_ITEMS, *_RESULT_ITEMS) or _is_unsaid(message):
         return True
     has_speaker = isinstance(message.get("role"), str) or message.get("type") in _LANGCHAIN_TYPES
     return has_speaker and bool(message.keys() & {"content", "blocks", "tool_calls", "function_call"})
+
+
+def _is_block(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    is_text = _kind(value) in _TEXT_TYPES and bool(value.keys() & {"text", "refusal"})
+    return is_text or _is_unsaid(value) or (_kind(value) in _CALL_TYPES and _call(value) is not None)
+
+
+def _is_unsaid(block: Json) -> bool:
+    return bool(_UNSAID.fullmatch(str(_kind(block))))
+
+
+def _replies(turns: list[AnyTurn]) -> list[AnyTurn]:
+    return [turn for turn in turns if turn["role"] == "assistant"]
 
 
 def _unwrapped(message: Json) -> Json:
@@ -117,13 +165,12 @@ def _translated(logged: Any) -> list[Json]:
     if not _is_message(logged):
         raise InvalidInputError(f'a message needs a "role" and a "content"; got {logged!r:.80}.')
     message = _unwrapped(logged)
-    match message.get("type"):  # the items of OpenAI's Responses API
-        case "reasoning":
-            return []
-        case "function_call":
-            return [{"role": "assistant", "content": [], "tool_calls": [_required_call(message)]}]
-        case "function_call_output":
-            return [_result(message.get("call_id"), message.get("output"))]
+    if _is_unsaid(message):
+        return []
+    if message.get("type") in _CALL_ITEMS:  # the items of OpenAI's Responses API
+        return [{"role": "assistant", "content": [], "tool_calls": [_required_call(message)], "is_label": True}]
+    if message.get("type") in _RESULT_ITEMS:
+        return [_result(message.get("call_id"), message.get("output"))]
     fields = {**(message.get("additional_kwargs") or {}), **{key: value for key, value in message.items() if value}}
     content = fields.get("blocks") or fields.get("content") or fields.get("refusal")
     role = _role(message)
@@ -138,7 +185,12 @@ def _translated(logged: Any) -> list[Json]:
     parts = _parts([block for block in blocks if _kind(block) not in (*_CALL_TYPES, "tool_result")])
     if results and not parts:
         return results
-    return [*results, {"role": role, "content": parts, "tool_calls": [_required_call(call) for call in calls]}]
+    # OpenAI's marks for a turn that must not be learned, and for remarks on the way to the answer.
+    is_label = message.get("weight") not in (0, "0") and message.get("phase") != "commentary"
+    return [
+        *results,
+        {"role": role, "content": parts, "tool_calls": list(map(_required_call, calls)), "is_label": is_label},
+    ]
 
 
 def _result(call_id: Any, content: Any) -> Json:
@@ -159,8 +211,16 @@ def _kind(block: Json) -> Any:
 
 def _parts(blocks: list[Json]) -> list[Json]:
     """Without thoughts. A picture stays, for `read_messages` to refuse."""
-    kinds = ["text" if _kind(block) in ("input_text", "output_text") else _kind(block) for block in blocks]
-    return [{**block, "type": kind} for block, kind in zip(blocks, kinds, strict=True) if kind not in _THOUGHTS]
+    parts = [
+        {"type": "text", "text": block.get("text", block.get("refusal"))}
+        if _kind(block) in _TEXT_TYPES
+        else {**block, "type": _kind(block)}
+        for block in blocks
+        if not _is_unsaid(block)
+    ]
+    if any(block.get("citations") for block in blocks) and all(isinstance(part.get("text"), str) for part in parts):
+        return [{"type": "text", "text": "".join(part["text"] for part in parts)}]  # a citation splits its sentence
+    return parts
 
 
 def _call(logged: Any) -> Json | None:
@@ -172,6 +232,8 @@ def _call(logged: Any) -> Json | None:
             pass
         case {"type": "tool_use", "name": str() as name, "input": arguments}:
             pass
+        case {"type": "custom_tool_call", "name": str() as name, "input": str() as text}:
+            arguments = {"input": text}
         case {"type": kind, "name": str() as name, "arguments": arguments} if kind in _CALL_TYPES:
             pass
         case {"type": "tool_call", "name": str() as name, "args": arguments}:

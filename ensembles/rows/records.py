@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -44,5 +45,6 @@ def json_records(
     return values
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from ensembles.rows.records import Records, column_key
 
 HEADER_WITHIN = 50  # lines, since titles may precede it
 _NO_DELIMITER = "\x1f"
+_parsing = threading.Lock()
 _COMMA_IN_A_DECIMAL = re.compile(r"(?<![\d,])\d+,\d{1,2}(?![\d,])")
 _THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
@@ -89,7 +91,10 @@ def csv_records(path: Path, text: str, wanted: Wanted) -> Records:
     texts = io.StringIO(text).readlines()
     skipped, delimiter, header = _find_header(path, texts, wanted)
     names = names_of(f"{path}, line {skipped}", header, wanted)
-    lines = _read_lines(path, texts, skipped, delimiter)
+    if delimiter == "\t" or (delimiter == _NO_DELIMITER and path.suffix.lower() == ".tsv"):
+        lines = _read_tabbed(path, texts, skipped, len(header))
+    else:
+        lines = _read_lines(path, texts, skipped, delimiter)
     _refuse_split_text(path, lines, _Line("", header, texts[skipped - 1]), len(names), delimiter)
     records = records_below(header, names, [(line.place, line.cells) for line in lines])
     if delimiter == ";" and _COMMA_IN_A_DECIMAL.search(text):
@@ -117,15 +122,50 @@ def _find_header(path: Path, texts: Sequence[str], wanted: Wanted) -> tuple[int,
 def _read_lines(path: Path, texts: Sequence[str], skipped: int, delimiter: str) -> list[_Line]:
     reader = csv.reader(texts[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     lines, start = [], skipped
-    try:
-        for cells in reader:
-            end = skipped + reader.line_num
-            if any(cell.strip() for cell in cells):
-                lines.append(_Line(f"line {start + 1}", cells, "".join(texts[start:end])))
-            start = end
-    except csv.Error as error:
-        raise InvalidInputError(f"{path}, line {start + 1}: {error}. Check its quotes.") from None
+    with _parsing:
+        usual = csv.field_size_limit(2**31 - 1)  # it holds for the whole process
+        try:
+            for cells in reader:
+                end = skipped + reader.line_num
+                if any(cell.strip() for cell in cells):
+                    lines.append(_Line(f"line {start + 1}", cells, "".join(texts[start:end])))
+                start = end
+        except csv.Error as error:
+            raise InvalidInputError(f"{path}, line {start + 1}: {error}. Check its quotes.") from None
+        finally:
+            csv.field_size_limit(usual)
     return lines
+
+
+def _read_tabbed(path: Path, texts: Sequence[str], skipped: int, width: int) -> list[_Line]:
+    """Spreadsheets quote cells as in CSV. Databases quote nothing, and their quotation marks are text."""
+    numbered = enumerate(texts[skipped:], skipped + 1)
+    bare = [_Line(f"line {number}", text.rstrip("\n").split("\t"), text) for number, text in numbered if text.strip()]
+    may_be_bare = all(len(line.cells) == width for line in bare) and not texts[skipped - 1].startswith('"')
+    try:
+        lines = _read_lines(path, texts, skipped, "\t" if width > 1 else _NO_DELIMITER)
+    except InvalidInputError:
+        if may_be_bare:
+            return bare
+        raise
+    doubtful = next((line for line in lines if _swallows(line, width)), None)
+    if doubtful is None or texts[skipped - 1].startswith('"'):
+        return lines
+    if may_be_bare and width > 1:
+        return bare
+    raise InvalidInputError(
+        f"{path}, {doubtful.place}: a quotation mark opens a cell that holds what may be other rows or cells. "
+        "Save the file as CSV."
+    )
+
+
+def _swallows(line: _Line, width: int) -> bool:
+    """Whether quotes join what would be rows or cells without them."""
+    parts = [part for part in line.text.split("\n") if part.strip()]
+    has_tab = any("\t" in cell for cell in line.cells)
+    if len(parts) == 1:
+        return has_tab and len(line.cells) < width
+    return width == 1 or (has_tab and "\t" in parts[0] and "\t" in parts[-1])
 
 
 def _refuse_split_text(path: Path, lines: Sequence[_Line], header: _Line, columns: int, delimiter: str) -> None:

@@ -16,7 +16,10 @@ SUFFIXES = (".xlsx", ".xlsm")
 OTHER_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 MAX_UNPACKED_BYTES = 256 * 2**20
 MAX_CELLS = 5_000_000
-_PADDED = re.compile(r"(?P<whole>0+)(?:\.(?P<decimals>0+))?")
+_PADDED = re.compile(r"#*(?P<whole>0+)(?:\.(?P<decimals>0*)#*)?")
+_FORMAT_PART = re.compile(r'"[^"]*"|\[[^][]*\]|[\\_*]?.')
+_CONDITION = re.compile(r"\[([<>=]{1,2})(\d+)\]")
+_COMPARED = {-1: ("<", "<=", "<>"), 0: ("=", "<=", ">="), 1: (">", ">=", "<>")}
 Sheet = list[list[str]]
 
 
@@ -102,12 +105,47 @@ def _shown(cell: Any) -> str:
 def _number(value: float, number_format: str) -> str:
     """With the zeros that the format adds, but never rounded by it."""
     number, unit = Decimal(f"{value:.15g}" if isinstance(value, float) else value), ""  # Excel keeps 15 digits
-    if number_format.endswith("%"):
-        number, unit = (number * 100).normalize(), "%"
+    parts = _section(number_format, number)
+    if parts[-1:] == ["%"]:
+        number, unit, parts = (number * 100).normalize(), "%", parts[:-1]
     whole, _, decimals = f"{abs(number):f}".partition(".")
-    padding = _PADDED.fullmatch(number_format.removesuffix("%"))
-    if padding:
+    if padding := _PADDED.fullmatch("".join(parts)):
         whole = whole.zfill(len(padding["whole"]))
         decimals = decimals.ljust(len(padding["decimals"] or ""), "0")
+    elif number >= 0 and not decimals and _is_mask(parts):
+        whole = _masked(whole, parts)
     sign = "-" if number < 0 else ""
     return f"{sign}{whole}.{decimals}".removesuffix(".") + unit
+
+
+def _section(number_format: str, number: Decimal) -> list[str]:
+    """The parts of the format's first section whose condition, if it has one, holds. Without colours and spacing."""
+    sections: list[list[str]] = [[]]
+    for part in _FORMAT_PART.findall(number_format):
+        if part == ";":
+            sections.append([])
+        else:
+            sections[-1].append(part)
+    for parts in sections:
+        conditions = filter(None, map(_CONDITION.fullmatch, parts))
+        if all(sign in _COMPARED[int(number.compare(int(bound)))] for sign, bound in (c.groups() for c in conditions)):
+            return [part for part in parts if part[0] not in "[_*"]
+    return []
+
+
+def _is_mask(parts: list[str]) -> bool:
+    """Whether it lays out the digits of an id, as 000-00-0000 and "INV-"0000 do, and is no amount."""
+    shape = "".join(part if part in ("0", "#", ",", ".", "E", "e", "?") else " " for part in parts)
+    if re.search(r"[,Ee?]", shape) or shape.count(".") == 1:
+        return False
+    return bool(re.search(r"0[ .]*[0#]", shape))
+
+
+def _masked(digits: str, parts: list[str]) -> str:
+    """Digits fill the places from the right, and the first place takes all that are left."""
+    places = [index for index, part in enumerate(parts) if part in ("0", "#")]
+    shown = [part.removeprefix("\\").strip('"') for part in parts]
+    for index in reversed(places):
+        taken, digits = (digits, "") if index == places[0] else (digits[-1:], digits[:-1])
+        shown[index] = taken or parts[index].replace("#", "")
+    return "".join(shown).strip()

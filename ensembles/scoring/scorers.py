@@ -141,7 +141,7 @@ def _suited(answers: Sequence[Any], schema: labels.Schema | None) -> str:
         return "json"
     if "math" in kinds:
         return "math"
-    if _are_codes([str(answer) for answer in answers]):
+    if _are_codes([str(answer) for answer in answers]) or _share_a_number(map(str, labels.enum_of(schema) or ())):
         return "exact"
     return kinds.pop() if len(kinds) == 1 else "auto"
 
@@ -151,10 +151,23 @@ def _are_codes(answers: Sequence[str]) -> bool:
     distinct = set(answers)
     if any(re.fullmatch(r"0\d+(\.\d+)?", answer) for answer in distinct):
         return True
-    if len(distinct) > max(FEW_LABELS, len(answers) / 2):  # labels repeat, and amounts seldom do
-        return False
-    spellings = {re.sub(r"\.0+$", "", answer) for answer in distinct if re.fullmatch(r"\d+\.\d+", answer)}
-    return len({text.as_number(spelling) for spelling in spellings}) < len(spellings)
+    if len(distinct) <= len(answers) / 2:  # labels repeat, and amounts seldom do
+        return _share_a_number(distinct)
+    # Among a few amounts, 1,200 and 1200.00 are the same one.
+    return len(distinct) <= FEW_LABELS and _share_a_number(re.sub(r"^\$|,|\.0+$", "", answer) for answer in distinct)
+
+
+def _share_a_number(answers: Iterable[Any]) -> bool:
+    counts = Counter(text.as_number(str(spelling)) for spelling in set(map(values.canonical, answers)))
+    return any(count > 1 for number, count in counts.items() if number is not None)
+
+
+def keeping_apart(scorer: Scorer, labels: Iterable[Any]) -> Scorer:
+    """`scorer`, unless it would take two of a closed set's labels for one, as it might 1 and +1."""
+    if scorer.name not in ("auto", "number", "math") or not _share_a_number(map(values.as_text, labels)):
+        return scorer
+    exact = SCORERS["exact"]
+    return exact if scorer is SCORERS[scorer.name] else replace(scorer, name=exact.name, read=exact.read)
 
 
 def _check_sets(answers: Sequence[Any]) -> None:

@@ -41,7 +41,7 @@ def as_number(text: str) -> Fraction | None:
 def _marked_number(marked: str) -> Fraction | None:
     """The number in `x = 5` or `12 apples`, but none in `4t`, `5\\pi` or `x = 1, y = 2`."""
     formula = latex.formula(marked)
-    if re.search("=.*[,;].*=", formula):
+    if re.search("[,;]", formula.partition("=")[2].rpartition("=")[0]):
         return None
     return as_number(re.sub(r"(?<![\w\\])(?!pi\b)[A-Za-z]{2,}\b(?:\^\d)?:?", "", formula.rpartition("=")[2]))
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -57,7 +58,7 @@ def read_value(output: Any) -> Hashable | None:
 def read_calls(output: Any) -> Hashable | None:
     """Parallel calls have no order."""
     calls = [(str(call["name"]), canonical(as_value(call["arguments"]))) for call in as_calls(output)]
-    return frozenset((call, calls.count(call)) for call in calls) or None
+    return frozenset(Counter(calls).items()) or None
 
 
 def fields_right(output: Any, expected: Any) -> float:
