@@ -78,7 +78,7 @@ def _longest_sets(pedal: Pedal) -> Sequence[Sequence[Any]]:
     labelled = pedal.fitted.panel.labelled
     longest = sorted(labelled.rows, key=lambda row: -len(_written(row)))[: labelled.shots]
     sets = {"no": [], "fixed": labelled.fixed, "nearest": longest}
-    return [sets[str(voter.exemplars)] for voter in pedal.fitted.plan.voters]
+    return [sets[str(voter.exemplars)] for voter in pedal.fitted.stage.voters]
 
 
 def _written(row: Row) -> str:

@@ -12,10 +12,13 @@ from ensembles.errors import (
     InvalidOutputError,
 )
 from ensembles.options import CallKeywords
+from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import ToolCall, Usage
+from ensembles.rows.journal import Progress
 
 T = TypeVar("T")
 Messages = list[dict[str, Any]]
+MAX_OPEN_CALLS = 32  # to one hosted model or function
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Call:
     stop: tuple[str, ...] = ()
     judge: bool = False
     temperature: float | None = 0.0
-    """None leaves a framework's model at its own."""
+    """None leaves the model at the one that the user set on it."""
     seed: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """Tools, a schema and whatever else the caller asked for."""
@@ -35,6 +38,8 @@ class Call:
     """Whether to ask for `Completion.logprobs`, of a backend that can give them."""
     doubtful: Any = None
     """The decision that an escalated question had, for a function that wants to see it."""
+    given: tuple[Any, Mapping[str, Any]] | None = None
+    """An escalated question and its variables as the app gave them, for a Pedal that words them itself."""
 
     def with_options(self, options: Mapping[str, Any]) -> "Call":
         """The caller's seed shifts a sample's own, or all samples would be the same."""
@@ -64,6 +69,8 @@ class Completion:
     logprobs: Sequence[float] = ()
     """Of each token that the model generated, where they were asked for and it gives them."""
     deferred: bool = False
+    decision: Any = field(default=None, repr=False, compare=False)
+    """How it was reached, if the model is another Pedal."""
     model: str | None = None
     """The model that was paid, as its provider's reply names it."""
     provider: str | None = None
@@ -87,10 +94,13 @@ Steps = Generator[list[Call], Results, T]
 
 
 class Backend(ABC):
-    """Whatever answers calls: a model of ours or of a framework, a function, or an embedding model."""
+    """Whatever answers calls: a model of ours or of a framework, a function, another Pedal, or a helper model."""
 
     name: str
     can_score = False
+    can_sample = True
+    is_local = False
+    """Whether this library runs it, so that a further call costs time and no money."""
     is_metered = False
     """Whether its calls are on a decision's bill, as a language model's are."""
 
@@ -100,6 +110,16 @@ class Backend(ABC):
 
     async def aask(self, calls: list[Call], context: Any) -> Results:
         return await asyncio.to_thread(self.ask, calls, context)
+
+    def steps(self, call: Call) -> Steps[Completion | Exception]:
+        """The calls that it takes to answer this one."""
+        (result,) = yield [call]
+        return result
+
+    @property
+    def ensembles(self) -> Sequence[PToco]:
+        """The local models behind it."""
+        return ()
 
     @property
     def window(self) -> int | None:
@@ -118,6 +138,15 @@ class Backend(ABC):
     def entry(self) -> dict[str, Any] | None:
         """How a file names it, never with a key. None for a live object, which must be passed again."""
         return None
+
+    @property
+    def fingerprint(self) -> str:
+        """Like `identity`, within one process."""
+        return self.identity
+
+    def load(self, progress: Progress | None = None) -> None:
+        for ensemble in self.ensembles:
+            ensemble.load(progress)
 
     def close(self) -> None:  # noqa: B027
         """Free what it holds."""

@@ -1,5 +1,6 @@
 """Texts as vectors of length 1, for finding what is nearest to a question."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -16,22 +17,31 @@ from ensembles.runtime.forks import Lock
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-BATCH = 32
+BATCH, SMALL_BATCH = 32, 4
+REMEMBERED = 10_000  # texts
 MEAN_POOLED_TOKENS = 256
+MOST_TOKENS = 32_768  # a static model has no window
 CHARACTERS_PER_TOKEN = 32  # at most. Text beyond the encoder's window is not worth tokenizing.
 EmbedderLike = str | Callable[[list[str]], Any]
 """A sentence-transformers model's hub id or folder, or a function from texts to their vectors."""
 
 
 class Embedder(Backend):
-    """With `pooling="mean"`, a model's token vectors are averaged, whatever its own files say."""
+    """With `pooling="mean"`, a model's token vectors are averaged, whatever its own files say.
 
-    def __init__(self, source: EmbedderLike, pooling: Literal["own", "mean"] = "own") -> None:
+    It does not embed a text that is among its `vectors`, and adds the last `remembers` texts to those.
+    """
+
+    def __init__(self, source: EmbedderLike, pooling: Literal["own", "mean"] = "own", remembers: int = 0) -> None:
         if not (isinstance(source, str) or callable(source)):
             raise InvalidInputError(f"embedder is a model's name or a function of texts; got {source!r:.60}.")
         self.source, self.pooling = source, pooling
         self.name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
+        self.remembers, self.vectors = remembers, dict[str, Any]()
+        self.pause: Callable[[], None] | None = None
+        """Called between the small batches of a long list, so that work in the background can wait or end."""
         self._encoder: _Encoder | None = None
+        self._lock = Lock()
 
     @property
     def signature(self) -> str:
@@ -43,17 +53,32 @@ class Embedder(Backend):
 
     def ask(self, calls: list[Call], context: Any) -> Results:
         texts = [str(call.prompt) for call in calls]
-        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))  # a batch is padded to its longest
-        results: dict[int, Completion | Exception] = {}
+        with self._lock:
+            results: dict[str, Completion | Exception] = {
+                t: _vector(self.vectors[t]) for t in texts if t in self.vectors
+            }
+        new = sorted(dict.fromkeys(text for text in texts if text not in results), key=len)  # a batch is padded
         try:
-            if isinstance(self.source, str):
+            if new and isinstance(self.source, str):
                 self._load()
         except Exception as error:
             return [error] * len(calls)
-        for start in range(0, len(order), BATCH):
-            batch = order[start : start + BATCH]
-            results.update(zip(batch, self._each([texts[index] for index in batch]), strict=True))
-        return [results[index] for index in range(len(texts))]
+        size = SMALL_BATCH if self.pause else BATCH
+        for start in range(0, len(new), size):
+            if start and self.pause:
+                self.pause()
+            results.update(zip(new[start : start + size], self._each(new[start : start + size]), strict=True))
+        if self.remembers:
+            self._remember(results)
+        return [results[text] for text in texts]
+
+    def _remember(self, results: dict[str, Completion | Exception]) -> None:
+        with self._lock:
+            for text, result in results.items():
+                if isinstance(result, Completion):
+                    self.vectors[text] = self.vectors.pop(text, result.numbers)  # the most recent come last
+            for text in list(itertools.islice(self.vectors, max(0, len(self.vectors) - self.remembers))):
+                del self.vectors[text]
 
     def pieces(self, words: Sequence[str]) -> list[int]:
         """How many tokens a named model needs for each word."""
@@ -64,7 +89,7 @@ class Embedder(Backend):
     def _each(self, texts: list[str]) -> Results:
         """A text that cannot be embedded fails alone."""
         try:
-            return [Completion("", Usage(), numbers=vector) for vector in self._vectors(texts)]
+            return list(map(_vector, self._vectors(texts)))
         except Exception as error:
             if len(texts) == 1:
                 return [error]
@@ -80,7 +105,7 @@ class Embedder(Backend):
 
     def _encode(self, texts: list[str]) -> Any:
         encoder = self._load()
-        limit = CHARACTERS_PER_TOKEN * (encoder.model.max_seq_length or MEAN_POOLED_TOKENS)
+        limit = CHARACTERS_PER_TOKEN * int(min(encoder.model.max_seq_length or MEAN_POOLED_TOKENS, MOST_TOKENS))
         with encoder.lock:
             return encoder.model.encode([text[:limit] for text in texts], batch_size=BATCH, show_progress_bar=False)
 
@@ -97,7 +122,18 @@ class Embedder(Backend):
         self._encoder = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Embedder, (self.source, self.pooling)
+        return Embedder, (self.source, self.pooling, self.remembers)
+
+
+def embedders_for(source: EmbedderLike | Embedder | None) -> list[Embedder]:
+    """For tools, which every step brings again: the given one, or else one for English and one for the rest."""
+    if isinstance(source, Embedder):
+        return [Embedder(source.source, source.pooling, REMEMBERED)]
+    return [Embedder(one, remembers=REMEMBERED) for one in ([source] if source else [ENGLISH, MULTILINGUAL])]
+
+
+def _vector(numbers: Any) -> Completion:
+    return Completion("", Usage(), numbers=numbers)
 
 
 class _Encoder:

@@ -1,36 +1,35 @@
 """A function of the user's as a model."""
 
-import asyncio
 import contextlib
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ensembles.backends.calls import Backend, Call, Completion, Deferred, Messages, Results
-from ensembles.backends.dispatch import in_threads
+from ensembles.backends.calls import Call, Completion, Deferred, Messages
 from ensembles.backends.hosted.errors import translated
+from ensembles.backends.hosted.request import instructed
+from ensembles.backends.hosted.schemas import AnswerSchema
 from ensembles.backends.identity import identity_of, signature_of
+from ensembles.backends.threads import Caller
+from ensembles.chat.schemas import Schema
 from ensembles.chat.tools import Toolbox
 from ensembles.errors import InvalidInputError, InvalidOutputError
 from ensembles.options import CallOptions
 from ensembles.reply import ToolCall, Usage, call_id
 from ensembles.scoring.values import as_calls, as_text, as_value
 
-FUNCTION_THREADS = 8
 
-
-class Function(Backend):
+class Function(Caller):
     """A function from messages to text, a JSON value or tool calls. It may be async.
 
-    If it has a parameter named `tools` it gets the tools, and if it has `decision`, an escalated question's decision.
+    It gets `tools`, `json_schema` and an escalated question's `decision` if it has parameters of those names.
     """
 
-    is_metered = True
+    is_metered, can_sample = True, False
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.name = getattr(function, "__name__", type(function).__name__)
+        super().__init__(function, getattr(function, "__name__", type(function).__name__))
         self._parameters: Collection[str] = ()
         with contextlib.suppress(ValueError):  # some built-ins have no signature
             self._parameters = list(inspect.signature(function).parameters)[1:]
@@ -43,37 +42,29 @@ class Function(Backend):
     def signature(self) -> str:
         return signature_of(self.function)
 
-    def ask(self, calls: list[Call], context: Any) -> Results:
-        def ask_one(call: Call) -> Completion | Exception:
-            try:
-                reply = self._call(call)
-                return self._completion(asyncio.run(reply) if inspect.iscoroutine(reply) else reply, call)
-            except Exception as error:
-                return self._failure(error)
+    @property
+    def fingerprint(self) -> str:
+        """Two functions that look alike may still hold different objects."""
+        return f"{self.name} {id(self.function)}"
 
-        return in_threads(ask_one, calls, FUNCTION_THREADS)
+    async def answer(self, call: Call) -> Completion:
+        """One that takes no schema has it put in its messages, if it turns out not to know it."""
+        completion, schema = await self._reply(call), call.options.get("json_schema")
+        if schema is None or "json_schema" in self._parameters or completion.tool_calls or completion.deferred:
+            return completion
+        if not Schema.of(schema, "The schema").violation(as_value(completion.text)):
+            return completion
+        return await self._reply(replace(call, prompt=instructed(_messages(call), AnswerSchema(schema).instruction)))
 
-    async def aask(self, calls: list[Call], context: Any) -> Results:
-        if not inspect.iscoroutinefunction(self.function):
-            return await super().aask(calls, context)
-        places = asyncio.Semaphore(FUNCTION_THREADS)
-
-        async def ask_one(call: Call) -> Completion | Exception:
-            try:
-                async with places:
-                    return self._completion(await self._call(call), call)
-            except Exception as error:
-                return self._failure(error)
-
-        return await asyncio.gather(*map(ask_one, calls))
-
-    def _failure(self, error: Exception) -> Exception:
+    def failure(self, error: Exception) -> Exception:
         """A function usually wraps some provider's client."""
         return translated(error, Call(""), self.name)
 
-    def _call(self, call: Call) -> Any:
-        offered = {"tools": call.options.get("tools") or [], "decision": call.doubtful}
-        return self.function(_messages(call), **{name: offered[name] for name in offered if name in self._parameters})
+    async def _reply(self, call: Call) -> Completion:
+        tools, schema = call.options.get("tools") or [], call.options.get("json_schema")
+        offered = {"tools": tools, "json_schema": schema, "decision": call.doubtful}
+        taken = {name: offered[name] for name in offered if name in self._parameters}
+        return self._completion(await self.result_of(_messages(call), **taken), call)
 
     def _completion(self, reply: Any, call: Call) -> Completion:
         if isinstance(reply, Deferred):

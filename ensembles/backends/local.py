@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +19,16 @@ _CHANGE_REPLIES = ("dtype", "quantization", "revision", "template_options")
 class Local(Backend):
     """A `PToco` of one member or of several. `defaults` are options for its calls."""
 
-    is_metered = True
+    is_metered = is_local = True
 
     def __init__(self, ensemble: PToco, defaults: Mapping[str, Any] | None = None) -> None:
         self.ensemble, self.defaults = ensemble, dict(defaults or {})
         self.name = ensemble.name
         self.can_score = len(ensemble.members) == 1 and ensemble.members[0].can_score
+
+    @property
+    def ensembles(self) -> Sequence[PToco]:
+        return [self.ensemble]
 
     @property
     def window(self) -> int:
@@ -88,7 +92,8 @@ class Local(Backend):
         return self.ensemble.client.decode(call.prompt, options)
 
     def _options(self, call: Call) -> CallOptions:
-        options = {**self.defaults, "temperature": call.temperature, "seed": call.seed, **call.options}
+        sampling = {} if call.temperature is None else {"temperature": call.temperature, "seed": call.seed}
+        options = {**self.defaults, **sampling, **call.options}
         if call.continuations:
             return CallOptions.of({k: v for k, v in options.items() if k in {*CallOptions.FOR_THE_PROMPT, "timeout"}})
         options["logprobs"] = call.logprobs or options.get("logprobs", False)

@@ -1,21 +1,18 @@
 """Finding the passages for a question, with a function or with either framework's retriever."""
 
-import asyncio
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ensembles.backends.calls import Backend, Call, Completion, Results, Steps, completed
-from ensembles.backends.dispatch import in_threads
-from ensembles.backends.function import FUNCTION_THREADS
+from ensembles.backends.calls import Call, Completion, Steps, completed
+from ensembles.backends.threads import Caller
 from ensembles.errors import InvalidInputError
 from ensembles.reply import Usage
 from ensembles.rows.files import Row
 from ensembles.text.passages import Passages, read_passages
 
 
-class Retriever(Backend):
+class Retriever(Caller):
     """A call's prompt is the question, and its result's `value` the passages."""
 
     def __init__(self, source: Any) -> None:
@@ -27,7 +24,7 @@ class Retriever(Backend):
             raise InvalidInputError(
                 f"retriever is a function of the question, or LangChain's or LlamaIndex's retriever; got {self.name}."
             )
-        self._search: Callable[[Any], Any] = search
+        super().__init__(search, self.name)
 
     def passages(self, question: str) -> Steps[Passages]:
         (result,) = yield [Call(question, to=self)]
@@ -43,11 +40,6 @@ class Retriever(Backend):
 
         return [row if name in row.columns else fill(row) for row in rows]
 
-    def ask(self, calls: list[Call], context: Any) -> Results:
-        return in_threads(self._retrieve, calls, FUNCTION_THREADS)
-
-    def _retrieve(self, call: Call) -> Completion:
-        found = self._search(call.prompt)
-        if inspect.iscoroutine(found):
-            found = asyncio.run(found)
+    async def answer(self, call: Call) -> Completion:
+        found = await self.result_of(call.prompt)
         return Completion("", Usage(), value=read_passages(found, f"The result of the retriever {self.name}"))

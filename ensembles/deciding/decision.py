@@ -1,11 +1,11 @@
 """What a question to a `Pedal` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from pydantic_core import to_jsonable_python
-
 from ensembles.backends.calls import Completion
+from ensembles.claims.claim import Claim, plain
+from ensembles.deciding.finding import Finding
 from ensembles.deciding.passages.sources import Source
 from ensembles.reply import ToolCall, Usage
 
@@ -29,6 +29,7 @@ _METADATA = (
     "finish_reason",
     "confidence",
     "calibrated",
+    "informed",
     "probabilities",
 )
 
@@ -44,7 +45,10 @@ class Verdict:
     unanimous: bool = False
     """Whether several voters were counted, and all of them gave this whole answer."""
     informed: bool = True
-    """False if nothing could have lowered the confidence: a lone voter gave no probabilities."""
+    share: float = 1.0
+    """Of the voters, those that gave this answer."""
+    calibrated: bool = False
+    finding: Finding = field(default_factory=Finding, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +59,9 @@ class Decision(Verdict):
         confidence: From 0 to 1. A higher one is more often right.
         calibrated: True if the question was asked as a fit measured it. `confidence` is then the probability that
             the answer is right.
+        informed: False if there were no token probabilities, no second voter, no fit and no passages. `confidence` is
+            then 0.5 at most, and every threshold counts the answer as doubtful.
         probabilities: For a closed set, each label's probability. Otherwise None.
-        sources: The passages that support the answer, best first. Empty if there were none, or it was declined.
         decided_by: Which rule chose the answer.
         candidates: Every answer as text, with calls written as JSON.
         selected: The place of the winner among `candidates`.
@@ -67,8 +72,6 @@ class Decision(Verdict):
 
     candidates: list[str] = field(default_factory=list)
     selected: int = 0
-    calibrated: bool = False
-    sources: list[Source] = field(default_factory=list)
     errors: list[Exception] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     longest_reply: Completion | None = field(default=None, repr=False)
@@ -87,6 +90,20 @@ class Decision(Verdict):
         return list(self.answer.tool_calls)
 
     @property
+    def claims(self) -> list[Claim]:
+        """What the answer states, each with what the evidence says of it."""
+        return self.finding.claims
+
+    @property
+    def sources(self) -> list[Source]:
+        """The passages that support the answer, best first. Empty if there were none, or it was declined."""
+        return self.finding.sources
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(**{one.name: getattr(self, one.name) for one in fields(Verdict)})
+
+    @property
     def finish_reason(self) -> str | None:
         """The selected candidate's, where the model reports one."""
         return self.answer.finish_reason
@@ -98,5 +115,5 @@ class Decision(Verdict):
 
     def metadata(self) -> dict[str, Any]:
         """Everything but the answer, as plain JSON values."""
-        sources = to_jsonable_python(self.sources, fallback=str)
-        return {**{key: getattr(self, key) for key in _METADATA}, "sources": sources}
+        evidence = {"claims": plain(self.claims), "sources": plain(self.sources)}
+        return {key: getattr(self, key) for key in _METADATA} | evidence

@@ -1,113 +1,87 @@
-"""The threshold, which is applied here and nowhere else, and what becomes of a question that falls below it."""
+"""A plan's last stages: a stronger model answers the doubtful question, or it is declined."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
-from ensembles.backends.calls import Backend, Call, Completion, Steps, completed, is_lasting
-from ensembles.deciding import answers, forms
-from ensembles.deciding.decision import DecidedBy, Decision
-from ensembles.deciding.examples import within_window
-from ensembles.deciding.layouts import Layout
-from ensembles.deciding.question import Question
-from ensembles.errors import InvalidInputError, LowConfidenceError
+from ensembles.backends.calls import Backend, Call, Completion, Steps, is_lasting
+from ensembles.backends.hosted.request import instructed
+from ensembles.deciding import forms
+from ensembles.deciding.combiners.base import Combiner
+from ensembles.deciding.combiners.judge import Judge
+from ensembles.deciding.combiners.majority import Majority
+from ensembles.deciding.decision import Decision, Verdict
+from ensembles.deciding.plan import Stage
+from ensembles.deciding.poll import Poll
+from ensembles.deciding.voters.base import Standings, Voter, replies_of
+from ensembles.deciding.voters.generate import Generate
 from ensembles.reply import Usage
 
-Fallback = Callable[[Decision], Steps[Decision]]
-"""From the doubtful decision to the one that is given instead."""
 UNANSWERED = Decision(Completion("", Usage()), 0.0, "only_candidate")
-_NEVER_FIRES = (
-    "min_confidence can never fire: the only voter gives no token probabilities, so its confidence is always 1. "
-    "Add another model, add examples, or fit it."
-)
+_LABELS = "Answer with nothing but what applies from this list: {}"
+
+
+def escalating(model: Backend, labels: Sequence[str] = ()) -> Stage:
+    voter = Stronger(model=model, labels=tuple(labels))
+    return Stage((voter,), Escalated(Judge(model), counts_texts=True, min_confidence=0.0))
+
+
+def declining(wording: Any) -> Stage:
+    return Stage((), Declined(wording))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stronger(Generate):
+    """It is often a third party, so it is shown the app's own examples and never the fitted rows."""
+
+    kind: ClassVar[str] = "escalate_to"
+
+    model: Backend
+    labels: tuple[str, ...] = ()
+    """A classifier's, which it could not know otherwise."""
+    exemplars: str | int = 0
+    temperature: float | None = None
+
+    def backend(self, poll: Poll) -> Backend:
+        return self.model
+
+    def call(self, poll: Poll, exemplars: Sequence[Any]) -> Call:
+        doubtful = poll.doubtful or replace(UNANSWERED, errors=list(poll.errors))
+        call, listed = super().call(poll, exemplars), json.dumps(self.labels, ensure_ascii=False)
+        prompt = instructed(call.prompt, _LABELS.format(listed) if self.labels else "")
+        return replace(call, prompt=prompt, doubtful=doubtful, given=poll.given)
+
+    @classmethod
+    def entrants(cls, trial: Standings) -> Sequence[Voter]:
+        return []
+
+
+class Escalated(Majority):
+    """The answer has the confidence that it would have had from that model alone."""
+
+    def combine(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
+        replies = replies_of(poll, voters)
+        if not (replies and replies[0].decision):
+            return replace((yield from super().combine(poll, voters)), decided_by="escalation")
+        own: Decision = replies[0].decision  # another Pedal's
+        is_declined = own.decided_by == "declined"
+        return replace(own.verdict, answer=replies[0], decided_by="declined" if is_declined else "escalation")
 
 
 @dataclass(frozen=True)
-class Threshold:
-    confidence: float
-    min_accuracy: float | None = None
-    """The accuracy that it was tested for. That holds only for calibrated decisions."""
-    is_fitted: bool = True
+class Declined(Combiner):
+    """It keeps the confidence of the answer that it stands for."""
 
-    def objection(self, decision: Decision) -> str | None:
-        """Why the decision may not be given, if it may not."""
-        if self.min_accuracy is not None and not decision.calibrated:
-            return f"is not calibrated, so min_accuracy={self.min_accuracy} cannot be promised for it"
-        if self.is_fitted and not decision.informed:
-            return "is of another kind than the fitted ones, and its lone voter gives no probabilities"
-        if decision.confidence >= self.confidence or (self.confidence == 1 and decision.unanimous):
-            return None
-        wanted = f"min_confidence={self.confidence}"
-        if self.min_accuracy is not None:
-            wanted = f"what min_accuracy={self.min_accuracy} needs"
-        return f"has a confidence of {decision.confidence:.2f}, below {wanted}"
+    wording: Any
 
-
-def unless_doubtful(
-    steps: Steps[Decision], question: Question, threshold: Threshold | None, fallback: Fallback | None
-) -> Steps[Decision]:
-    """The decision that `steps` reach, if it passes. A question that no voter could answer is doubtful too."""
-    try:
-        own = yield from steps
-    except Exception as error:
-        if not (fallback and is_lasting(error)):
-            raise
-        return (yield from fallback(replace(UNANSWERED, errors=[error])))
-    if threshold is None or (question.after and question.passages is None and not own.tool_calls):
-        return own  # once a tool has run, the user is owed its result in whatever words
-    objection = threshold.objection(own)
-    if objection is None:
-        catches_invalid_replies = fallback and question.schema is not None
-        if not (own.informed or catches_invalid_replies) and own.confidence == 1:
-            raise InvalidInputError(_NEVER_FIRES)  # only a reply tells whether a hosted model gives probabilities
-        return own
-    if fallback is None:
-        raise LowConfidenceError.of(own, objection)
-    return (yield from fallback(own))
-
-
-def decline(question: Question, wording: Any) -> Fallback:
-    answer = forms.in_asked_form(wording, question)
-
-    def fallback(doubtful: Decision) -> Steps[Decision]:
+    def vote(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
         yield from ()
-        return _instead(doubtful, replace(doubtful, answer=answer, sources=[], errors=[], usage=Usage()), "declined")
+        is_outage = poll.failure and not (poll.doubtful or is_lasting(poll.failure))
+        if poll.failure and (is_outage or (poll.doubtful and poll.doubtful.finding.is_owed)):
+            raise poll.failure
+        doubtful = (poll.doubtful or UNANSWERED).verdict
+        answer, finding = forms.in_asked_form(self.wording, poll.question), replace(doubtful.finding, sources=[])
+        return replace(doubtful, answer=answer, decided_by="declined", finding=finding)
 
-    return fallback
-
-
-def ask_model(model: Backend, question: Question, layout: Layout, exemplars: Sequence[Any]) -> Fallback:
-    """The decision keeps the confidence that sent the question on."""
-    stop = layout.prompts.stop
-
-    def fallback(doubtful: Decision) -> Steps[Decision]:
-        def calls_with(shown: Sequence[Any]) -> list[Call]:
-            return [Call(layout.prompt(question, shown), stop, options=question.options, to=model, doubtful=doubtful)]
-
-        (result,) = yield from within_window(calls_with, exemplars)
-        answer = completed(answers.checked(completed(result), question.schema, stop))
-        final = Decision(
-            answer, doubtful.confidence, "escalation", sources=question.sources(answer), usage=answer.usage
-        )
-        return _instead(doubtful, final, "escalation")
-
-    return fallback
-
-
-def ask_pedal(steps: Steps[Decision]) -> Fallback:
-    def fallback(doubtful: Decision) -> Steps[Decision]:
-        final = yield from steps
-        return _instead(doubtful, final, "declined" if final.decided_by == "declined" else "escalation")
-
-    return fallback
-
-
-def _instead(doubtful: Decision, final: Decision, decided_by: DecidedBy) -> Decision:
-    return replace(
-        final,
-        candidates=[*doubtful.candidates, answers.spell(final.answer)],
-        selected=len(doubtful.candidates),
-        decided_by=decided_by,
-        errors=doubtful.errors + final.errors,
-        usage=doubtful.usage + final.usage,
-    )
+    combine = vote  # its words are the app's own, so there is nothing to check

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from ensembles.backends.calls import Call, Results, Steps, is_overflow
+from ensembles.backends.calls import Call, Results, Steps, is_overflow, together
 from ensembles.errors import InvalidInputError
 
 T = TypeVar("T", bound=Hashable)
@@ -49,7 +49,8 @@ def shrunk(available: int, count: int, size: int) -> tuple[int, int]:
 def within_window(calls_with: Callable[[Sequence[Any]], list[Call]], exemplars: Sequence[Any]) -> Steps[Results]:
     """The results of the calls, with fewer exemplars while they overflow. Those nearest the question stay longest."""
     while True:
-        results = yield calls_with(exemplars)
+        asked = [call.to.steps(call) for call in calls_with(exemplars) if call.to]
+        results = yield from together(asked, return_exceptions=True)
         if not (exemplars and any(map(is_overflow, results))):
             return results
         exemplars = exemplars[math.ceil(len(exemplars) / 3) :]

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Hashable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, InstanceOf
+from pydantic import BeforeValidator, Field
 from pydantic_core import to_jsonable_python
 
 from ensembles.errors import InvalidInputError
-from ensembles.learning.options import Learning
 from ensembles.options import Options
 from ensembles.rows.files import fields_of
 from ensembles.text.passages import CONTEXT
 
-ASKED_OF_MODELS = ("json_schema", "tools", "tool_choice", "max_tokens", "parallel_tool_calls")
+ASKED_OF_MODELS = ("json_schema", "tools", "tool_choice", "max_tokens", "parallel_tool_calls", "timeout")
 
 
 class PedalOptions(Options):
@@ -30,6 +29,7 @@ class PedalOptions(Options):
     tool_embedder: str | Callable[[list[str]], Any] | None = None
     max_tokens: int | None = Field(None, ge=1)
     stop: list[str] | None = None
+    timeout: float | None = Field(None, gt=0)
     max_attempts: int = Field(3, ge=1)
 
     passages: str | Literal[False] | None = None
@@ -49,7 +49,8 @@ class PedalOptions(Options):
     min_confidence: float | None = Field(None, ge=0, le=1)
     min_accuracy: float | None = Field(None, gt=0, lt=1)
     decline_with: Annotated[Any, BeforeValidator(to_jsonable_python)] = None
-    learn: str | InstanceOf[Learning] | None = None
+    learn: Any = None
+    """A folder's name or a `Learning`."""
 
     @property
     def for_models(self) -> dict[str, Any]:
@@ -79,8 +80,6 @@ class PedalOptions(Options):
         if self.learn and self.layout != "turns":
             raise InvalidInputError('learn shows exemplars as turns, so it does not take layout="text".')
         declines = self.decline_with is not None
-        if escalates and declines:
-            raise InvalidInputError("A doubtful question goes to escalate_to or gets decline_with. Pass only one.")
         if (escalates or declines) and self.min_confidence is None and self.min_accuracy is None:
             name = "escalate_to" if escalates else "decline_with"
             raise InvalidInputError(f"{name} takes the questions below min_confidence or min_accuracy. Set that too.")

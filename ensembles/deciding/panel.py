@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from ensembles.backends.calls import Backend, Completion
+from ensembles.backends.embedding import embedders_for
 from ensembles.backends.local import Local
-from ensembles.backends.remembering import embedders_for
 from ensembles.backends.reranker import MS_MARCO, Reranker
 from ensembles.deciding import answers
 from ensembles.deciding.labelled import Labelled

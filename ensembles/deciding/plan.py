@@ -1,53 +1,51 @@
-"""The one way to decide: ask the voters, stage by stage, and let the combiner choose."""
+"""The one way to decide: stage after stage of voters, until one is sure enough."""
 
+import functools
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, replace
 
-from ensembles.backends.calls import Steps, together
+from ensembles.backends.calls import Steps, is_lasting, together
+from ensembles.backends.retries import is_transient
 from ensembles.deciding import answers
 from ensembles.deciding.combiners.base import Combiner
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.poll import Poll
+from ensembles.deciding.threshold import Threshold
 from ensembles.deciding.voters.base import Voter, proposals_of, replies_of
+from ensembles.errors import LowConfidenceError
 
 Schedule = Callable[[Poll, Sequence[Voter], Sequence[Voter]], Sequence[Voter]]
 """From a poll, the voters that were asked and those that wait, to the ones to ask next. None ends the vote."""
+logger = logging.getLogger("ensembles")
 
 
 def all_at_once(poll: Poll, asked: Sequence[Voter], waiting: Sequence[Voter]) -> Sequence[Voter]:
-    """Every voter of the earliest stage that still waits."""
-    stage = min(voter.stage for voter in waiting)
-    return [voter for voter in waiting if voter.stage == stage]
+    """Every voter of the earliest phase that still waits."""
+    phase = min(voter.phase for voter in waiting)
+    return [voter for voter in waiting if voter.phase == phase]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Stage:
     voters: tuple[Voter, ...]
     combiner: Combiner
+    threshold: Threshold | None = None
+    """Without one, any answer ends the plan."""
     schedule: Schedule = all_at_once
 
     def decide(self, poll: Poll) -> Steps[Decision]:
-        """It fails only if no voter has anything to say, and then with the first one's error."""
+        """It fails only if no voter has anything to say. The candidates of earlier stages are listed first."""
         asked = yield from self._ask(poll)
         verdict = yield from self.combiner.combine(poll, asked)
-        replies = replies_of(poll, asked)
-        candidates = list(map(answers.spell, replies))
-        selected = next((place for place, reply in enumerate(replies) if reply is verdict.answer), None)
-        if selected is None:
-            text = answers.spell(verdict.answer)
-            candidates += [] if text in candidates else [text]
-            selected = candidates.index(text)
-        longest = max(replies, key=lambda reply: reply.usage.total_tokens, default=None)
-        backings = filter(None, (voter.backing(poll, verdict.answer) for voter in asked))
+        selected = poll.nominate(replies_of(poll, asked), verdict.answer)
         return Decision(
             **vars(verdict),
-            candidates=candidates,
+            candidates=list(map(answers.spell, poll.candidates)),
             selected=selected,
-            sources=poll.question.sources(verdict.answer, list(map(fmean, zip(*backings, strict=True)))),
-            errors=poll.errors,
+            errors=list(poll.errors),
             usage=poll.usage,
-            longest_reply=longest,
+            longest_reply=max(poll.candidates, key=lambda reply: reply.usage.total_tokens),
         )
 
     def _ask(self, poll: Poll) -> Steps[list[Voter]]:
@@ -59,3 +57,39 @@ class Plan:
             waiting = [voter for voter in waiting if voter not in batch]
             asked = [voter for voter in self.voters if voter not in waiting]
         return asked
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The stages share the poll, so a voter that stands in two of them is asked once."""
+
+    stages: tuple[Stage, ...]
+
+    def decide(self, poll: Poll) -> Steps[Decision]:
+        """A stage that fails is passed over like one that is in doubt. The last one's failure or doubt is raised."""
+        for stage in self.stages:
+            _log_faults(poll)
+            try:
+                decision = yield from stage.decide(poll)
+            except Exception as error:
+                poll.fail(error)
+                continue
+            if not (objection := stage.threshold and stage.threshold.objection(decision)):
+                return decision
+            poll.doubtful, poll.failure = decision, LowConfidenceError.of(decision, objection)
+        if poll.doubtful and poll.doubtful.finding.is_owed:
+            return replace(poll.doubtful, errors=list(poll.errors), usage=poll.usage)
+        assert poll.failure
+        raise poll.failure
+
+
+def _log_faults(poll: Poll) -> None:
+    """A later stage hides a voter that is broken, such as by a refused key, and it costs more."""
+    for error in poll.errors:
+        if not (is_lasting(error) or is_transient(error)):
+            _log_once(f"{type(error).__name__}: {error!s:.300}")
+
+
+@functools.lru_cache(maxsize=64)
+def _log_once(failure: str) -> None:
+    logger.warning("A voter failed in a way that will not pass, so a later stage answers. %r", failure)

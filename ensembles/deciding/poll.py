@@ -8,6 +8,8 @@ from typing import Any, ClassVar, TypeVar
 
 from ensembles.backends.calls import Completion, Results
 from ensembles.deciding import answers
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.finding import Finding
 from ensembles.deciding.labelled import Neighbourhood
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.question import Question
@@ -68,12 +70,45 @@ class Poll:
     votes: dict[str, Vote] = field(default_factory=dict)
     """By each voter's key."""
     errors: list[Exception] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
+    given: tuple[Any, Mapping[str, Any]] | None = None
+    """The question and its variables as the app gave them."""
+    findings: dict[Hashable, Finding] = field(default_factory=dict)
+    candidates: list[Completion] = field(default_factory=list)
+    """Those of every stage so far."""
+    doubtful: Decision | None = None
+    """The last decision that fell below its threshold."""
+    failure: Exception | None = None
+    """Why the last stage did not end the plan."""
+    _spent: list[Usage] = field(default_factory=list)
     _memo: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def labels(self) -> Mapping[Hashable, Completion]:
         return self.panel.labels if self.allowed is None else self.allowed
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self._spent, Usage())
+
+    def about(self, question: Question, panel: Panel, near: Neighbourhood, allowed: Any) -> "Poll":
+        """A poll of other voters on another wording. Its candidates, errors and tokens count as this one's."""
+        shared: dict[str, Any] = {"errors": self.errors, "candidates": self.candidates, "_spent": self._spent}
+        return Poll(question, panel, near, allowed, **shared)
+
+    def nominate(self, replies: Sequence[Completion], winner: Completion) -> int:
+        """Add those that are new to the candidates, and return the winner's place."""
+        known = set(map(id, self.candidates))
+        self.candidates += [reply for reply in replies if id(reply) not in known]
+        same = [reply for reply in (*replies, winner) if answers.spell(reply) == answers.spell(winner)]
+        listed = winner if any(reply is winner for reply in replies) else same[0]
+        if not any(one is listed for one in self.candidates):
+            self.candidates.append(listed)
+        return next(place for place, one in enumerate(self.candidates) if one is listed)
+
+    def fail(self, error: Exception) -> None:
+        self.failure = error
+        if error not in self.errors:
+            self.errors.append(error)
 
     def once(self, name: Hashable, compute: Callable[[], T]) -> T:
         """A fit weighs each poll many times over."""
@@ -93,7 +128,9 @@ class Poll:
         if vote:
             vote.errors += errors
         completions = [result for result in results if isinstance(result, Completion)]
-        self.usage = sum((completion.usage for completion in completions), self.usage)
+        for completion in completions:
+            self._spent.append((completion.decision or completion).usage)
+            self.errors += completion.decision.errors if completion.decision else ()
         return completions
 
     def record_replies(self, results: Results, schema: answers.Schema, stop: Sequence[str], vote: Vote) -> None:

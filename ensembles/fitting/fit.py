@@ -17,7 +17,7 @@ from ensembles.backends.embedding import ENGLISH, Embedder
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.labelled import Labelled
 from ensembles.deciding.panel import Panel
-from ensembles.deciding.plan import Plan
+from ensembles.deciding.plan import Stage
 from ensembles.deciding.poll import Poll, Vote
 from ensembles.errors import InvalidInputError
 from ensembles.fitting import rows as from_rows
@@ -126,17 +126,17 @@ class _Fitting:
         chosen, cheaper = search.best(trial.voters), None
         if any(voter.exemplars == "nearest" for voter in chosen.voters):
             cheaper = search.best([voter for voter in trial.voters if voter.exemplars != "nearest"])
-        plan = _plan(chosen, trial.polls)
+        stage = _stage(chosen, trial.polls)
         self._progress("Choosing voters", 1, 1)
 
         polls = self._polls(self._panel, self._held_out)
-        lines = row_lines(trial, self.parts.held_out, polls, self._measure(trial, plan, polls))
-        tested = self._test(trial, plan)
+        lines = row_lines(trial, self.parts.held_out, polls, self._measure(trial, stage, polls))
+        tested = self._test(trial, stage)
         notes = [*self.parts.notes, "A saved file holds your labelled rows. Share it only as you would share them."]
         if len(polls) < FEW_REPORTED:
             notes.append(f"Figures from {len(polls)} rows are rough. More labelled rows would narrow them.")
         figures = {**report(trial, chosen, cheaper, lines, tested), "notes": notes}
-        return Fitted.of(self.deployed, plan, trial.baseline, self._record(trial, plan, tested), figures)
+        return Fitted.of(self.deployed, stage, trial.baseline, self._record(trial, stage, tested), figures)
 
     def _tried(self) -> list[int]:
         """The rows that the models were asked about before, and up to `max_tried` of the new ones."""
@@ -179,28 +179,28 @@ class _Fitting:
             polls.append(Poll(everything.questions[index], panel, near, votes=self._votes[index]))
         return polls
 
-    def _measure(self, trial: Trial, plan: Plan, polls: Sequence[Poll]) -> list[Decision | None]:
-        voters = sorted({*plan.voters, *filter(None, [trial.baseline])}, key=lambda voter: (voter.stage, voter.key))
+    def _measure(self, trial: Trial, stage: Stage, polls: Sequence[Poll]) -> list[Decision | None]:
+        voters = sorted({*stage.voters, *filter(None, [trial.baseline])}, key=lambda voter: (voter.phase, voter.key))
         for start in range(0, len(polls), SLICE):
             self._progress("Measuring", start, len(polls))
             for voter in voters:
-                trial.hear(polls[start : start + SLICE], voter, plan.voters)
+                trial.hear(polls[start : start + SLICE], voter, stage.voters)
         self._progress("Measuring", len(polls), len(polls))
-        return _decide(trial, plan, polls)
+        return _decide(trial, stage, polls)
 
-    def _test(self, trial: Trial, plan: Plan) -> list[tuple[float, bool]]:
+    def _test(self, trial: Trial, stage: Stage) -> list[tuple[float, bool]]:
         """The deployed file's answers, with the other held-out rows among the neighbours. A group counts once."""
         independent = {self.parts.groups[index]: index for index in reversed(self._held_out)}
         indices, rows = sorted(independent.values()), self.deployed.labelled.rows
-        decisions = _decide(trial, plan, self._polls(self.deployed, indices))
+        decisions = _decide(trial, stage, self._polls(self.deployed, indices))
         return [
             (decision.confidence, trial.scorer.is_right(trial.score(rows[index], decision.answer)))
             for index, decision in zip(indices, decisions, strict=True)
             if decision
         ]
 
-    def _record(self, trial: Trial, plan: Plan, tested: list[tuple[float, bool]]) -> Record:
-        kept = [voter for voter in (*plan.voters, trial.baseline) if voter and voter.models]
+    def _record(self, trial: Trial, stage: Stage, tested: list[tuple[float, bool]]) -> Record:
+        kept = [voter for voter in (*stage.voters, trial.baseline) if voter and voter.models]
         votes = {
             row.key: {voter.key: own[voter.key] for voter in kept if voter.key in own}
             for row, own in zip(self.parts.rows, self._votes, strict=True)
@@ -209,19 +209,19 @@ class _Fitting:
         return Record(len(self.parts.held_out), tested, votes, {voter.key: trial.seconds([voter]) for voter in kept})
 
 
-def _plan(chosen: Outcome, polls: Sequence[Poll]) -> Plan:
+def _stage(chosen: Outcome, polls: Sequence[Poll]) -> Stage:
     """With what the tried rows say of usual questions and usual replies."""
     nearest = [poll.near.similarities[0] if poll.near.rows else 0.0 for poll in polls]
     cut_off = [any(poll.votes.get(voter.key, Vote()).is_cut_off for voter in chosen.voters) for poll in polls]
     familiar, knows_cut_offs = float(np.percentile(nearest, STRANGEST)), sum(cut_off) >= USUAL_CUT_OFFS * len(polls)
     if polls[0].question.passages is not None:  # new documents bring new questions, and the passages vouch for them
         familiar = 0.0
-    return Plan(chosen.voters, replace(chosen.combiner, familiar=familiar, knows_cut_offs=knows_cut_offs))
+    return Stage(chosen.voters, replace(chosen.combiner, familiar=familiar, knows_cut_offs=knows_cut_offs))
 
 
-def _decide(trial: Trial, plan: Plan, polls: Sequence[Poll]) -> list[Decision | None]:
+def _decide(trial: Trial, stage: Stage, polls: Sequence[Poll]) -> list[Decision | None]:
     """None where no voter could answer."""
-    outcomes = trial.run(together(list(map(plan.decide, polls)), return_exceptions=True))
+    outcomes = trial.run(together(list(map(stage.decide, polls)), return_exceptions=True))
     for outcome in outcomes:
         if isinstance(outcome, Exception) and not is_lasting(outcome):
             raise outcome

@@ -10,7 +10,7 @@ from ensembles.backends.calls import Completion, Steps, is_lasting
 from ensembles.deciding import answers, forms
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.panel import Panel
-from ensembles.deciding.plan import Plan
+from ensembles.deciding.plan import Stage
 from ensembles.deciding.poll import Poll, Vote
 from ensembles.deciding.question import Question
 from ensembles.deciding.voters.base import Voter
@@ -43,7 +43,7 @@ class Record:
 @dataclass(frozen=True)
 class Fitted:
     panel: Panel
-    plan: Plan
+    stage: Stage
     baseline: Voter | None
     record: Record
     report: dict[str, Any]
@@ -56,10 +56,10 @@ class Fitted:
     _allowed: dict[str, Mapping[Hashable, Completion]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, panel: Panel, plan: Plan, baseline: Voter | None, record: Record, report: dict[str, Any]) -> Self:
+    def of(cls, panel: Panel, stage: Stage, baseline: Voter | None, record: Record, report: dict[str, Any]) -> Self:
         questions = panel.labelled.questions
         any_tools = len(set(map(_toolbox, questions))) > len(questions) / 2
-        return cls(panel, plan, baseline, record, report, signatures_of(panel), any_tools)
+        return cls(panel, stage, baseline, record, report, signatures_of(panel), any_tools)
 
     @property
     def split(self) -> Split:
@@ -69,12 +69,7 @@ class Fitted:
 
     @property
     def model_voters(self) -> list[Voter]:
-        return [voter for voter in dict.fromkeys([self.baseline, *self.plan.voters]) if voter and voter.models]
-
-    @property
-    def exemplars(self) -> list[Row]:
-        """The best single model's, which a stronger model is shown too."""
-        return self.panel.labelled.fixed if self.baseline and self.baseline.exemplars == "fixed" else []
+        return [voter for voter in dict.fromkeys([self.baseline, *self.stage.voters]) if voter and voter.models]
 
     def scorer_for_update(self, given: ScorerLike) -> ScorerLike:
         if given is None and self.own_scorer is True:
@@ -112,20 +107,41 @@ class Fitted:
             return question.schema == self.panel.options.json_schema
         return forms.fields_of(question.schema) == forms.fields_of(self.panel.options.json_schema)
 
-    def decide(self, question: Question) -> Steps[Decision]:
+    def stage_for(self, question: Question, unfitted: Stage | None = None) -> Stage | None:
+        """None if the fit is for another kind of question.
+
+        It knows nothing of tools that it was not given, but if `unfitted` calls none it still knows the answer.
+        """
+        if self.covers(question):
+            return self.stage_on(question)
+        plain = forms.without_tools(question)
+        if not self.covers(plain) or forms.requires_call(question):
+            return None
+        return replace(self.stage_on(plain), is_calibrated=False, calling=unfitted)
+
+    def stage_on(self, question: Question) -> "_FittedStage":
+        return _FittedStage(self.stage.voters, self.stage.combiner, fitted=self, question=question)
+
+    def labels_for(self, question: Question) -> list[str]:
+        """Those that a stronger model must be told of, since the question's own schema does not list them."""
+        schema = forms.asked_schema(question)
+        is_untold = self.covers(question) and not (enum_of(schema) or set_enum_of(schema))
+        return list(map(answers.label_name, self.panel.labelled.labels)) if is_untold else []
+
+    def decide(self, question: Question, poll: Poll) -> Steps[Decision]:
         """Labels that are wanted in another form are voted on as they were fitted, and only then put in that form."""
         asked, allowed, is_reworded = question, None, self._wants_labels_reworded(question)
         if is_reworded:
             allowed = self._labels_under(forms.asked_schema(asked)) or None
             question = forms.in_plain_form(asked, self.panel.options.json_schema)
         near = yield from self.panel.labelled.around(question)
-        decision = yield from self.plan.decide(Poll(question, self.panel, near, allowed))
+        decision = yield from self.stage.decide(poll.about(question, self.panel, near, allowed))
         calibrated = self._is_as_fitted(question) and all(map(is_lasting, decision.errors))
         if not is_reworded:
             return replace(decision, calibrated=calibrated)
         answer = replace(forms.in_asked_form(_bare(decision.answer), asked), usage=decision.answer.usage)
-        candidates = list(decision.candidates)
-        candidates[decision.selected] = answers.spell(answer)
+        poll.candidates[decision.selected] = answer
+        candidates = list(map(answers.spell, poll.candidates))
         calibrated = calibrated and self._has_the_same_labels(forms.asked_schema(asked))
         return replace(decision, answer=answer, candidates=candidates, calibrated=calibrated)
 
@@ -179,6 +195,23 @@ class Fitted:
     @cached_property
     def _systems(self) -> set[str]:
         return set(map(self.panel.layout.wording.system_text, self.panel.labelled.questions))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FittedStage(Stage):
+    fitted: Fitted
+    question: Question
+    is_calibrated: bool = True
+    calling: Stage | None = None
+    """It is asked first, and its answer stands if that is a call."""
+
+    def decide(self, poll: Poll) -> Steps[Decision]:
+        if self.calling:
+            if (decision := (yield from self.calling.decide(poll))).tool_calls:
+                return decision
+            poll.candidates.clear()
+        decision = yield from self.fitted.decide(self.question, poll)
+        return replace(decision, calibrated=decision.calibrated and self.is_calibrated)
 
 
 def signatures_of(panel: Panel) -> list[str]:

@@ -12,7 +12,6 @@ from typing import Any
 from ensembles.backends.calls import Backend, Call, Completion, Results, is_lasting
 from ensembles.backends.dispatch import dispatch
 from ensembles.backends.embedding import Embedder
-from ensembles.backends.local import Local
 from ensembles.errors import ContextOverflowError, IncompleteOutputError, InvalidOutputError, InvalidToolCallError
 from ensembles.reply import ToolCall, Usage
 from ensembles.rows.journal import Line, open_journal
@@ -61,7 +60,7 @@ class Journal:
         """Backends that cannot be told apart otherwise are told apart by their order."""
         if backend not in self._identities:
             identity = backend.identity
-            while not isinstance(backend, Local) and identity in self._identities.values():
+            while not backend.is_local and identity in self._identities.values():
                 identity += "'"
             self._identities[backend] = identity
         return self._identities[backend]
@@ -85,7 +84,9 @@ def journal_at(path: Path | None) -> Iterator[Journal]:
 
 
 def completion_entry(completion: Completion) -> Line:
-    return asdict(replace(completion, original=None))
+    entry = asdict(replace(completion, original=None, decision=None))
+    del entry["decision"]
+    return entry
 
 
 def completion_of(entry: Mapping[str, Any]) -> Completion:
@@ -110,9 +111,8 @@ def error_of(entry: str) -> Exception | None:
 
 def _keys(call: Call, identity: str) -> dict[str | None, str]:
     """One for each continuation, since they are scored in whatever company."""
-    asked = json.dumps(
-        [identity, call.prompt, call.stop, call.temperature, call.seed, sorted(call.options.items())], default=repr
-    )
+    options = sorted(item for item in call.options.items() if item[0] != "timeout")
+    asked = json.dumps([identity, call.prompt, call.stop, call.temperature or 0.0, call.seed, options], default=repr)
     return {text: hashlib.sha256(f"{asked}{text!r}".encode()).hexdigest()[:32] for text in call.continuations or [None]}
 
 

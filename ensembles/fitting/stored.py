@@ -12,7 +12,7 @@ from ensembles.backends.names import without_provider
 from ensembles.deciding.combiners.weighted import Weighted
 from ensembles.deciding.labelled import Labelled
 from ensembles.deciding.panel import Panel
-from ensembles.deciding.plan import Plan
+from ensembles.deciding.plan import Stage
 from ensembles.deciding.poll import Vote
 from ensembles.deciding.voters.base import voter_of
 from ensembles.errors import InvalidInputError
@@ -27,7 +27,7 @@ NOTE = "This file holds the labelled rows that it was fitted on. Share it only a
 
 def entry_of(fitted: Fitted) -> dict[str, Any]:
     labelled, record = fitted.panel.labelled, fitted.record
-    assert isinstance(fitted.plan.combiner, Weighted)
+    assert isinstance(fitted.stage.combiner, Weighted)
     toolboxes: dict[str, int] = {}  # rows from one log repeat theirs
     rows, threads = [], _Threads()
     for row in labelled.rows:
@@ -43,8 +43,8 @@ def entry_of(fitted: Fitted) -> dict[str, Any]:
         "signatures": fitted.signatures,
         "scorer": fitted.panel.scorer,
         "own_scorer": bool(fitted.own_scorer),
-        "voters": [voter.entry() for voter in fitted.plan.voters],
-        "combiner": asdict(fitted.plan.combiner),
+        "voters": [voter.entry() for voter in fitted.stage.voters],
+        "combiner": asdict(fitted.stage.combiner),
         "baseline": fitted.baseline and fitted.baseline.entry(),
         "embedding": {"of": labelled.embeds, "pooling": labelled.embedder.pooling if labelled.embedder else "own"},
         "any_tools": fitted.any_tools,
@@ -81,7 +81,7 @@ def fitted_of(entry: Mapping[str, Any], panel: Panel, embedder: Any) -> Fitted:
     labelled = Labelled(rows, questions, fixed, entry["shots"], entry["labels"], embedder, entry["embedding"]["of"])
     return Fitted(
         panel.with_rows(labelled, entry["scorer"]),
-        Plan(tuple(map(voter_of, entry["voters"])), Weighted(**entry["combiner"])),
+        Stage(tuple(map(voter_of, entry["voters"])), Weighted(**entry["combiner"])),
         entry["baseline"] and voter_of(entry["baseline"]),
         Record(entry["held_out"], entry["tested"], votes, entry["seconds"], [Row(**row) for row in entry["unused"]]),
         entry["report"],

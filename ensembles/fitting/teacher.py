@@ -21,6 +21,7 @@ from ensembles.deciding import answers, escalation, forms
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.labelled import Vectors
 from ensembles.deciding.panel import Panel
+from ensembles.deciding.poll import Poll
 from ensembles.deciding.question import Question
 from ensembles.errors import InvalidInputError
 from ensembles.fitting import rows as from_rows
@@ -28,7 +29,6 @@ from ensembles.fitting.fit import NEEDS_EMBEDDER, FitOptions, Rows, fit
 from ensembles.fitting.fitted import Fitted
 from ensembles.fitting.journal import journal_at
 from ensembles.fitting.split import FEWEST_FITTED, FEWEST_HELD_OUT, USUAL_SHARE, unrelated_to
-from ensembles.pedal.asking import Asking
 from ensembles.rows.files import Row
 from ensembles.scoring.scorers import ScorerLike, scorer_for
 from ensembles.scoring.values import as_text, as_value
@@ -52,7 +52,7 @@ def answer_of(reply: Completion, question: Question) -> Any:
     return output if isinstance(output, dict | list) else as_text(output) or None
 
 
-def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, teacher: ModelLike | Asking) -> Fitted:
+def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, teacher: ModelLike) -> Fitted:
     """Unless rows are given to report on, those are drawn at random: the most useful ones are no fair sample."""
     scorer_for(scorer, [], panel.options.json_schema)  # a mistake is found before the teacher is paid
     if how.embedder is None and not panel.models:
@@ -87,16 +87,13 @@ def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, te
 
 
 @contextlib.contextmanager
-def _asking(teacher: ModelLike | Asking, panel: Panel) -> Iterator[Teacher]:
+def _asking(teacher: ModelLike, panel: Panel) -> Iterator[Teacher]:
     """A teacher is asked as `escalate_to` is. One that was loaded by its name is freed afterwards."""
-    layout = panel.layout
-    if isinstance(teacher, Asking):
-        yield lambda question: teacher.steps(layout.prompt(question, []), {}, question.options)
-        return
     (model,) = backends_of([teacher])
     assert model
     with contextlib.closing(model) if isinstance(teacher, str | os.PathLike) else contextlib.nullcontext():
-        yield lambda question: escalation.ask_model(model, question, layout, layout.sets[0])(escalation.UNANSWERED)
+        stage = escalation.escalating(model)
+        yield lambda question: stage.decide(Poll(question, panel, given=(panel.layout.prompt(question, []), {})))
 
 
 @dataclass

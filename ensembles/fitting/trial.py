@@ -44,22 +44,22 @@ class Trial:
     def try_all(self, progress: Progress) -> None:
         total = len(self.rows)
         progress("Trying voters", 0, total)
-        self._admit(stage=0)
+        self._admit(phase=0)
         for done in (*range(SLICE, total, SLICE), total):
             self._hear_up_to(done)
             self.rounds, self.is_over = self.rounds + 1, done == total
             self._check_models(done)
-            self._admit(stage=0)
+            self._admit(phase=0)
             self._hear_up_to(done)
             self._drop(total - done)
-            self._admit(stage=1)
+            self._admit(phase=1)
             self._hear_up_to(done)
             progress("Trying voters", done, total)
 
     def try_again(self, voters: Sequence[Voter], seconds: Mapping[str, float], progress: Progress) -> None:
         """Only these voters, whose `seconds` for a row are known, and those that need no model."""
         self.voters, total = list(voters), len(self.rows)
-        self.voters += [voter for voter in self._entrants(stage=0) if not voter.models]
+        self.voters += [voter for voter in self._entrants(phase=0) if not voter.models]
         for done in (*range(SLICE, total, SLICE), total):
             self._hear_up_to(done)
             progress("Trying voters", done, total)
@@ -70,7 +70,7 @@ class Trial:
 
     def hear(self, polls: Sequence[Poll], voter: Voter, among: Sequence[Voter]) -> None:
         """An outage ends the fit, to be resumed: scoring around it would misstate the voter."""
-        earlier = [other for other in among if other.stage < voter.stage]
+        earlier = [other for other in among if other.phase < voter.phase]
         self.run(together([voter.ask(poll, proposals_of(poll, earlier)) for poll in polls]))
         for vote in filter(None, (poll.votes.get(voter.key) for poll in polls)):
             for error in vote.errors:
@@ -114,16 +114,16 @@ class Trial:
         plain = [voter for voter in self.voters if voter.is_baseline]
         return self.best(plain) if plain else None
 
-    def _entrants(self, stage: int) -> list[Voter]:
+    def _entrants(self, phase: int) -> list[Voter]:
         known = {voter.key for voter in (*self.voters, *self.dropped)}
-        offered = [voter for kind in KINDS.values() if kind.stage == stage for voter in kind.entrants(self)]
+        offered = [voter for kind in KINDS.values() if kind.phase == phase for voter in kind.entrants(self)]
         return [voter for voter in offered if voter.key not in known]
 
-    def _admit(self, stage: int) -> None:
-        self.voters += self._entrants(stage)
+    def _admit(self, phase: int) -> None:
+        self.voters += self._entrants(phase)
 
     def _hear_up_to(self, count: int) -> None:
-        for voter in sorted(self.voters, key=lambda voter: voter.stage):
+        for voter in sorted(self.voters, key=lambda voter: voter.phase):
             if not self._heard[voter]:  # the first row pays for loading and for reading the exemplars, so is not timed
                 self.hear(self.polls[:1], voter, self.voters)
             start = self._journal.seconds

@@ -11,8 +11,10 @@ from ensembles.backends.calls import Completion, Steps
 from ensembles.backends.function import checked_calls
 from ensembles.deciding import answers, forms
 from ensembles.deciding.decision import Decision
-from ensembles.deciding.escalation import UNANSWERED, Fallback, unless_doubtful
+from ensembles.deciding.escalation import UNANSWERED
 from ensembles.deciding.panel import Panel
+from ensembles.deciding.plan import Plan
+from ensembles.deciding.poll import Poll
 from ensembles.deciding.question import Question
 from ensembles.errors import InvalidInputError
 from ensembles.fitting.fitted import Fitted
@@ -80,7 +82,9 @@ class Learner:
         self._store.close()
         self._is_open = False
 
-    def steps(self, question: Question, ask_teacher: Fallback) -> Steps[Decision]:
+    def steps(self, poll: Poll, teacher: Plan) -> Steps[Decision]:
+        """The student is a stage before the teacher's."""
+        question = poll.question
         if not self._is_open:
             self.load(question)
         task, row = self._task(question), _row_for(question)
@@ -90,19 +94,19 @@ class Learner:
             return _corrected(correction.answer, question)
         student = self._trainer.student_for(task, status) if row and status else None
         if not (row and status and student):
-            decision = yield from ask_teacher(UNANSWERED)
+            decision = yield from teacher.decide(poll)
             self._save(self._taught(task, row and replace(row, source="check"), question, decision))
             return decision
 
         is_check = self._random.random() < status.watch.check_share(self.settings.check_share)
-        own = yield from _attempt(student, row, question)
         threshold = replace(student.threshold, confidence=math.inf) if is_check else student.threshold
-        decision = yield from unless_doubtful(_given(own), question, threshold, ask_teacher)
-        if decision is own:
+        own = replace(student.stage_for(row, _in_plain_form(question)), threshold=threshold)
+        decision = yield from Plan((own, *teacher.stages)).decide(poll)
+        if decision.decided_by == "fitted":
             self._save(Outcome(task, self._target, local=True))
-            return _in_asked_form(own, question)
+            return _in_asked_form(decision, question)
         outcome = self._taught(task, replace(row, source="check" if is_check else "escalation"), question, decision)
-        self._save(_compared(outcome, student, own))
+        self._save(_compared(outcome, student, poll.doubtful or UNANSWERED))
         return decision
 
     def correct(self, question: Question, answer: Any) -> None:
@@ -189,19 +193,6 @@ def _in_asked_form(decision: Decision, question: Question) -> Decision:
     if not forms.forced_tool(question):
         return decision
     return replace(decision, answer=replace(forms.in_asked_form(decision.value, question), usage=decision.answer.usage))
-
-
-def _attempt(student: Student, row: Answered, question: Question) -> Steps[Decision]:
-    """A student that fails, in whatever way, leaves the question to the teacher."""
-    try:
-        return (yield from student.decide(row, _in_plain_form(question)))
-    except Exception as error:
-        return replace(UNANSWERED, errors=[error])
-
-
-def _given(decision: Decision) -> Steps[Decision]:
-    yield from ()
-    return decision
 
 
 def _compared(outcome: Outcome, student: Student, own: Decision) -> Outcome:

@@ -14,12 +14,12 @@ from ensembles.backends.calls import Completion, Steps
 from ensembles.backends.dispatch import dispatch
 from ensembles.backends.embedding import ENGLISH, MULTILINGUAL, Embedder, EmbedderLike
 from ensembles.deciding import answers
-from ensembles.deciding.decision import Decision
-from ensembles.deciding.escalation import Threshold
 from ensembles.deciding.labelled import Labelled, Vectors
 from ensembles.deciding.layouts import Turns
 from ensembles.deciding.panel import Panel
+from ensembles.deciding.plan import Stage
 from ensembles.deciding.question import Question
+from ensembles.deciding.threshold import Threshold
 from ensembles.errors import InvalidInputError
 from ensembles.fitting import stored
 from ensembles.fitting.fit import FitOptions, fit
@@ -58,10 +58,10 @@ class Student:
     known: frozenset[Hashable]
     """The answers that it has seen."""
 
-    def decide(self, row: Answered, asked: Question) -> Steps[Decision]:
+    def stage_for(self, row: Answered, asked: Question) -> Stage:
         """The question is worded from its row, as were those that the threshold was tested on."""
         question = self.fitted.panel.layout.wording.of_row(row_of(row))
-        return self.fitted.decide(replace(question, options=asked.options, passages=asked.passages))
+        return self.fitted.stage_on(replace(question, options=asked.options, passages=asked.passages))
 
     def agrees(self, own: Completion, answer: Any) -> bool:
         scorer = scorer_for(self.fitted.panel.scorer, [answer], self.fitted.panel.options.json_schema)

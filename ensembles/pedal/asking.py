@@ -1,6 +1,5 @@
 """The ways to ask a `Pedal`: one question or many, sync or async. Each runs the same steps."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -12,13 +11,16 @@ from ensembles.backends.dispatch import adispatch
 from ensembles.chat.messages import Prompt, several
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.options import PedalOptions
-from ensembles.options import ReplyOptions
+from ensembles.errors import InvalidInputError
+from ensembles.options import CallOptions
 from ensembles.rows.files import fields_of
+from ensembles.text.passages import passages_variable
 
 T = TypeVar("T")
 Asked = Prompt | Mapping[str, Any]
 """A question, messages, or the prompt's variables."""
 Tools = Sequence[Mapping[str, Any]]
+_OPTIONS = {*CallOptions.model_fields, *PedalOptions.model_fields, "models", "examples", "escalate_to", "judge"}
 
 
 class Asking(ABC):
@@ -92,16 +94,21 @@ class Asking(ABC):
         tool_choice: str | None = None,
         **variables: Any,
     ) -> Steps[Decision]:
-        for name in variables.keys() & ReplyOptions.model_fields.keys() - set(fields_of(self.options.prompt)):
-            warnings.warn(f"ask takes {name} for a variable of the prompt. Options go to Pedal(...).", stacklevel=3)
-        return self._checked(
-            question, variables, {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice}
-        )
-
-    def _checked(self, question: Prompt | None, variables: dict[str, Any], options: dict[str, Any]) -> Steps[Decision]:
-        """Among the steps, so that a bad option fails only its own question."""
-        PedalOptions.of(options)
+        options = {"tools": tools, "json_schema": json_schema, "tool_choice": tool_choice}
+        PedalOptions.of(options)  # among the steps, so that a bad option fails only its own question
+        self._refuse_options(variables)
         return (yield from self.steps(question, variables, options))
+
+    def _refuse_options(self, variables: Mapping[str, Any]) -> None:
+        """An option that was taken for a variable would be written into the prompt."""
+        for name in sorted(variables.keys() & _OPTIONS):
+            templates = self.options.prompt, self.options.selection_prompt
+            is_passages = name == passages_variable(variables, self.options.passages)
+            if not (is_passages or any(name in fields_of(template) for template in templates)):
+                raise InvalidInputError(
+                    f"{name} is an option, and ask takes only the prompt's variables. Pass it to Pedal(...) or to "
+                    f"replace. If it is meant as a variable, put {{{name}}} in prompt."
+                )
 
     def _many(self, questions: Iterable[Asked], shared: dict[str, Any], return_exceptions: bool) -> Steps[list[Any]]:
         each = (one if isinstance(one, Mapping) else {"question": one} for one in several(questions, "question", "ask"))

@@ -12,24 +12,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ensembles.backends.calls import Backend, Steps
 from ensembles.backends.dispatch import dispatch
-from ensembles.backends.function import Function
 from ensembles.backends.kinds import ModelLike, backends_of
-from ensembles.backends.local import Local
 from ensembles.backends.retriever import Retriever
 from ensembles.chat.messages import Prompt
-from ensembles.deciding import escalation, forms
+from ensembles.deciding import forms
 from ensembles.deciding.decision import Decision
-from ensembles.deciding.escalation import Fallback, Threshold
+from ensembles.deciding.escalation import declining, escalating
 from ensembles.deciding.layouts import Layout, Text, Turns
-from ensembles.deciding.method import paper_plan
 from ensembles.deciding.options import PedalOptions
 from ensembles.deciding.panel import Panel
-from ensembles.deciding.passages.plan import passages_plan, votes_on_passages
-from ensembles.deciding.plan import Plan
+from ensembles.deciding.plan import Plan, Stage
 from ensembles.deciding.poll import Poll
 from ensembles.deciding.question import Question
-from ensembles.deciding.tools.plan import shortlist_plan
-from ensembles.deciding.voters.tools import is_shortlisted
+from ensembles.deciding.threshold import Threshold
+from ensembles.deciding.unfitted import unfitted_stage
 from ensembles.errors import InvalidInputError
 from ensembles.fitting import stored
 from ensembles.fitting.fitted import Fitted, signatures_of
@@ -38,6 +34,7 @@ from ensembles.options import refuse_unknown
 from ensembles.pedal import config
 from ensembles.pedal.asking import Asking, Tools
 from ensembles.pedal.fittable import Fittable
+from ensembles.pedal.nested import as_model
 from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.journal import Progress
 
@@ -45,7 +42,7 @@ if TYPE_CHECKING:
     from ensembles.learning.learner import Learner
 
 _DOUBT = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
-_AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens", "retriever"}
+_AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens", "retriever", "timeout"}
 _LIVE = {"models", "embedder", "tool_embedder", "extract_answer", "reranker"}  # a file may be unable to hold them
 
 
@@ -76,7 +73,7 @@ class Pedal(Asking, Fittable):
 
     def __init__(
         self,
-        models: ModelLike | Sequence[ModelLike] | None,
+        models: "ModelLike | Pedal | Sequence[ModelLike | Pedal] | None",
         examples: Any = None,
         system: str | None = None,
         prompt: str | None = None,
@@ -103,10 +100,8 @@ class Pedal(Asking, Fittable):
             raise InvalidInputError("A Pedal needs at least one model: pass models=[...], or None to fit without one.")
         if models is None and (examples or judge):
             raise InvalidInputError("examples and judge are for a model, and this Pedal has none. Fit on the rows.")
-        stronger = None if isinstance(escalate_to, Pedal) else escalate_to
-        *own, self.judge, own_stronger = backends_of([*listed, judge, stronger])
+        *own, self.judge, self.escalate_to = backends_of(list(map(as_model, [*listed, judge, escalate_to])))
         self.models: list[Backend] = [model for model in own if model]
-        self.escalate_to = escalate_to if isinstance(escalate_to, Pedal) else own_stronger
         self.layout: Layout = (Text if self.options.layout == "text" else Turns)(self.options, examples)
         self.examples = self.layout.examples
         self.retriever = None if self.options.retriever is None else Retriever(self.options.retriever)
@@ -130,17 +125,10 @@ class Pedal(Asking, Fittable):
             question = None
         variables = yield from self._with_retrieved(question, variables or {})
         asked = self.layout.question(question, variables, _set(options or {}))
-        fallback: Fallback | None = None
-        if isinstance(self.escalate_to, Pedal):
-            fallback = escalation.ask_pedal(self.escalate_to.steps(question, variables, asked.options))
-        elif self.escalate_to:
-            exemplars = self.fitted.exemplars if self.fitted else self.layout.sets[0]
-            fallback = escalation.ask_model(self.escalate_to, asked, self.layout, exemplars)
-        elif self.options.decline_with is not None:
-            fallback = escalation.decline(asked, self.options.decline_with)
-        if self.learner and fallback:
-            return (yield from self.learner.steps(asked, fallback))
-        return (yield from escalation.unless_doubtful(self._decide(asked), asked, self._threshold, fallback))
+        poll = Poll(asked, self._panel, given=(question, variables))
+        if self.learner:
+            return (yield from self.learner.steps(poll, Plan(self._last_stages(asked))))
+        return (yield from self._plan(asked).decide(poll))
 
     def _with_retrieved(self, question: Prompt | None, variables: Mapping[str, Any]) -> Steps[Mapping[str, Any]]:
         name = self.options.retrieves_into
@@ -149,36 +137,28 @@ class Pedal(Asking, Fittable):
         sought = self.layout.question(question, {**variables, name: []}, {}).sought
         return {**variables, name: (yield from self.retriever.passages(sought))}
 
-    def _decide(self, question: Question) -> Steps[Decision]:
-        """A fit knows nothing of tools that it was not given, but if none is called it still knows the answer."""
-        fitted, plain = self.fitted, forms.without_tools(question)
-        if fitted and fitted.covers(question):
-            return (yield from fitted.decide(question))
-        poll = Poll(question, self._panel)
-        is_covered = fitted and fitted.covers(plain) and not forms.requires_call(question)
-        if self.models:
-            decision = yield from self._unfitted_plan(question).decide(poll)
-            if decision.tool_calls or not is_covered:
-                return decision
-        if not (fitted and is_covered):
+    def _plan(self, question: Question) -> Plan:
+        stage = unfitted_stage(question, self._panel, self.judge) if self.models else None
+        if self.fitted:
+            stage = self.fitted.stage_for(question, stage) or stage
+        if stage is None:
             raise InvalidInputError("This Pedal has no model, so it can only answer with one of its fitted labels.")
-        decision = yield from fitted.decide(plain)
-        return replace(decision, calibrated=False, usage=poll.usage + decision.usage)
+        return Plan((replace(stage, threshold=self._threshold), *self._last_stages(question)))
 
-    def _unfitted_plan(self, question: Question) -> Plan:
-        if votes_on_passages(question, self._panel):
-            return passages_plan(self._panel)
-        doubtful_below = 0.0 if question.after else self.options.min_confidence or 0.0
-        plan = paper_plan(self._panel, self.judge or self.models[0], doubtful_below)
-        if any(is_shortlisted(self._panel, question, model) for model in self.models):
-            return shortlist_plan(plan.voters)
-        return plan
+    def _last_stages(self, question: Question) -> tuple[Stage, ...]:
+        labels = self.fitted.labels_for(question) if self.fitted and self.escalate_to else ()
+        stages = [escalating(self.escalate_to, labels)] if self.escalate_to else []
+        if self.options.decline_with is not None:
+            forms.in_asked_form(self.options.decline_with, question)  # a mistake shows on a sure answer too
+            stages.append(declining(self.options.decline_with))
+        return tuple(stages)
 
     @cached_property
     def _threshold(self) -> Threshold | None:
         min_confidence, min_accuracy = self.options.min_confidence, self.options.min_accuracy
+        may_be_informed = bool(self.fitted or self.options.passages or self.retriever)
         if min_accuracy is None or self.fitted is None or self.options.learn:
-            return Threshold(min_confidence, is_fitted=self.fitted is not None) if min_confidence else None
+            return Threshold(min_confidence, may_be_informed=may_be_informed) if min_confidence else None
         try:
             return Threshold(self.fitted.threshold(min_accuracy), min_accuracy)
         except InvalidInputError as error:  # the fit is kept, since more rows may mend this
@@ -246,7 +226,7 @@ class Pedal(Asking, Fittable):
         """The same models, already loaded, with other arguments of the constructor.
 
         After a fit, those can be only `min_confidence`, `min_accuracy`, `decline_with`, `escalate_to`, `learn`,
-        `judge`, `retriever`, `max_attempts` and `max_tokens`. None unsets one.
+        `judge`, `retriever`, `max_attempts`, `max_tokens` and `timeout`. None unsets one.
         """
         if self.fitted:
             _refuse_changes(arguments)
@@ -306,6 +286,10 @@ class Pedal(Asking, Fittable):
     # The models.
 
     @property
+    def _backends(self) -> list[Backend]:
+        return [model for model in (*self.models, self.judge, self.escalate_to) if model]
+
+    @property
     def name(self) -> str:
         return ", ".join(model.name for model in self.models) or "labelled rows"
 
@@ -317,7 +301,7 @@ class Pedal(Asking, Fittable):
     @property
     def fingerprint(self) -> str:
         """Equal only for Pedals that decide alike, so it can key a cache."""
-        models = [_identity(model) for model in (*self.models, self.judge, self.escalate_to) if model]
+        models = [model.fingerprint for model in self._backends]
         described = repr([models, self.options, config.entries({"sets": self.layout.sets}), self._fit_digest])
         return hashlib.sha256(described.encode()).hexdigest()
 
@@ -338,8 +322,7 @@ class Pedal(Asking, Fittable):
     @property
     def ensembles(self) -> list[PToco]:
         """Its models, judge and `escalate_to`, less functions and frameworks' models."""
-        own = [model.ensemble for model in (*self.models, self.judge, self.escalate_to) if isinstance(model, Local)]
-        return own + (self.escalate_to.ensembles if isinstance(self.escalate_to, Pedal) else [])
+        return [ensemble for model in self._backends for ensemble in model.ensembles]
 
     def load(self, progress: Progress | None = None) -> Self:
         """Load the models and embed the labelled rows now, rather than on the first question.
@@ -348,8 +331,8 @@ class Pedal(Asking, Fittable):
             progress: Called with a stage, how much of it is done, and how much there is.
         """
         self._check_ready()
-        for ensemble in self.ensembles:
-            ensemble.load(progress)
+        for model in self._backends:
+            model.load(progress)
         if self.learner:
             self.learner.load()
         elif self.fitted and self.fitted.panel.labelled.embedder:
@@ -357,15 +340,13 @@ class Pedal(Asking, Fittable):
             report(0, 1)
             self.run(self.fitted.panel.labelled.embed())
             report(1, 1)
-        if isinstance(self.escalate_to, Pedal):
-            self.escalate_to.load()
         return self
 
     def close(self) -> None:
         """Free the models' threads, sockets and weights. A later question loads them again."""
         if self.learner:
             self.learner.close()
-        for model in filter(None, [*self.models, self.judge, self.escalate_to]):
+        for model in self._backends:
             model.close()
         self._panel.close()
         if self.fitted:
@@ -379,13 +360,6 @@ class Pedal(Asking, Fittable):
 
     def __repr__(self) -> str:
         return f"Pedal({self.name!r})"
-
-
-def _identity(model: Backend | Pedal) -> str:
-    """Two functions that look alike may still hold different objects."""
-    if isinstance(model, Pedal):
-        return model.fingerprint
-    return f"{model.name} {id(model.function)}" if isinstance(model, Function) else model.identity
 
 
 def _refuse_changes(names: Iterable[str]) -> None:

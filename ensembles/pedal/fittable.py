@@ -14,6 +14,7 @@ from ensembles.fitting.fit import FitOptions, Rows, fit
 from ensembles.fitting.fitted import Fitted
 from ensembles.fitting.teacher import fit_taught
 from ensembles.pedal.asking import Asking
+from ensembles.pedal.nested import as_model
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike
@@ -67,7 +68,7 @@ class Fittable(ABC):
         how |= {"max_teacher_calls": max_teacher_calls, "journal": journal, "progress": progress}
         options = FitOptions.of(how)
         if teacher is not None:
-            return self._with(fit_taught(self._panel, rows, scorer, options, teacher))
+            return self._with(fit_taught(self._panel, rows, scorer, options, as_model(teacher)))
         if max_teacher_calls is not None:
             raise InvalidInputError("max_teacher_calls limits the calls to a teacher. Pass teacher too.")
         return self._with(fit(self._panel, rows, scorer, options))

@@ -8,8 +8,7 @@ from langchain_core.tools import BaseTool
 
 from ensembles.backends import retries
 from ensembles.backends.dispatch import dispatch
-from ensembles.backends.embedding import EmbedderLike
-from ensembles.backends.remembering import embedders_for
+from ensembles.backends.embedding import EmbedderLike, embedders_for
 from ensembles.deciding.tools.ranking import similarities
 from ensembles.errors import InvalidInputError
 from langchain_ensembles.errors import langchain_errors

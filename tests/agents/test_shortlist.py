@@ -1,7 +1,7 @@
 import pytest
 
 from ensembles import InvalidInputError, LowConfidenceError, Pedal
-from ensembles.backends import remembering as embedding
+from ensembles.backends import embedding
 from ensembles.backends.calls import Completion
 from ensembles.backends.function import Function
 from ensembles.members import FakeMember
@@ -109,7 +109,7 @@ def test_a_providers_own_tool_passes_beside_ours():
             return [Completion("", Usage(), "tool_calls", [ToolCall("1", "get_weather", {"city": "Oslo"})])]
 
     decision = Pedal(Hosted(str)).ask("The weather in Oslo?", [{"type": "web_search"}, TOOLS[0]])
-    assert (called(decision), decision.confidence) == ([("get_weather", "Oslo")], 1)
+    assert (called(decision), decision.confidence) == ([("get_weather", "Oslo")], 0.5)
 
 
 def test_models_that_agree_are_surer():

@@ -67,7 +67,7 @@ def test_invalid_and_deferred_replies_are_left_out_also_when_replayed(tmp_path):
     for calls in (40, 0):
         teacher = Teacher(lambda question: odd.get(question) or topic_of(question))
         fitted = fit(asked, teacher, pedal, journal=tmp_path / "journal")
-        assert len(teacher.seen) == calls
+        assert len(teacher.seen) == calls + 1  # the invalid reply is asked for again, with the schema
         assert {row.question for row in fitted.labelled} == set(asked[2:])
         assert fitted.report["teacher"] == {"calls": 40, "unusable": 2}
 

@@ -1,6 +1,5 @@
 import json
 import pickle
-import warnings
 
 import pytest
 
@@ -82,14 +81,6 @@ async def test_only_doubtful_questions_are_escalated():
     assert (nested.text, nested.confidence) == ("c", 1)
 
 
-def test_a_question_that_no_voter_can_answer_is_escalated_and_an_outage_is_not():
-    arguments = {"json_schema": SCHEMA, "min_confidence": 0.5, "escalate_to": says({"a": 1})}
-    decision = Pedal(says("no idea"), **arguments).ask("?")
-    assert (decision.value, decision.confidence, len(decision.failures)) == ({"a": 1}, 0, 1)
-    with pytest.raises(ZeroDivisionError):
-        Pedal(lambda _: 1 / 0, **arguments).ask("?")
-
-
 @pytest.mark.parametrize(
     ("kind", "fields", "said"),
     [
@@ -99,16 +90,15 @@ def test_a_question_that_no_voter_can_answer_is_escalated_and_an_outage_is_not()
     ],
 )
 def test_a_passing_failure_is_not_taken_for_a_prompt_that_is_too_long(kind, fields, said):
-    def ask(error):
+    def failure(error):
         def model(_):
             raise error
 
-        return Pedal(model, min_confidence=0.5, escalate_to=says("a"), max_attempts=1).ask("?")
+        return Pedal(model, min_confidence=0.5, escalate_to=says("a"), max_attempts=1).ask("?").errors[0]
 
-    assert ask(ValueError("The prompt is too long")).decided_by == "escalation"
+    assert isinstance(failure(ValueError("The prompt is too long")), ContextOverflowError)
     passing = type(kind, (Exception,), fields)
-    with pytest.raises(passing):
-        ask(passing(said))
+    assert isinstance(failure(passing(said)), passing)
 
 
 def test_one_bad_question_need_not_spoil_a_batch():
@@ -122,14 +112,14 @@ def test_a_batch_is_a_list(questions):
         Pedal(says("a")).ask_many(questions)
 
 
-def test_an_option_does_not_become_a_variable_unannounced():
+@pytest.mark.parametrize("name", ["max_tokens", "min_confidence", "system", "escalate_to", "temperature"])
+def test_an_option_is_no_variable_unless_the_prompt_names_it(name):
     def echo(messages):
         return messages[-1]["content"]
 
-    with pytest.warns(UserWarning, match="max_tokens for a variable"):
-        assert Pedal(echo).ask("Why?", max_tokens=5).text == "Max_tokens:\n5\n\nWhy?"
-    with warnings.catch_warnings(action="error"):
-        assert Pedal(echo, prompt="{temperature} {question}").ask("Cold?", temperature=5).text == "5 Cold?"
+    with pytest.raises(InvalidInputError, match=f"{name} is an option"):
+        Pedal(echo).ask("Why?", **{name: 5})
+    assert Pedal(echo, prompt=f"{{{name}}} {{question}}").ask("Cold?", **{name: 5}).text == "5 Cold?"
 
 
 def test_the_text_layout_is_the_papers_method():

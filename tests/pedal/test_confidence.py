@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from ensembles import InvalidInputError, LowConfidenceError, Pedal
+from ensembles import LowConfidenceError, Pedal
 from ensembles.deciding.combiners.paraphrases import say_the_same
 from ensembles.deciding.combiners.tokens import WEIGHTS
 from ensembles.members import FakeMember
@@ -44,12 +44,6 @@ def test_replies_that_are_cut_off_count_half():
     with pytest.raises(LowConfidenceError) as raised:
         Pedal(voters, max_tokens=5, min_confidence=1).ask("?")
     assert raised.value.decision.confidence == 0.5
-
-
-def test_a_threshold_that_can_never_fire_is_refused():
-    with pytest.raises(InvalidInputError, match="can never fire"):
-        Pedal(lambda _: "a", min_confidence=0.5).ask("?")
-    assert Pedal(lambda _: "a").ask("?").confidence == 1
 
 
 def test_an_enum_has_probabilities_and_free_text_has_none():

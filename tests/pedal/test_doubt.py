@@ -152,7 +152,6 @@ def test_after_a_tools_result_a_reply_is_given_and_a_doubtful_call_is_not():
         ({"min_accuracy": 0.9, "min_confidence": 0.5}, "chooses the threshold itself"),
         ({"min_accuracy": 95}, "min_accuracy"),
         ({"decline_with": "No."}, "Set that too"),
-        ({"decline_with": "No.", "min_confidence": 1, "escalate_to": guess}, "only one"),
         ({"decline_with": "No.", "min_confidence": 1, "json_schema": {"type": "integer"}}, "breaks the schema"),
     ],
 )

@@ -62,7 +62,7 @@ def test_a_global_setting_counts_and_a_key_or_a_functions_own_log_does_not(monke
 
 def test_a_function_is_the_same_in_another_process():
     program = (
-        "from ensembles.pedal.functions import identity_of; from tests.pedal.tasks import doubler; "
+        "from ensembles.backends.identity import identity_of; from tests.pedal.tasks import doubler; "
         "print(identity_of(doubler({'a', 'b', 'c'})))"
     )
     printed = subprocess.check_output(

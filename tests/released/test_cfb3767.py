@@ -117,7 +117,7 @@ def test_the_servers_own_fields():
         assert not [name for name in METRICS.split() if f"# HELP ensembles_{name} " not in page]
     with serving(Pedal(scripted.polite, prompt="{context}: {question}")) as api:
         (choice,) = api.chat.create(**asking(), extra_body={"variables": {"context": "C"}}).choices
-        assert (choice.confidence, choice.calibrated, choice.decided_by) == (1, False, "only_candidate")
+        assert (choice.confidence, choice.calibrated, choice.decided_by) == (0.5, False, "only_candidate")
         assert api.metric("confidence_count") == 1
         with pytest.raises(openai.BadRequestError) as raised:
             api.chat.create(**asking(n=2))

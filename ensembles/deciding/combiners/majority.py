@@ -15,7 +15,6 @@ from ensembles.deciding.combiners.paraphrases import say_the_same
 from ensembles.deciding.combiners.tokens import joint_confidence
 from ensembles.deciding.decision import DecidedBy, Verdict
 from ensembles.deciding.poll import Poll
-from ensembles.deciding.tools.step import trust_in_arguments
 from ensembles.deciding.voters.base import Voter, replies_of
 from ensembles.deciding.voters.generate import votes_to_settle
 from ensembles.errors import InvalidInputError
@@ -30,10 +29,10 @@ class Majority(Combiner):
     min_confidence: float
     """An answer that will be set aside as doubtful is not worth a judge."""
 
-    def combine(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
+    def vote(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
         tally = _Tally(poll, voters, self.counts_texts)
         if not tally.replies:
-            raise no_answer(poll)
+            raise no_answer(poll, voters)
         selected, decided_by = yield from self._select(poll, tally)
         winner, is_several = tally.replies[selected], len(voters) > 1
         return Verdict(
@@ -43,6 +42,7 @@ class Majority(Combiner):
             _probabilities(poll, tally.replies),
             unanimous=is_several and tally.share(selected) == 1,
             informed=is_several or bool(winner.logprobs),
+            share=tally.share(selected),
         )
 
     def while_open(self, poll: Poll, asked: Sequence[Voter], waiting: Sequence[Voter]) -> Sequence[Voter]:
@@ -97,7 +97,7 @@ class _Tally:
 
     def confidence(self, index: int) -> float:
         tokens = joint_confidence([reply.logprobs for reply in self._agreeing(index)])
-        return self.share(index) * tokens * trust_in_arguments(self._poll, self.replies[index])
+        return self.share(index) * tokens
 
     def _agreeing(self, index: int) -> list[Completion]:
         if not self.texts[index]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
@@ -12,6 +12,7 @@ from ensembles.deciding.combiners import logit
 from ensembles.deciding.combiners.base import CUT_OFF, Combiner, no_answer
 from ensembles.deciding.combiners.parts import Candidates, Field, Label, weigh
 from ensembles.deciding.decision import DecidedBy, Verdict
+from ensembles.deciding.finding import Finding
 from ensembles.deciding.poll import WHOLE, Features, Part, Poll, Vote
 from ensembles.deciding.voters.base import Voter, replies_of
 
@@ -38,20 +39,29 @@ class Weighted(Combiner):
     knows_cut_offs: bool = False
     """Whether the weights were fitted on cut-off replies too, and so allow for them."""
 
-    def combine(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
+    def vote(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
         yield from ()
         votes = [poll.votes.get(voter.key) for voter in voters]
         if all(vote and vote.errors and not (vote.replies or vote.scores) for vote in votes):
-            raise no_answer(poll)
+            raise no_answer(poll, voters)
         parts = self.parts(poll, voters)
         odds = self.odds(parts)
         answer, probability = self.choose(poll, voters, parts, odds)
         if answer is None:
-            raise no_answer(poll)
+            raise no_answer(poll, voters)
         turnout = self._turnout(poll, voters)
         confidence = self.calibrated(probability) * self._familiarity(poll) * turnout
-        unanimous = self.decided_by != "fitted" and turnout == 1 and _all_gave(poll, voters, answer)
-        return Verdict(answer, confidence, self.decided_by, self._probabilities(poll, odds, confidence), unanimous)
+        is_fitted, probabilities = self.decided_by == "fitted", self._probabilities(poll, odds, confidence)
+        unanimous = not is_fitted and turnout == 1 and _all_gave(poll, voters, answer)
+        informed = is_fitted or len(voters) > 1 or bool(answer.logprobs) or poll.question.passages is not None
+        return Verdict(answer, confidence, self.decided_by, probabilities, unanimous, informed, turnout)
+
+    def checked(self, verdict: Verdict, finding: Finding) -> Verdict:
+        """A fit's confidence was measured, so only a veto lowers it."""
+        if self.decided_by != "fitted":
+            return super().checked(verdict, finding)
+        confidence = min(verdict.confidence, finding.cap if finding.is_veto else 1.0)
+        return replace(verdict, confidence=confidence, finding=finding)
 
     def parts(self, poll: Poll, voters: Sequence[Voter]) -> Parts:
         return weigh(poll, voters, self.by, self.every_label)

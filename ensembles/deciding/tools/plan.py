@@ -1,4 +1,4 @@
-"""The plan for a question with many tools, before any fit."""
+"""The stage for a question with many tools, before any fit."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,9 +9,9 @@ from ensembles.deciding.combiners import logit
 from ensembles.deciding.combiners.parts import Candidates
 from ensembles.deciding.combiners.tokens import token_confidence
 from ensembles.deciding.combiners.weighted import Odds, Parts, Weighted, with_none
-from ensembles.deciding.plan import Plan
+from ensembles.deciding.plan import Stage
 from ensembles.deciding.poll import WHOLE, Poll
-from ensembles.deciding.tools.step import MADE_UP, Step
+from ensembles.deciding.tools.step import Step
 from ensembles.deciding.voters.base import Voter
 from ensembles.deciding.voters.tools import Shortlist, shipped_weights
 
@@ -31,11 +31,10 @@ class _Shipped(Weighted):
         step, options = Step.of(poll), with_none(candidates)
         if all(one.value.tool_calls for one in candidates.values()) and not forms.requires_call(poll.question):
             options.append(step.without_call())
-        probability = logit.probabilities(self.weights, options)[list(candidates).index(poll.key(answer))]
-        return min(probability, MADE_UP) if step.has_made_up_arguments(answer) else probability
+        return logit.probabilities(self.weights, options)[list(candidates).index(poll.key(answer))]
 
 
-def shortlist_plan(voters: Sequence[Voter]) -> Plan:
+def shortlist_stage(voters: Sequence[Voter]) -> Stage:
     """The same models and exemplars as these voters have, under shortlists."""
     shortlists = tuple(Shortlist(**asdict(voter)) for voter in voters)
-    return Plan(shortlists, _Shipped(shipped_weights(shortlists)))
+    return Stage(shortlists, _Shipped(shipped_weights(shortlists)))

@@ -110,13 +110,6 @@ class Step:
         return Mentions(self._messages)
 
 
-def trust_in_arguments(poll: Poll, answer: Completion) -> float:
-    """For a vote that has no weights. One forced tool is a way to ask for an object, whose fields may say anything."""
-    if not answer.tool_calls or forms.forced_tool(poll.question):
-        return 1.0
-    return MADE_UP if Step.of(poll).has_made_up_arguments(answer) else 1.0
-
-
 def tools_in(row: Row) -> set[str]:
     return {call["name"] for call in as_calls(row.answer)}
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
-from ensembles.backends.calls import Call, Completion, Steps, is_lasting
+from ensembles.backends.calls import Backend, Call, Completion, Steps, is_lasting
 from ensembles.chat.calls import SHARED
 from ensembles.deciding.examples import within_window
 from ensembles.deciding.panel import Panel
@@ -38,8 +38,8 @@ class Voter(ABC):
     """Its fields are plain data, which a file saves under its `kind`."""
 
     kind: ClassVar[str]
-    stage: ClassVar[int] = 0
-    """A later stage is asked once the earlier ones have proposed their answers."""
+    phase: ClassVar[int] = 0
+    """Within a stage, a later phase is asked once the earlier ones have proposed their answers."""
 
     models: tuple[int, ...] = ()
     """Places among the Pedal's models. Several stand for their PToco."""
@@ -66,7 +66,7 @@ class Voter(ABC):
     # Voting.
 
     def ask(self, poll: Poll, proposed: Sequence[Completion]) -> Steps[None]:
-        """Make whichever of its calls the poll does not yet hold. `proposed` are the earlier stages' answers."""
+        """Make whichever of its calls the poll does not yet hold. `proposed` are the earlier phases' answers."""
         yield from ()
 
     def replies(self, poll: Poll) -> list[Completion]:
@@ -134,9 +134,12 @@ class Voter(ABC):
             return labelled.exemplars(poll.near)
         return labelled.fixed if self.exemplars == "fixed" else []
 
+    def backend(self, poll: Poll) -> Backend:
+        return poll.panel.backend(self.models)
+
     def call(self, poll: Poll, exemplars: Sequence[Any]) -> Call:
         layout, question = poll.panel.layout, poll.question
-        prompt, backend = layout.prompt(question, exemplars), poll.panel.backend(self.models)
+        prompt, backend = layout.prompt(question, exemplars), self.backend(poll)
         return Call(prompt, layout.prompts.stop, options=question.options, to=backend, logprobs=True)
 
     def score(self, poll: Poll, answers: Iterable[Completion]) -> Steps[None]:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ensembles.backends.calls import Call, Completion, Steps
-from ensembles.backends.function import Function
-from ensembles.backends.local import Local
 from ensembles.deciding import answers
 from ensembles.deciding.combiners.tokens import token_confidence
 from ensembles.deciding.examples import within_window
@@ -26,7 +24,8 @@ MOST_SCORED_LABELS = 200
 class Generate(Voter):
     kind: ClassVar[str] = "greedy"
 
-    temperature: float = 0.0
+    temperature: float | None = 0.0
+    """None leaves the model at its own."""
     seed: int | None = None
 
     def ask(self, poll: Poll, proposed: Sequence[Completion]) -> Steps[None]:
@@ -55,7 +54,7 @@ class Generate(Voter):
                 if not (exemplars == "nearest" and scores_labels(panel, index))  # scoring tells more, for that price
             ]
         models = enumerate(panel.models)
-        local = tuple(i for i, model in models if isinstance(model, Local) and len(model.ensemble.members) == 1)
+        local = tuple(i for i, model in models if model.is_local and len(model.ensembles[0].members) == 1)
         leader = _leader(trial)
         return [cls(local, leader.exemplars)] if leader and len(local) > 1 else []
 
@@ -99,9 +98,9 @@ class Samples(Generate):
 
     @classmethod
     def entrants(cls, trial: Standings) -> Sequence[Voter]:
-        """For free text, from the model and the exemplars that look best. A function has no temperature."""
+        """For free text, from the model and the exemplars that look best."""
         leader = _leader(trial)
-        if leader is None or isinstance(trial.panel.models[leader.models[0]], Function):
+        if leader is None or not trial.panel.models[leader.models[0]].can_sample:
             return []
         is_free_text = not any(map(answers.is_structured, replies_of(trial.polls[0], trial.voters)))
         return [cls(leader.models, leader.exemplars)] if is_free_text else []

@@ -15,7 +15,7 @@ from ensembles.deciding.voters.generate import Generate, greedy_voters
 @dataclass(frozen=True)
 class Likelihood(Voter):
     kind: ClassVar[str] = "likelihood"
-    stage: ClassVar[int] = 1
+    phase: ClassVar[int] = 1
 
     def name(self, panel: Panel) -> str:
         return f"{super().name(panel)}, scoring answers"
