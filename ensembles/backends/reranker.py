@@ -21,8 +21,9 @@ _lock = Lock()  # a tokenizer takes one thread at a time
 class Reranker(Backend):
     """A call's prompt is the question and its continuations are the passages. The result's `numbers` are log-odds."""
 
-    def __init__(self, source: RerankerLike) -> None:
-        self.source = source
+    def __init__(self, source: RerankerLike, *, reads_all: bool = True) -> None:
+        """Unless it `reads_all`, a cross-encoder drops whatever does not fit its window."""
+        self.source, self.reads_all = source, reads_all
         self.name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
 
     def ask(self, calls: list[Call], context: Any) -> Results:
@@ -42,9 +43,26 @@ class Reranker(Backend):
         return scores
 
     def _predict(self, question: str, texts: list[str]) -> Any:
+        """A passage is as relevant as its best part."""
         with _lock:
+            model = _load(self.name)
+            parts = [_parts(model, question, text) if self.reads_all else [text] for text in texts]
+            pairs = [(question, part) for own in parts for part in own]
             # One at a time, since on a CPU padding costs more than a batch gains.
-            return _load(self.name).predict([(question, text) for text in texts], batch_size=1, show_progress_bar=False)
+            scores = iter(model.predict(pairs, batch_size=1, show_progress_bar=False))
+        return [max(next(scores) for _ in own) for own in parts]
+
+
+def _parts(model: Any, question: str, text: str) -> list[str]:
+    """Each fits the window beside the question. They overlap, so that a sentence is whole in one of them."""
+    tokenize = functools.partial(model.tokenizer, add_special_tokens=False, verbose=False)
+    window = model.max_seq_length - model.tokenizer.num_special_tokens_to_add(pair=True)
+    room = max(window - len(tokenize(question)["input_ids"]), window // 2)
+    spans, overlap = tokenize(text, return_offsets_mapping=True)["offset_mapping"], room // 8
+    if len(spans) <= room:
+        return [text]
+    windows = (spans[start : start + room] for start in range(0, len(spans) - overlap, room - overlap))
+    return [text[tokens[0][0] : tokens[-1][1]] for tokens in windows]
 
 
 @functools.lru_cache(maxsize=2)

@@ -20,6 +20,16 @@ LONGEST_DETAIL = 100  # characters; a longer variable is context
 
 
 @dataclass(frozen=True)
+class Purpose:
+    """What a framework knows of a question besides its words."""
+
+    searches: frozenset[str] = frozenset()
+    """The names of the tools that only retrieve passages."""
+    is_inner: bool = False
+    """Whether the framework asks for its own use, as when it has a follow-up rewritten."""
+
+
+@dataclass(frozen=True)
 class Question:
     variables: Mapping[str, Any]
     text: str
@@ -31,7 +41,10 @@ class Question:
     """An agent's calls and their results."""
     passages: Passages | None = None
     passages_in: str | None = None
-    """The variable that shows the passages. None if they are the results of tools, which have them as "passages"."""
+    """The variable that shows the passages. None if they are the results of tools."""
+    found_at: tuple[int, ...] = ()
+    """The places of those results among `turns`. They came with their Documents under "passages"."""
+    purpose: Purpose = Purpose()
 
     @property
     def schema(self) -> answers.Schema:
@@ -39,7 +52,7 @@ class Question:
 
     @property
     def turns(self) -> Messages:
-        return [*self.before, {"role": "user", "content": self.text}, *map(_without_passages, self.after)]
+        return [*self.before, {"role": "user", "content": self.text}, *self.after]
 
     @property
     def query(self) -> str:
@@ -63,9 +76,15 @@ class Question:
 
 class Wording:
     def __init__(
-        self, system: str | None, prompt: str | None, options: Mapping[str, Any], passages: str | bool | None = False
+        self,
+        system: str | None,
+        prompt: str | None,
+        options: Mapping[str, Any],
+        passages: str | bool | None = False,
+        system_part: str | None = None,
     ) -> None:
         self.system, self.prompt, self.options, self.passages = system, prompt, options, passages
+        self.system_part = system_part
         self.fields = fields_in("prompt", prompt or "")
         if prompt is not None and (not self.fields or "examples" in self.fields):
             raise InvalidInputError(
@@ -76,25 +95,27 @@ class Wording:
     def question(self, asked: Prompt | None, variables: Mapping[str, Any], options: Mapping[str, Any]) -> Question:
         name = passages_variable(variables, self.passages)
         texts = {key: str(value) if isinstance(value, Passages) else value for key, value in variables.items()}
-        if name is not None:
-            passages = read_passages(variables[name], name)
-            question = self._question(asked, {**texts, name: str(passages)}, options)
+        passages = None if name is None else read_passages(variables[name], name)
+        marked = self._question(asked, texts if name is None else {**texts, name: str(passages)}, options)
+        question = _with_turns(marked, list(map(_without_passages, marked.turns)))
+        if name is not None or self.passages is False:
             return replace(question, passages=passages, passages_in=name)
-        question = self._question(asked, texts, options)
-        found = [passage for turn in question.after for passage in turn.get("passages", ())]
-        if self.passages is False or not any("passages" in turn for turn in question.after):
+        found_at = [place for place, turn in enumerate(marked.turns) if "passages" in turn]
+        latest = [place for place in found_at if place > len(marked.before)]
+        if not found_at or (marked.after and not latest):  # the reply is then about another tool's result
             return question
-        return replace(question, passages=read_passages(found, "A tool's result"))
+        turns = marked.turns
+        found = [passage for place in dict.fromkeys(latest + found_at[::-1]) for passage in turns[place]["passages"]]
+        return replace(question, passages=read_passages(found, "A tool's result"), found_at=tuple(found_at))
 
     def with_passages(self, question: Question, passages: Passages) -> Question:
         """The same question about other passages. An agent's last search shows them, and its earlier ones nothing."""
         if passages == question.passages:
             return question
         if question.passages_in is None:
-            last = [turn for turn in question.after if "passages" in turn][-1]
-            shown = [(turn, str(passages) if turn is last else "See below.") for turn in question.after]
-            after = [{**turn, "content": text} if "passages" in turn else turn for turn, text in shown]
-            return replace(question, after=after, passages=passages)
+            shown = dict.fromkeys(question.found_at, "See below.") | {question.found_at[-1]: str(passages)}
+            turns = [{**turn, "content": shown[at]} if at in shown else turn for at, turn in enumerate(question.turns)]
+            return replace(_with_turns(question, turns), passages=passages)
         variables = {**question.variables, question.passages_in: str(passages)}
         if self.fields and "question" not in self.fields:
             del variables["question"]
@@ -130,7 +151,12 @@ class Wording:
         return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
     def messages(self, question: Question, exemplars: Sequence[Row]) -> Messages:
+        """Each exemplar has variables of its own, so beside those the `system_part` stays in the user's turn."""
         opening = self.system_text(question)
+        if self.system_part and not exemplars:
+            part = self.system_part.format_map(question.variables)
+            opening = "\n\n".join(filter(None, [opening, part]))
+            question = replace(question, text=question.text.removeprefix(f"{part}\n\n"))
         shown = [turn for number, row in enumerate(exemplars) for turn in self._turns(row, number, question.schema)]
         return [*([{"role": "system", "content": opening}] if opening else []), *shown, *question.turns]
 
@@ -178,6 +204,10 @@ class Wording:
             else:
                 rest, _, variables[name] = rest.rpartition(literal) if place and literal else ("", "", rest)
         return variables if self.prompt.format_map(variables) == text else None
+
+
+def _with_turns(question: Question, turns: Messages) -> Question:
+    return replace(question, before=turns[: len(question.before)], after=turns[len(question.before) + 1 :])
 
 
 def _without_passages(turn: dict[str, Any]) -> dict[str, Any]:

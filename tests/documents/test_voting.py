@@ -229,3 +229,10 @@ def test_only_a_reranker_that_was_never_named_may_be_missing(monkeypatch):
 def test_bad_input_names_its_cause(options, variables, cause):
     with pytest.raises(InvalidInputError, match=cause):
         Pedal(careful, **options).ask(where(2), **variables)
+
+
+def test_passages_that_fill_the_window_too_often_are_refused_before_any_is_answered():
+    answered = Counted(careful)
+    with pytest.raises(ContextOverflowError, match="more than 64 times"):
+        Pedal(within(400, answered)).ask(where(2), context=timetable(*range(2000)))
+    assert answered.asked == []

@@ -1,6 +1,9 @@
 """The rows, models and questions of the fits on passages that release 49bc4ea stored. They never change."""
 
 import re
+from typing import ClassVar
+
+from langchain_core.language_models import SimpleChatModel
 
 from tests.released.scripted import Named
 
@@ -59,6 +62,19 @@ def hosted(messages):
     if piers and ferry % 5 == 0:
         return piers[0]
     return SILENCE if not own else f"It leaves from {own}." if ferry % 4 == 0 else own
+
+
+class Hosted(SimpleChatModel):
+    asked: ClassVar[list[str]] = []
+    model: str = "hosted-1"
+
+    @property
+    def _llm_type(self):
+        return "hosted"
+
+    def _call(self, messages, stop=None, run_manager=None, **kwargs):
+        self.asked.append(messages[-1].text)
+        return hosted([{"content": messages[-1].text}])
 
 
 def live(name):

@@ -1,7 +1,6 @@
 """One reply to all the passages, even if they do not fit one prompt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ensembles.backends.calls import Completion, Steps
@@ -14,6 +13,7 @@ from ensembles.text.passages import Passage, Passages
 from ensembles.text.words import share, words
 
 SHORTEST_PART = 200  # characters
+MOST_PARTS = 64
 Ask = Callable[[Passages], Steps[Completion]]
 """Asks the question of these passages, and raises the model's error."""
 Parts = list[tuple[Passages, Completion]]
@@ -21,7 +21,7 @@ Parts = list[tuple[Passages, Completion]]
 
 def read_together(ask: Ask, passages: Passages, question: str, schema: answers.Schema) -> Steps[Completion]:
     """If the parts give different answers, objects are merged by field, and texts are the passages of a last prompt."""
-    parts = yield from _read_parts(ask, passages)
+    parts = yield from _read_parts(ask, passages, len(str(passages)))
     answered = [(part, reply) for part, reply in parts if not is_silence(stated(reply), str(part))]
     distinct = list({answers.spell(reply): (part, reply) for part, reply in answered}.values())
     if len(distinct) < 2:
@@ -36,14 +36,20 @@ def read_together(ask: Ask, passages: Passages, question: str, schema: answers.S
     return (yield from read_together(ask, notes, question, schema))
 
 
-def _read_parts(ask: Ask, passages: Passages) -> Steps[Parts]:
+def _read_parts(ask: Ask, passages: Passages, total: int) -> Steps[Parts]:
+    """`total` is the length of all the parts together."""
     try:
         return [(passages, (yield from ask(passages)))]
-    except ContextOverflowError:
-        if len(str(passages)) < SHORTEST_PART:
+    except ContextOverflowError as error:
+        length = len(str(passages))
+        if length < SHORTEST_PART:
             raise
+        if length * MOST_PARTS < total:
+            raise ContextOverflowError(
+                f"The passages fill the model's window more than {MOST_PARTS} times. Pass fewer or shorter ones."
+            ) from error
     first, second = _halves(passages)
-    return (yield from _read_parts(ask, first)) + (yield from _read_parts(ask, second))
+    return (yield from _read_parts(ask, first, total)) + (yield from _read_parts(ask, second, total))
 
 
 def _halves(passages: Passages) -> tuple[Passages, Passages]:
@@ -53,7 +59,7 @@ def _halves(passages: Passages) -> tuple[Passages, Passages]:
         return Passages(passages[:middle]), Passages(passages[middle:])
     text = passages[0].text
     middle, overlap = len(text) // 2, len(text) // 20
-    first, second = (replace(passages[0], text=half) for half in (text[: middle + overlap], text[middle - overlap :]))
+    first, second = (Passage(half) for half in (text[: middle + overlap], text[middle - overlap :]))
     return Passages([first]), Passages([second])
 
 
