@@ -18,7 +18,6 @@ from ensembles.deciding.voters.base import voter_of
 from ensembles.errors import InvalidInputError
 from ensembles.fitting.fitted import Fitted, Record
 from ensembles.fitting.journal import completion_entry, completion_of, error_entry, error_of
-from ensembles.pedal.config import row_entry
 from ensembles.rows.files import Row
 from ensembles.rows.turns import Turn
 
@@ -113,6 +112,12 @@ class _Threads:
             self.turns.append(known := [])
         known += turns[len(known) :]
         return self._latest[key]
+
+
+def row_entry(row: Row) -> dict[str, Any]:
+    """An exemplar's tools are never shown, so they are not kept."""
+    turns = {name: getattr(row, name) for name in ("before", "after", "conversation") if getattr(row, name)}
+    return {"question": row.question, "answer": row.answer, "solution": row.solution, "columns": row.columns, **turns}
 
 
 def _check_models(fitted: Sequence[str], given: Sequence[str]) -> None:

@@ -28,7 +28,6 @@ from ensembles.fitting.thresholds import RISK, threshold_for
 from ensembles.learning.options import Learning
 from ensembles.learning.records import Answered, Fit, Status, Task, digest
 from ensembles.learning.store import Store
-from ensembles.pedal import config
 from ensembles.rows.files import Row
 from ensembles.scoring.scorers import scorer_for
 from ensembles.scoring.values import as_text, canonical
@@ -88,7 +87,7 @@ class School:
         self.student_id = digest(
             [
                 [[backend.name, backend.signature] for backend in backends],
-                list(map(config.row_entry, own_rows)),
+                list(map(stored.row_entry, own_rows)),
                 [self._target, 2],  # saved students are found by this digest, so it must not change
             ]
         )

@@ -11,6 +11,7 @@ from ensembles.backends.calls import Backend
 from ensembles.backends.local import Local
 from ensembles.backends.names import check_harmless, names_hosted
 from ensembles.errors import InvalidInputError
+from ensembles.fitting.stored import row_entry
 from ensembles.members.base import Member
 from ensembles.options import EnsembleOptions
 from ensembles.pedal.migrations import from_version_1
@@ -92,12 +93,6 @@ def damaged(path: str | os.PathLike[str]) -> Iterator[None]:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InvalidInputError(f"{path} is damaged: {error!r:.200}. Save it again.") from None
-
-
-def row_entry(row: Row) -> dict[str, Any]:
-    """An exemplar's tools are never shown, so they are not kept."""
-    turns = {name: getattr(row, name) for name in ("before", "after", "conversation") if getattr(row, name)}
-    return {"question": row.question, "answer": row.answer, "solution": row.solution, "columns": row.columns, **turns}
 
 
 def _entry(value: Any) -> Any:

@@ -64,10 +64,10 @@ def test_invalid_and_deferred_replies_are_left_out_also_when_replayed(tmp_path):
     asked = questions(40)
     odd = {asked[0]: Deferred("card"), asked[1]: "No such team."}
     pedal = Pedal(None, json_schema={"enum": list(TOPICS)})
-    for calls in (40, 0):
+    for calls in (41, 0):  # the invalid reply is asked for again, with the schema
         teacher = Teacher(lambda question: odd.get(question) or topic_of(question))
         fitted = fit(asked, teacher, pedal, journal=tmp_path / "journal")
-        assert len(teacher.seen) == calls + 1  # the invalid reply is asked for again, with the schema
+        assert len(teacher.seen) == calls
         assert {row.question for row in fitted.labelled} == set(asked[2:])
         assert fitted.report["teacher"] == {"calls": 40, "unusable": 2}
 
