@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from ensembles.rows.files import Row
+from ensembles.rows.journal import Progress, tracked
 from ensembles.scoring.values import as_text, canonical
 
 SHORTEST_PASSAGE = 100  # characters; shorter shared cells are categories
@@ -15,13 +16,13 @@ OPENING = 8  # turns. Conversations that are copies of each other begin alike, s
 _TOKEN = re.compile(r"([.!?\n][^\S\n]*+)?(\w+(?:[@.:/-]\w+)*)")
 
 
-def groups_of(rows: Sequence[Row], *, near_duplicates: bool = True) -> list[int]:
+def groups_of(rows: Sequence[Row], *, near_duplicates: bool = True, progress: Progress | None = None) -> list[int]:
     """A number for each row, the same for rows of one group, counting up in the order of the rows."""
     from scipy.cluster.hierarchy import DisjointSet
 
     groups, column = DisjointSet(range(len(rows))), passage_column(rows)
     first_with: dict[Hashable, int] = {}
-    for index, row in enumerate(rows):
+    for index, row in enumerate(tracked(rows, "Finding duplicates", progress)):
         marks: list[Hashable] = [("asks", row.key)]
         if row.conversation:
             marks.append(("conversation", row.conversation))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from ensembles.errors import InvalidInputError
 from ensembles.fitting.duplicates import groups_of, passage_column
 from ensembles.rows.files import Row
+from ensembles.rows.journal import Progress
 from ensembles.scoring.values import canonical
 
 FEWEST_FITTED, FEWEST_HELD_OUT = 20, 8
@@ -35,7 +36,14 @@ class Split:
         return members
 
 
-def split(rows: list[Row], holdout: Holdout, examples: Sequence[Row], seed: int, earlier: Split) -> Split:
+def split(
+    rows: list[Row],
+    holdout: Holdout,
+    examples: Sequence[Row],
+    seed: int,
+    earlier: Split,
+    progress: Progress | None = None,
+) -> Split:
     """The `earlier` rows stay on their sides, and take the answer of any new row that asks the same."""
     if not (holdout is None or isinstance(holdout, list) or (isinstance(holdout, float) and 0 < holdout < 1)):
         raise InvalidInputError(f"holdout is a share between 0 and 1, or the rows to report on; got {holdout!r:.60}.")
@@ -50,7 +58,7 @@ def split(rows: list[Row], holdout: Holdout, examples: Sequence[Row], seed: int,
     everything = [*examples, *fitted, *held_out, *given.values(), *new.values()]
     if column := passage_column(everything):
         notes.append(f"Rows that share their {column} are kept on one side, and are not shown to each other.")
-    group_of = dict(zip((row.key for row in everything), _groups(everything, notes), strict=True))
+    group_of = dict(zip((row.key for row in everything), _groups(everything, notes, progress), strict=True))
 
     # A row that is all but an example would be graded on an answer that the model is shown.
     shown = {group_of[row.key] for row in examples}
@@ -102,11 +110,11 @@ def _wanted(holdout: Holdout, total: int) -> float:
     return min(USUAL_SHARE * total, MOST_HELD_OUT) if holdout is None else holdout * total
 
 
-def _groups(rows: Sequence[Row], notes: list[str]) -> list[int]:
-    groups = groups_of(rows)
+def _groups(rows: Sequence[Row], notes: list[str], progress: Progress | None = None) -> list[int]:
+    groups = groups_of(rows, progress=progress)
     if len(set(groups)) >= FEWEST_FITTED + FEWEST_HELD_OUT:
         return groups
-    loose = groups_of(rows, near_duplicates=False)
+    loose = groups_of(rows, near_duplicates=False, progress=progress)
     if len(set(loose)) > len(set(groups)):
         notes.append(
             f"The rows are only {len(set(groups))} different messages, with other ids, names or dates. That is too "
@@ -119,9 +127,10 @@ def _distinct(rows: Sequence[Row], notes: list[str]) -> dict[str, Row]:
     copies: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         copies[row.key].append(row)
-    if repeated := [same[1] for same in copies.values() if len(same) > 1]:
+    said = {key: Counter(canonical(row.answer) for row in same) for key, same in copies.items() if len(same) > 1}
+    if repeated := [copies[key][1] for key in said]:
         notes.append(f"{len(rows) - len(copies)} duplicate questions are left out: {some(repeated)}.")
-    said = {key: Counter(canonical(row.answer) for row in same) for key, same in copies.items()}
-    if torn := [copies[key][0] for key in copies if len(said[key]) > 1]:
+    if torn := [copies[key][0] for key in said if len(said[key]) > 1]:
         notes.append(f"Copies of a question have different answers, and the commonest is kept: {some(torn)}.")
-    return {key: max(same, key=lambda row: said[key][canonical(row.answer)]) for key, same in copies.items()}
+    commonest = {key: max(copies[key], key=lambda row: said[key][canonical(row.answer)]) for key in said}
+    return {key: commonest.get(key, same[0]) for key, same in copies.items()}

@@ -13,6 +13,7 @@ from typing import Any
 
 from ensembles.errors import InvalidInputError
 from ensembles.rows import cells, logs, workbooks
+from ensembles.rows.journal import Progress, tracked
 from ensembles.rows.records import Records, column_key, json_records
 from ensembles.rows.tables import Wanted, csv_records
 from ensembles.rows.turns import Turn, digest_of
@@ -20,6 +21,7 @@ from ensembles.scoring.values import as_text, as_value, canonical
 from ensembles.text.passages import CONTEXT, passages_variable, read_passages
 
 MAX_FILE_BYTES = 256 * 2**20
+READING = "Reading rows"
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -105,6 +107,7 @@ def rows_of(
     needs_answer: bool = True,
     passages: str | bool | None = None,
     are_retrieved: bool = False,
+    progress: Progress | None = None,
 ) -> list[Row]:
     """The rows of a file or of a list. `fields` are the names in the prompt template, if there is one.
 
@@ -113,10 +116,12 @@ def rows_of(
     """
     layout = Layout(question_column, answer_column, fields, needs_answer, passages, are_retrieved=are_retrieved)
     if isinstance(source, str | os.PathLike):
-        records = read_records(Path(source), layout)
+        if progress:
+            progress(READING, 0, 1)
+        records = tracked(read_records(Path(source), layout), READING, progress)
         return [row for place, record in records for row in layout.rows(f"{source}, {place}", record)]
     rows = []
-    for number, record in enumerate(source, 1):
+    for number, record in enumerate(tracked(list(source), READING, progress), 1):
         if isinstance(record, Row):
             rows.append(record)
         elif isinstance(record, Mapping):
@@ -129,9 +134,9 @@ def rows_of(
 
 
 def read_rows(
-    path: Path, question_column: str, answer_column: str, fields: Sequence[str] = (), *, needs_answer: bool = True
+    path: Path, question_column: str, answer_column: str, fields: Sequence[str] = (), **options: Any
 ) -> list[Row]:
-    return rows_of(path, fields, question_column, answer_column, needs_answer=needs_answer)
+    return rows_of(path, fields, question_column, answer_column, **options)
 
 
 def read_records(path: Path, layout: "Layout") -> Records:
@@ -152,12 +157,15 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InvalidInputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Take a sample.")
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInputError(f"{path}, line {line}: not UTF-8 text. Save it as CSV UTF-8, or as JSON.") from None
+    if not text.strip():
+        raise InvalidInputError(f"{path} is empty. Export it again.")
+    return text
 
 
 class Layout:

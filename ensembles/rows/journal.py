@@ -2,9 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -14,6 +14,15 @@ from ensembles.errors import InvalidInputError
 Progress = Callable[[str, int, int], None]
 """Called with what is running, how much of it is done, and how much there is."""
 Line = dict[str, Any]
+T = TypeVar("T")
+
+
+def tracked(items: Sequence[T], stage: str, progress: Progress | None, every: int = 1000) -> Iterator[T]:
+    report = progress or (lambda *_: None)
+    for start in range(0, len(items), every):
+        report(stage, start, len(items))
+        yield from items[start : start + every]
+    report(stage, len(items), len(items))
 
 
 @contextlib.contextmanager

@@ -89,6 +89,8 @@ class _Line:
 def csv_records(path: Path, text: str, wanted: Wanted) -> Records:
     """Each row with its place."""
     texts = io.StringIO(text).readlines()
+    if text.startswith("```") and texts[-1].strip() == "```":  # as a chat model writes a table
+        texts.pop()
     skipped, delimiter, header = _find_header(path, texts, wanted)
     names = names_of(f"{path}, line {skipped}", header, wanted)
     if delimiter == "\t" or (delimiter == _NO_DELIMITER and path.suffix.lower() == ".tsv"):
