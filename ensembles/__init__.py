@@ -17,6 +17,7 @@ from ensembles.errors import (
     RequestTimeoutError,
 )
 from ensembles.learning.options import Learning
+from ensembles.pedal.checking import check
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage
@@ -45,4 +46,5 @@ __all__ = [
     "Source",
     "ToolCall",
     "Usage",
+    "check",
 ]

@@ -4,11 +4,13 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ensembles import PToco
+from ensembles.backends.entailment import Entailment
 from ensembles.backends.reranker import Reranker
 from ensembles.members import HuggingFaceMember
 from ensembles.members.remembering import RememberingMember
 from tests.support import llama_server
 from tests.support.documents import by_shared_words
+from tests.support.entailment import by_words
 from tests.support.gguf_files import convert
 from tests.support.models import GRANITE, SMALL, SMOL
 from tests.support.stand_in import StandIn
@@ -20,6 +22,13 @@ def stand_in_reranker(request, monkeypatch):
     """Only the tests of real models may download the cross-encoder."""
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setattr(Reranker, "_predict", staticmethod(by_shared_words))
+
+
+@pytest.fixture(autouse=True)
+def stand_in_entailment(request, monkeypatch):
+    """Only the tests of real models may download the entailment model."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(Entailment, "_predict", staticmethod(by_words))
 
 
 @pytest.fixture(scope="session")

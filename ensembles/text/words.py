@@ -18,10 +18,15 @@ _FILLERS = frozenset(
 VERDICTS = frozenset(["yes", "no", "true", "false"])
 
 
+def tokens(text: str) -> list[str]:
+    """Every word and number, in order and as written."""
+    return _WORD.findall(text)
+
+
 @functools.lru_cache(maxsize=256)
 def words(text: str) -> frozenset[str]:
     """Those that carry meaning, in lower case."""
-    found = frozenset(_WORD.findall(text.casefold()))
+    found = frozenset(tokens(text.casefold()))
     return found - _FILLERS or found
 
 

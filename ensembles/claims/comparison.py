@@ -1,0 +1,185 @@
+"""One claim beside its nearest evidence: what its exact values and its words show."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence, Sized
+from functools import cached_property
+
+from ensembles.claims.evidence import Evidence, Reading
+from ensembles.claims.notation import in_digits
+from ensembles.claims.split import Statement
+from ensembles.claims.values import Value, Values
+from ensembles.text.language import stems
+from ensembles.text.words import tokens
+
+SAME_SUBJECT = 0.6
+"""A sentence with this share of a claim's words speaks of the same thing, and so can contradict it."""
+LEAST_COPIED = 6  # words, of a claim that is only a part of a sentence
+
+
+class Comparison:
+    def __init__(self, statement: Statement, evidence: Evidence, question: Reading, cited: Sequence[int] = ()) -> None:
+        self.statement, self.evidence, self.question, self.cited = statement, evidence, question, cited
+        is_verdict = statement.polarity is not None
+        self.claim = Reading.of(statement.about if is_verdict else statement.said, evidence.language)
+        self.about = Reading.of("" if is_verdict else statement.about, evidence.language)
+        self.places = evidence.nearest(self.claim, self.about, cited)
+        self.nearest = [evidence.sentences[place] for place in self.places]
+        self.premise = evidence.premise(self.places)
+        self.stems = set(self.claim.stems)
+        self.subject = self.stems | set(self.about.stems)
+
+    @cached_property
+    def features(self) -> dict[str, float]:
+        near = {stem for sentence in self.nearest for stem in sentence.stems}
+        pairs = set(itertools.pairwise(self.claim.stems))
+        near_pairs = {pair for sentence in self.nearest for pair in itertools.pairwise(sentence.stems)}
+        return {
+            "new words": math.log1p(len(self.new_words)),
+            "share of new words": _share(self.new_words, self.stems),
+            "share of far words": _share(self.stems - near, self.stems),
+            "share of new pairs": _share(pairs - near_pairs, pairs),
+            "share of the question": _share(near.intersection(self.about.stems), set(self.about.stems)),
+            "words": math.log1p(len(self.stems)),
+            "new name": float(bool(self.new_names)),
+            "new value": float(bool(self.new_values)),
+            "reversed": float(self.is_reversed),
+        }
+
+    @cached_property
+    def new_words(self) -> set[str]:
+        """The stems that neither the passages nor the question have."""
+        new = (
+            self.stems
+            if self.about.text and self.stems <= set(self.question.stems)
+            else self.stems - set(self.question.stems)
+        )
+        spelled = _spelled(self.claim, self.evidence.language)
+        return {stem for stem in new - spelled if not self._is_held(stem)}
+
+    @cached_property
+    def new_names(self) -> list[str]:
+        """Capitals mark no name in German, in a title, or in a list item's label."""
+        label, _, rest = self.claim.text.partition(": ")
+        written = tokens(rest if rest and len(label) < 50 else self.claim.text)
+        capitals = [word for word in written[0 if self.about.text else 1 :] if word[0].isupper() and len(word) > 2]
+        if self.evidence.language == "de" and not self.about.text:
+            return []
+        return [
+            word for word in capitals if self.new_words.intersection(stems([word.casefold()], self.evidence.language))
+        ]
+
+    @cached_property
+    def new_values(self) -> list[Value]:
+        """Those that no passage has. One from the question is new only if the evidence has another in its place."""
+        asked = Values([self.question.text], self.evidence.language)
+        new = [value for value in self.claim.values if not self._holds_value(value)]
+        return [value for value in new if not asked.get(value) or self._rival(value, self.closest)]
+
+    @cached_property
+    def closest(self) -> Reading | None:
+        """The sentence with most of the claim's words, if it speaks of the same thing."""
+        best = max(self.nearest, key=self.overlap, default=None)
+        return best if best and self.overlap(best) >= SAME_SUBJECT else None
+
+    @cached_property
+    def instead(self) -> str | None:
+        """The value that the closest sentence has in place of one that is new, or that belongs to something else."""
+        if not (closest := self.closest):
+            return None
+        for value in self.claim.values:
+            holders = [sentence for sentence in self.nearest if _has(sentence, value)]
+            own = self.subject.difference(closest.stems)
+            is_misplaced = holders and all(
+                self.overlap(one) < self.overlap(closest) and own.isdisjoint(one.stems) for one in holders
+            )
+            if (value in self.new_values or is_misplaced) and (rival := self._rival(value, closest)):
+                return rival.text
+        return None
+
+    @cached_property
+    def is_reversed(self) -> bool:
+        return bool(self.closest and self._reverses(self.closest))
+
+    @cached_property
+    def is_copied(self) -> bool:
+        """Whether a passage has it word for word, with nothing around it that could deny it or set a condition."""
+        said = self.claim.words
+        if self.statement.about or self.new_values or not self.nearest:
+            return False
+        whole = self.nearest[0]
+        is_opening = (
+            len(said) >= LEAST_COPIED and whole.words[: len(said)] == said and whole.denied == self.claim.denied
+        )
+        return not whole.text.endswith("?") and (whole.words == said or is_opening)
+
+    @cached_property
+    def peers(self) -> list[Reading]:
+        """Sentences of other passages that have all the words that the closest one shares with the claim."""
+        if not (closest := self.closest) or not (shared := self.subject.intersection(closest.stems)):
+            return []
+        rarest = min((self.evidence.places[stem] for stem in sorted(shared)), key=len)
+        others = (self.evidence.sentences[place] for place in rarest[:50])
+        return [one for one in others if one.passage != closest.passage and shared.issubset(one.stems)]
+
+    def disputes(self, sentence: Reading) -> bool:
+        """Whether a sentence on the same subject denies the claim, or has another value."""
+        has_rival = any(self._rival(value, sentence) for value in self.claim.values)
+        return self.overlap(sentence) >= SAME_SUBJECT and (has_rival or self._reverses(sentence))
+
+    def overlap(self, sentence: Reading) -> float:
+        return _share(self.subject.intersection(sentence.stems), self.subject)
+
+    def pair(self) -> tuple[str, str]:
+        """For an entailment model, with the evidence's values written as the claim writes them."""
+        premise, near = self.premise, Values([one.text for one in self.nearest], self.evidence.language)
+        for value in self.claim.values:
+            same = near.get(value)
+            if same and (same.kind, same.unit) == (value.kind, value.unit) and value.kind != "date" and not value.slack:
+                premise = re.sub(
+                    rf"(?<![\w.,:]){re.escape(same.text)}(?![.,:]?\w)", value.text.replace("\\", r"\\"), premise
+                )
+        return premise, self.statement.hypothesis
+
+    def _reverses(self, sentence: Reading) -> bool:
+        if self.claim.denied:
+            return not any(one.denied for one in (sentence, *self.nearest)) and not self.claim.denied.isdisjoint(
+                sentence.stems
+            )
+        return not self.about.denied and not sentence.denied.isdisjoint(self.subject)
+
+    def _rival(self, value: Value, sentence: Reading | None) -> Value | None:
+        if sentence is None or _has(sentence, value):
+            return None
+        rivals = Values([sentence.text], self.evidence.language).rivals(value)
+        stated = {key for one in (*self.claim.values, *self.about.values) for key in one.keys}
+        free = [
+            one for one in rivals if stated.isdisjoint(one.offers) and (one.amount != 1 or one.text in sentence.text)
+        ]
+        return min(free, key=lambda one: one.unit != value.unit, default=None)
+
+    def _is_held(self, term: str) -> bool:
+        places = self.evidence.places.get(term, ())
+        return any(not self.cited or self.evidence.sentences[place].passage in self.cited for place in places)
+
+    def _holds_value(self, value: Value) -> bool:
+        return any(map(self._is_held, value.keys)) or bool(value.slack and self.evidence.values.get(value))
+
+
+def _has(sentence: Reading, value: Value) -> bool:
+    return any(not set(value.keys).isdisjoint(one.offers) for one in sentence.values)
+
+
+def _spelled(claim: Reading, language: str) -> set[str]:
+    """The stems that only spell a value, such as "thirty", "pm" or "kg"."""
+    if not claim.values:
+        return set()
+    rest = in_digits(claim.text, language)
+    for value in claim.values:
+        rest = rest.replace(value.text, " ", 1)
+    return set(claim.stems).difference(stems(tokens(rest.casefold().replace("_", " ")), language))
+
+
+def _share(part: Sized, whole: Sized) -> float:
+    return len(part) / len(whole) if whole else 0.0

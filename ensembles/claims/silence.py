@@ -1,0 +1,61 @@
+"""Telling a model's "the text does not say" from an answer."""
+
+import re
+from typing import Any
+
+from ensembles.text.leaves import leaves
+from ensembles.text.sentences import sentences
+
+_TEXT = r"(?:text|context|passage|document|documentation|information|article|excerpt|source|paragraph|snippet)s?"
+_TELL = (
+    r"(?:say|state|mention|specify|provide|contain|include|give|indicate|answer|discuss|address|tell|offer|name"
+    r"|cover|explain|describe|list|have)"
+)
+_TOLD = r"(?:stated|mentioned|specified|provided|given|found|available|included|indicated|addressed|covered)"
+_NOT = r"(?: not|n't)"
+_SILENCE = re.compile(
+    rf"""\b{_TEXT}(?: \d| provided| given| above| below| here| you \w+| i have)? do(?:es)?{_NOT} (?:\w+ly |seem to )?{_TELL}
+|\b(?:none|neither) of the (?:\w+ )?{_TEXT} (?:\w+ )?{_TELL}
+|(?:\bnot|n't) (?:\w+ly )?{_TOLD} (?:in|by|within) (?:\w+ ){{0,3}}{_TEXT}
+|\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b
+|(?:^|\bi |\bi'm |\bi am |\bwe |\bit is |\bit's |, )(?:cannot|can't|unable to|not able to|(?:not |im)possible to) (?:determine|answer)
+|\b(?:cannot|can't) be (?:determined|answered)
+|\bi (?:do{_NOT} (?:know|have)|(?:cannot|can't|could{_NOT}|did{_NOT}|(?:am|was) (?:unable|not able) to) (?:find|say|tell|provide|help))
+|\bi(?:'m| am) (?:not sure|unable to)
+|^(?:it(?: is|'s) )?not {_TOLD}\W*$
+|^(?:none|unknown|unanswerable|no answer|no idea|n/a)\W*$
+|\bkeine (?:\w+ )?(?:informationen|angaben?)\b|\bich weiß (?:es |das )?nicht|\bnicht (?:beantworte[nt]|erwähnt|hervor)\b
+|\bje ne (?:sais|peux|trouve) pas|\b(?:aucune|pas d')\s?information|\bne (?:précise|mentionne)(?:nt)? pas
+|\bno (?:lo sé|puedo responder|(?:hay|tengo|contienen?|proporcionan?) información|(?:se )?(?:menciona|especifica))
+|\bnon (?:lo so|posso rispondere)|\bnão (?:sei|há informaç|menciona)|\bgeen informatie|\bik weet het niet
+|我不知道|无法(?:回答|确定)|(?:没有|未)提[到及供]|わかりません|не знаю|нет информации""".replace("\n", "")
+)
+_APOLOGY = re.compile(
+    r"(?:i(?:'m| am) (?:\w+ )?)?(?:sorry|afraid)|(?:i |my )?apolog|unfortunately\W*$|thank|hello|hi\b|(?:good|great) question"
+    r"|(?:es )?tut mir leid|entschuldig|(?:je suis )?désolé|lo siento"
+)
+_GOES_ON = re.compile(r"[,;] (?:but|however,?) (?!i\b|if\b|you\b|please\b|feel\b)")
+
+
+def is_silent(sentence: str) -> bool:
+    """Whether it only says that there is no answer."""
+    text = _plain(sentence)
+    said = _SILENCE.search(text)
+    return bool(said and not _GOES_ON.search(text, said.end()))
+
+
+def gives_up(reply: Any, evidence: str = "") -> bool:
+    """Whether a reply is empty, or opens by saying that it has no answer, in words that are not the evidence's own."""
+    if not isinstance(reply, str):
+        return all(value is None or gives_up(str(value), evidence) for _, value in leaves(reply))
+    for sentence in map(_plain, sentences(reply[:1000])):
+        if said := _SILENCE.search(sentence):
+            own = sentence[max(said.start() - 15, 0) : said.end() + 15].strip(". ")
+            return is_silent(sentence) and own not in _plain(evidence)
+        if not _APOLOGY.match(sentence) or _GOES_ON.search(sentence):
+            return False
+    return True
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.lower().replace("\u2019", "'").replace("*", "").split())

@@ -1,0 +1,88 @@
+"""How exact values, words and entailment together make a claim's support, and the claims a reply's confidence."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ensembles.claims.checkers import Score
+from ensembles.claims.comparison import Comparison
+from ensembles.claims.weights import WEIGHTS
+
+COPIED = Score(0.995, 0.001)
+SURE = 0.9
+VETOED, DOUBTED = 0.05, 0.3
+"""The most support for a claim that is contradicted, and for one with a value or a name that is in no passage."""
+
+
+def features(claim: Comparison, score: Score | None) -> tuple[str, dict[str, float]]:
+    """The name of the weights that suit the claim, and its features."""
+    kind = "phrase" if claim.statement.about else "sentence"
+    if score is None:
+        return f"{kind} by words", claim.features
+    entailment = logit(score.entailment)
+    of_model = {
+        "entailment": entailment,
+        "contradiction": score.contradiction or 0.0,
+        # The model is at its best where the nearest evidence has all the words, and so is all that there is to read.
+        "entailment of near words": entailment * (1 - claim.features["share of far words"]) ** 2,
+    }
+    return kind, claim.features | of_model
+
+
+def is_contradicted(claim: Comparison, score: Score | None) -> bool:
+    if claim.statement.polarity is not None:
+        return bool(score and (score.contradiction or 0) > SURE and claim.closest)
+    if score is None or score.contradiction is None:
+        is_plain = claim.is_reversed and claim.features["share of far words"] < 0.2
+        return (bool(claim.instead) and (score is None or score.entailment < 0.5 or bool(claim.new_values))) or (
+            is_plain and (score is None or score.entailment < 0.5)
+        )
+    if claim.instead or claim.is_reversed:
+        return score.contradiction > 0.5 or bool(claim.instead and claim.new_values and not _is_excused(claim, score))
+    return score.contradiction > SURE and claim.closest is not None
+
+
+def ceiling(claim: Comparison, score: Score | None) -> float:
+    """Weights that were fitted on real replies see too few changed values and names to rule them out."""
+    if is_contradicted(claim, score):
+        return VETOED
+    if claim.new_values and not _is_excused(claim, score):
+        return DOUBTED
+    return DOUBTED if claim.new_names and (score is None or score.entailment < 0.5) else 1.0
+
+
+def support(claim: Comparison, score: Score | None) -> float:
+    if claim.statement.polarity is not None:  # no passage holds a yes or a no, so words say little of it
+        agrees = claim.closest is not None and claim.is_reversed != claim.statement.polarity
+        by_words = 0.6 if agrees else 0.3
+        return min(
+            by_words if score is None else score.entailment, ceiling(claim, score) if claim.statement.polarity else 1
+        )
+    return min(chance(*features(claim, score)), ceiling(claim, score))
+
+
+def reply_features(claims: Sequence[Comparison], supports: Sequence[float]) -> dict[str, float]:
+    new = set().union(*(claim.new_words for claim in claims))
+    said = set().union(*(claim.stems for claim in claims))
+    return {
+        "all claims": logit(math.prod(supports)),
+        "weakest claim": logit(min(supports)),
+        "claims": math.log(len(claims)),
+        "new words": math.log1p(len(new)),
+        "share of new words": len(new) / max(len(said), 1),
+    }
+
+
+def chance(kind: str, found: Mapping[str, float]) -> float:
+    weights = WEIGHTS[kind]
+    odds = weights["constant"] + sum(weights.get(name, 0.0) * value for name, value in found.items())
+    return 1 / (1 + math.exp(-odds))
+
+
+def logit(probability: float) -> float:
+    return math.log((probability + 1e-3) / (1 - probability + 1e-3))
+
+
+def _is_excused(claim: Comparison, score: Score | None) -> bool:
+    """Whether its new values are only small counts, as in "three ways", which a reply may work out for itself."""
+    are_counts = all(one.amount in range(11) and not one.unit for one in claim.new_values)
+    return are_counts and (score.entailment > SURE if score else not claim.instead and not claim.statement.about)
