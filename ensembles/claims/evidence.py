@@ -1,5 +1,6 @@
 """Passages as sentences, and the few of them that are nearest to a claim."""
 
+import itertools
 import json
 import math
 import unicodedata
@@ -20,6 +21,7 @@ LONGEST_SENTENCE = 70  # words. Text without stops is read in overlapping pieces
 NEAREST, FEWEST_WORDS, MOST_WORDS = 3, 40, 100
 """A claim is compared with three sentences, or with more if they are so short, and with fewer if they are so long."""
 COMMON = 200  # sentences. A word that more of them have leads to the first few only, so that time stays linear.
+_PARTICLES = frozenset(["out", "up", "off", "down", "fi"])
 _PRONOUNS = frozenset(["it", "its", "he", "his", "she", "her", "they", "their", "this", "these", "er", "sie", "es"])
 
 
@@ -40,7 +42,9 @@ class Reading:
         plain = unicodedata.normalize("NFKC", text)
         words = tokens(plain.casefold().replace("_", " "))
         values = values_in(plain, language, ones=passage >= 0)
-        return cls(text, words, stems(words, language), values, _denied(words, language), passage)
+        # One text's "take out" is another's "takeout".
+        joined = [a + b for a, b in itertools.pairwise(words) if b in _PARTICLES and passage >= 0]
+        return cls(text, words, stems(words + joined, language), values, _denied(words, language), passage)
 
 
 class Evidence:
@@ -62,7 +66,7 @@ class Evidence:
     def nearest(self, claim: Reading, about: Reading, among: Sequence[int] = ()) -> list[int]:
         """Sentences' places, best first. Each next one has the most of what those before it lack."""
         keys = [next((key for key in value.keys if key in self.places), "") for value in claim.values]
-        terms = dict.fromkeys(about.stems, 0.7) | dict.fromkeys([*claim.stems, *keys], 1.0)
+        terms = dict.fromkeys(about.stems, 0.7) | dict.fromkeys([*claim.stems, *filter(None, keys)], 1.0)
         weights = {
             term: weight * math.log(1 + len(self.sentences) / len(self.places[term])) ** 0.5
             for term, weight in terms.items()
@@ -85,7 +89,9 @@ class Evidence:
         while held and (len(chosen) < NEAREST or length < FEWEST_WORDS):
             best = max(held, key=gain)
             length += len(self.sentences[best].words)
-            if chosen and (length > MOST_WORDS or all(covered[term] for term in held[best])):
+            adds = not all(covered[term] for term in held[best])
+            may_reword = len(chosen) < 2 and len(terms) > len(weights) + 1
+            if chosen and (length > MOST_WORDS or not (adds or may_reword)):
                 break
             chosen.append(best)
             covered.update(held.pop(best))
@@ -139,9 +145,13 @@ def _facts(value: Any, language: str) -> Iterator[str]:
             is_record = any(isinstance(key, int) for key in path)
             groups[path[:-1], "" if is_record else text].append((in_words(path[-1:]), text))
     for (parent, shared), fields in groups.items():
-        names = f"{in_words(parent[-1:] if shared else parent[-2:])} "
-        if not shared:
-            yield names.lstrip() + ", ".join(f"{name}: {text}" if name else text for name, text in fields) + "."
-            continue
-        names = (names + (" or " if shared == "no" else ", ").join(name for name, _ in fields)).strip()
-        yield {"yes": f"It has {names}.", "no": f"It has no {names}."}.get(shared, f"{names}: {shared}.")
+        owner = in_words(parent[-1:])
+        names = [name for name, _ in fields]
+        if shared in ("yes", "no") and all(names):
+            listed = " and ".join(names) if shared == "yes" else "no " + " and no ".join(names)
+            fact = f"it has {listed}"
+        elif shared:
+            fact = f"{', '.join(names)}: {shared}"
+        else:
+            fact = ", ".join(f"{name}: {text}" if name else text for name, text in fields)
+        yield f"{owner.capitalize()}: {fact}." if owner else f"{fact[:1].upper()}{fact[1:]}."

@@ -13,14 +13,16 @@ _TELL = (
 )
 _TOLD = r"(?:stated|mentioned|specified|provided|given|found|available|included|indicated|addressed|covered)"
 _NOT = r"(?: not|n't)"
+_UNABLE = r"(?:cannot|can't|unable to|not able to|not possible to|impossible to)"
 _SILENCE = re.compile(
-    rf"""\b{_TEXT}(?: \d| provided| given| above| below| here| you \w+| i have)? do(?:es)?{_NOT} (?:\w+ly |seem to )?{_TELL}
+    rf"""\b{_TEXT}(?: \d| provided| given| above| below| here| you \w+| i have)? do(?:es)?{_NOT} (?:\w+ly )?{_TELL}
+|\bdo(?:es)?{_NOT} (?:provide|contain|give|offer) (?:any|enough|specific|detailed) (?:\w+ )?(?:information|details)
 |\b(?:none|neither) of the (?:\w+ )?{_TEXT} (?:\w+ )?{_TELL}
 |(?:\bnot|n't) (?:\w+ly )?{_TOLD} (?:in|by|within) (?:\w+ ){{0,3}}{_TEXT}
 |\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b
-|(?:^|\bi |\bi'm |\bi am |\bwe |\bit is |\bit's |, )(?:cannot|can't|unable to|not able to|(?:not |im)possible to) (?:determine|answer)
+|(?:^|\bi |\bi'm |\bi am |\bwe |\bit is |\bit's |, ){_UNABLE} (?:determine|answer)
 |\b(?:cannot|can't) be (?:determined|answered)
-|\bi (?:do{_NOT} (?:know|have)|(?:cannot|can't|could{_NOT}|did{_NOT}|(?:am|was) (?:unable|not able) to) (?:find|say|tell|provide|help))
+|\bi (?:do{_NOT} (?:know|have)|(?:(?:am |was )?{_UNABLE}|could{_NOT}|did{_NOT}) (?:find|say|tell|provide|help))
 |\bi(?:'m| am) (?:not sure|unable to)
 |^(?:it(?: is|'s) )?not {_TOLD}\W*$
 |^(?:none|unknown|unanswerable|no answer|no idea|n/a)\W*$
@@ -31,8 +33,8 @@ _SILENCE = re.compile(
 |我不知道|无法(?:回答|确定)|(?:没有|未)提[到及供]|わかりません|не знаю|нет информации""".replace("\n", "")
 )
 _APOLOGY = re.compile(
-    r"(?:i(?:'m| am) (?:\w+ )?)?(?:sorry|afraid)|(?:i |my )?apolog|unfortunately\W*$|thank|hello|hi\b|(?:good|great) question"
-    r"|(?:es )?tut mir leid|entschuldig|(?:je suis )?désolé|lo siento"
+    r"(?:i(?:'m| am) (?:\w+ )?)?(?:sorry|afraid)|(?:i |my )?apolog|unfortunately\W*$|thank|hello|hi\b"
+    r"|(?:good|great) question|(?:es )?tut mir leid|entschuldig|(?:je suis )?désolé|lo siento"
 )
 _GOES_ON = re.compile(r"[,;] (?:but|however,?) (?!i\b|if\b|you\b|please\b|feel\b)")
 
@@ -41,7 +43,7 @@ def is_silent(sentence: str) -> bool:
     """Whether it only says that there is no answer."""
     text = _plain(sentence)
     said = _SILENCE.search(text)
-    return bool(said and not _GOES_ON.search(text, said.end()))
+    return bool(said and not _GOES_ON.search(text, said.end()) and not text.startswith(("although", "while")))
 
 
 def gives_up(reply: Any, evidence: str = "") -> bool:

@@ -17,14 +17,19 @@ _NO = frozenset(["no", "false", "incorrect", "nein", "non", "não", "nee", "не
 _PASSAGE = r"(?:passage|source|document|doc|context|text|article|excerpt|quelle)s?"
 _NUMBERS = r"\d{1,2}(?:(?:,? and |,? & |, ?|-)(?:passage )?\d{1,2})*(?!\d)"
 _CITATION = re.compile(rf"\s?(?:\[\^?(?:{_PASSAGE} ?)?({_NUMBERS})\]|\((?:\w+ ){{0,3}}{_PASSAGE}:? {_NUMBERS}\))", re.I)
-_GIVEN = r"(?:provided|given|above|retrieved|available)"
-_THE_PASSAGES = rf"(?:the )?(?:{_GIVEN} )?(?:information (?:{_GIVEN} )?in (?:the )?(?:{_GIVEN} )?)?(?:{_PASSAGE}|information|(?:structured )?data)\b(?: (?:id )?{_NUMBERS})?(?: {_GIVEN})?"
+_GIVEN = r"(?:provided|given|above|retrieved|available|first|second|third)"
+_THE_PASSAGES = (
+    rf"(?:the |this |these )?(?:{_GIVEN} )?(?:information (?:{_GIVEN} )?in (?:the )?(?:{_GIVEN} )?)?"
+    rf"(?:{_PASSAGE}|information|(?:structured )?data)\b(?: (?:id )?{_NUMBERS})?(?: {_GIVEN})?"
+)
+_REPORTS = r"(?:state|say|mention|note|explain|indicate|suggest|discusse?|describe|report|highlight|recommend)s?"
 _FRAME = re.compile(
-    rf"""(?:,\s)?\b(?:based\son|according\sto|as\s(?:\w+ed\sin|per))\s{_THE_PASSAGES.replace(" ", "[ ]")}(?:[,:]|(?=\.|$))
-    |^(?:in\s)?{_THE_PASSAGES.replace(" ", "[ ]")}\s(?:also\s)?(?:state|say|mention|note|explain|indicate|suggest)s?\sthat
-    |\b(?:in\s)?passages?\s(?:id\s)?{_NUMBERS.replace(" ", "[ ]")}:?|^step\s\d+[:.]|^(?:the\s)?answer(?:\sis:?|:)
-    |^(?:sure|certainly|of\scourse|in\s(?:summary|conclusion|short)|overall|therefore)[,!]""",
-    re.VERBOSE | re.IGNORECASE,
+    r"^(?:(?:sure|certainly|of course|in (?:summary|conclusion|short|addition)|overall|therefore|however|additionally"
+    r"|furthermore|moreover|finally|on the other hand)[,!] )?"
+    rf"(?:{_THE_PASSAGES} (?:also )?{_REPORTS}(?: that)? |step \d+[:.]|(?:the )?answer(?: is:?|:) )?"
+    rf"|(?:, )?\b(?:based on|according to|as (?:\w+ed in|per)) {_THE_PASSAGES}(?:[,:]|(?=\.|$))"
+    rf"|\b(?:in )?passages? (?:id )?{_NUMBERS}:?",
+    re.IGNORECASE,
 )
 _COURTESY = re.compile(
     r"""(?:hello|hi|hey|dear|hallo|bonjour|hola|good\ (?:morning|afternoon|evening))\b[^,]{0,25}(?:,\ \w+\W*)?$
@@ -41,7 +46,7 @@ _INLINE_CODE = re.compile(r"`[^`]*`")
 _ASKS_FOR_SUBJECT = re.compile(
     r"(?:who|what|which \w+|wer) (?=(?:is|are|was|were|has|have|may|can|darf|hat|ist|\w+ed) )", re.I
 )
-_NAME_PART = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|_")
+_NAME_PART = re.compile(r"(?<=[a-z])(?=[A-Z][a-z]{2})|_")
 
 
 @dataclass(frozen=True)
@@ -129,9 +134,10 @@ def _is_heading(reply: str, start: int, end: int, said: str) -> bool:
         return True
     is_bold = re.fullmatch(r"\*\*[^*.]+\*\*", reply[start:end]) and after.startswith("\n") and not before.strip()
     is_short = len(tokens(said)) <= LONGEST_PHRASE
-    return bool(after.strip()) and bool(
-        (is_bold and is_short) or (said.endswith(":") and (is_short or not re.search(r"\d", said)))
+    introduces = said.endswith(":") and (
+        is_short or re.search(r"\b(?:[Hh]ere|follow\w*|steps|include|folgende\w*)\b", said)
     )
+    return bool(after.strip() and (introduces or (is_bold and is_short)))
 
 
 def _is_phrase(said: str, language: str) -> bool:
