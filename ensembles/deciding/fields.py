@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from typing import Any
 
 from ensembles.scoring.values import as_text, canonical
@@ -12,12 +12,16 @@ _WORD = re.compile(r"\w+(?:[:.,'/-]\w+)*")
 
 
 class WordIndex:
-    """`texts` are the rows as the user's turns. Rows that are `hidden` do not count."""
+    """`texts` are the rows as the user's turns. Rows that are `hidden` do not count.
 
-    def __init__(self, answers: Sequence[Any], texts: Sequence[str]) -> None:
+    A field's name or usual value may end up in another question's answer, so it must be one that the rows `lend`.
+    """
+
+    def __init__(self, answers: Sequence[Any], texts: Sequence[str], lend: Callable[[Any], bool]) -> None:
         objects = [answer for answer in answers if isinstance(answer, dict)]
-        self.fields = list(dict.fromkeys(name for answer in objects for name in answer))
-        self.usual = {name: value for name in self.fields for value in _usual([o.get(name) for o in objects])}
+        self.fields = list(filter(lend, dict.fromkeys(name for answer in objects for name in answer)))
+        usual = {name: _usual([answer.get(name) for answer in objects]) for name in self.fields}
+        self.usual = {name: value for name in usual for value in filter(lend, usual[name])}
         """For a field that often has one value, such as null, that value."""
         self._asked: dict[str, set[int]] = defaultdict(set)
         self._answered: dict[tuple[str, str], set[int]] = defaultdict(set)

@@ -1,6 +1,6 @@
 """The labelled rows of a fit, and finding those that are nearest to a question."""
 
-from collections.abc import Set
+from collections.abc import Container, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -46,10 +46,16 @@ class Labelled:
     embedder: Embedder | None = None
     embeds: Literal["question", "turn"] = "question"
     vectors: Vectors | None = None
+    public: Container[Any] | None = None
+    """Where the rows are strangers' and not the app's own, the only answers that they may lend to a question."""
+
+    def lends(self, answer: Any) -> bool:
+        return self.public is None or answer in self.public
 
     @cached_property
     def words(self) -> WordIndex:
-        return WordIndex([row.answer for row in self.rows], [question.text for question in self.questions])
+        texts = [question.text for question in self.questions]
+        return WordIndex([row.answer for row in self.rows], texts, self.lends)
 
     @cached_property
     def answer_texts(self) -> list[str]:

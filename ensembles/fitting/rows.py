@@ -3,7 +3,7 @@
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -49,8 +49,15 @@ def _check_passages(rows: Sequence[Row]) -> None:
             raise InvalidInputError(f"{has} has a list of passages, and {lacks} has none. Give every row a list.")
 
 
-def labels_of(rows: Sequence[Row], schema: answers.Schema, scorer: str, *, has_models: bool) -> list[Any]:
-    """The schema's enum, or else the rows' answers if new ones have all but stopped appearing."""
+def labels_of(
+    rows: Sequence[Row], schema: answers.Schema, scorer: str, *, has_models: bool, public: Container[Any] | None = None
+) -> list[Any]:
+    """The schema's enum, or else the rows' answers if new ones have all but stopped appearing.
+
+    An answer that is not `public` is no label, and counts as a new one each time.
+    """
+    total = len(rows)
+    rows = [row for row in rows if public is None or row.answer in public]
     if scorer == "set":
         named = (label for row in rows for label in sorted(label_set(row.answer) or ()))
         return list(map(as_text, set_enum_of(schema) or ())) or list(dict.fromkeys(named))
@@ -65,7 +72,8 @@ def labels_of(rows: Sequence[Row], schema: answers.Schema, scorer: str, *, has_m
     if has_models and any(row.has_passages for row in rows):  # other documents will hold other answers
         return []
     counts = Counter(canonical(row.answer) for row in rows)
-    is_closed = 1 < len(counts) <= len(rows) / 3 and list(counts.values()).count(1) <= len(rows) / 10
+    new = list(counts.values()).count(1) + total - len(rows)
+    is_closed = 1 < len(counts) <= total / 3 and new <= total / 10
     if is_closed or not has_models:
         return list({canonical(row.answer): row.answer for row in reversed(rows)}.values())
     return []

@@ -35,8 +35,9 @@ class Neighbours(Voter):
         if poll.panel.labels:
             return [poll.panel.labels[key] for key in ranked if key in poll.panel.labels][:PROPOSED_LABELS]
         places = _places(poll, WHOLE)
-        rows = [poll.panel.labelled.rows[poll.near.rows[places[key][0]]] for key in ranked[:PROPOSED_ANSWERS]]
-        return [poll.panel.written(row.answer) for row in rows]
+        labelled = poll.panel.labelled
+        rows = [labelled.rows[poll.near.rows[places[key][0]]] for key in ranked[:PROPOSED_ANSWERS]]
+        return [poll.panel.written(row.answer) for row in rows if labelled.lends(row.answer)]
 
     def features(self, poll: Poll, part: Part, proposed: Sequence[Completion]) -> Mapping[Hashable, Features]:
         def support(places: Sequence[int]) -> Features:
