@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ensembles.cli import terminal
-from ensembles.cli.flags import Models, Threshold, Weights
+from ensembles.cli.flags import Weights
+from ensembles.cli.models import Voting
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import fields_of
@@ -13,8 +14,7 @@ from ensembles.scoring.values import as_text
 
 
 def ask(
-    models: Models,
-    threshold: Threshold,
+    models: Voting,
     prompt: Annotated[str, Argument(help="Without it, standard input is read.", show_default=False)] = "-",
     system: Annotated[str | None, Option(help="Your system prompt.")] = None,
     weights: Weights = None,
@@ -28,42 +28,43 @@ def ask(
         list[str] | None, Option("--var", help="NAME=TEXT, for a fitted file's prompt template. Repeatable.")
     ] = None,
 ) -> None:
-    """Stream the ensemble's answer, or give a fitted file's answer and its confidence."""
+    """Stream the ensemble's answer, or give a Pedal's answer and its confidence."""
     if prompt == "-":
         prompt = terminal.read_prompt()
-    if pedal := models.pedal():
-        if weights or temperature or stop or raw or (system, max_tokens, seed) != (None, None, None):
-            raise InvalidInputError(
-                "A fitted file is asked as it was fitted. Pass only the question, a threshold, --var and --trace."
-            )
-        with pedal:
-            _decide(threshold.applied_to(pedal), prompt, variables or [], trace)
-        return
-    threshold.refuse()
-    if variables:
+    sampling = {"temperature": temperature or None, "seed": seed, "stop": stop or None, "max_tokens": max_tokens}
+    options = {name: value for name, value in sampling.items() if value is not None}
+    if models.in_file and (weights or raw or options or system is not None):
+        raise InvalidInputError(
+            "A fitted file is asked as it was fitted. Pass only the question, a threshold, --var and --trace."
+        )
+    if variables and not models.in_file:
         raise InvalidInputError("--var fills a fitted file's prompt template. Pass that file with --config.")
+    if not models.is_ptoco or models.escalate_to:
+        if weights or raw:
+            raise InvalidInputError("--weight and --raw are for local models that vote on tokens, and nothing else.")
+        with models.pedal(**({"system": system} if system else {})) as pedal:
+            _decide(pedal, prompt, variables or [], options, trace)
+        return
+    models.refuse_options()
     if system and raw:
         raise InvalidInputError("--raw uses no chat template, so it has no place for --system. Put it in the prompt.")
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
-    limit = {} if max_tokens is None else {"max_tokens": max_tokens}
     with models.ensemble(weights) as ensemble:
-        for chunk in ensemble.stream(
-            messages if system else prompt, temperature=temperature, seed=seed, stop=stop, raw=raw, trace=trace, **limit
-        ):
+        for chunk in ensemble.stream(messages if system else prompt, raw=raw, trace=trace, **options):
             terminal.say(chunk.reasoning, "dim", end="", stderr=True)
             terminal.write(chunk.text + ("\n" if chunk.reply else ""))
             if chunk.reply and chunk.reply.trace:
                 terminal.show_trace([member.name for member in ensemble.members], chunk.reply.trace)
 
 
-def _decide(pedal: Pedal, question: str, assignments: list[str], trace: bool) -> None:
+def _decide(pedal: Pedal, question: str, assignments: list[str], options: dict[str, Any], trace: bool) -> None:
     if not all("=" in assignment for assignment in assignments):
         raise InvalidInputError("Write --var as NAME=TEXT.")
     variables = dict(assignment.split("=", 1) for assignment in assignments)
     # The question fills whichever one variable is left, since a template need not call it {question}.
     left = [name for name in fields_of(pedal.options.prompt) if name not in variables]
     variables[left[0] if len(left) == 1 else "question"] = question
-    decision = pedal.run(pedal.steps(variables.pop("question", None), variables))
+    decision = pedal.run(pedal.steps(variables.pop("question", None), variables, options))
     terminal.write(as_text(decision.tool_calls or decision.text) + "\n")
     kind = "Confidence" if decision.calibrated else "Confidence, uncalibrated"
     terminal.say(f"{kind}: {decision.confidence:.0%}", "dim", stderr=True)

@@ -1,5 +1,6 @@
 """`ensembles eval`."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Annotated
@@ -8,20 +9,22 @@ from typer import Option
 
 from ensembles import evaluation
 from ensembles.cli import terminal
-from ensembles.cli.flags import AsJson, Asking, Data, Models, Weights
-from ensembles.evaluation.fitted import split_methods
+from ensembles.cli.flags import AsJson, Asking, Data, Weights
+from ensembles.cli.models import Voting
+from ensembles.evaluation.fitted import OWN, MethodLike, split_methods
 
 
 def evaluate(
-    models: Models,
+    models: Voting,
     data: Data,
     asking: Asking,
     weights: Weights = None,
     methods: Annotated[
         str | None,
         Option(
-            help="Separated by commas: ptoco (the default), subsets, greedy, majority, usc, ude, pedal, pedal-ptoco, "
-            "pedal-rotated, or a fitted file. Pick members as in ptoco:1+3 or pedal:2. Each model also runs alone."
+            help="Separated by commas: ptoco (the default for local models), vote (for others), subsets, greedy, "
+            "majority, usc, ude, pedal, pedal-ptoco, pedal-rotated, or a fitted file. Pick members as in ptoco:1+3 or "
+            "pedal:2. Each model also runs alone."
         ),
     ] = None,
     rows: Annotated[int, Option(help="The most rows to score.")] = 100,
@@ -31,24 +34,28 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Compare methods on a task or on your own file."""
-    own = [str(models.config)] if models.pedal() else []
-    chosen = [*own, *(methods.split(",") if methods else [] if own else ["ptoco"])]
-    with models.ensemble(weights) as ensemble:
-        task = data.load(rows, asking, like=next(iter(split_methods(chosen)[1].values()), None))
-        folder = out or Path("runs", task.name)
-        with terminal.progress_bars() as progress:
-            results = evaluation.evaluate(
-                ensemble,
-                task,
-                chosen,
-                seeds=seeds,
-                n_shots=data.shots,
-                n_prompts=prompts,
-                chat=data.chat,
-                max_tokens=asking.max_tokens,
-                out=folder,
-                progress=progress,
-            )
+    chosen: list[MethodLike] = list(methods.split(",")) if methods else []
+    own = models.pedal() if models.in_file else None
+    task = data.load(rows, asking, like=own or next(iter(split_methods(chosen)[1].values()), None))
+    if own is None and models.options():
+        own = models.pedal(**task.asking, max_tokens=asking.max_tokens)
+    if own:
+        chosen.insert(0, (f"fitted:{models.config.stem}" if models.config and models.in_file else OWN, own))
+    ensemble = models.ensemble(weights) if models.is_ptoco or weights else None
+    folder = out or Path("runs", task.name)
+    with ensemble or own or contextlib.nullcontext(), terminal.progress_bars() as progress:
+        results = evaluation.evaluate(
+            ensemble or own or models.voters(),
+            task,
+            chosen or None,
+            seeds=seeds,
+            n_shots=data.shots,
+            n_prompts=prompts,
+            chat=data.chat,
+            max_tokens=asking.max_tokens,
+            out=folder,
+            progress=progress,
+        )
     if as_json:
         terminal.write(json.dumps(results.to_json(), indent=2) + "\n")
     else:

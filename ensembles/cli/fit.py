@@ -1,8 +1,6 @@
 """`ensembles fit`."""
 
-import contextlib
 import json
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +9,9 @@ from typer import Option
 
 from ensembles import atomic
 from ensembles.cli import terminal
-from ensembles.cli.flags import TEACHER_HELP, AsJson, Asking, Force, Models, Threshold, make_way_for
+from ensembles.cli.flags import AsJson, Asking, Force, make_way_for
+from ensembles.cli.functions import load_function, names_function
+from ensembles.cli.models import MODEL_HELP, Voting
 from ensembles.evaluation import fits
 from ensembles.evaluation.report import render_fit
 from ensembles.pedal.ensemble import Pedal
@@ -19,17 +19,16 @@ from ensembles.rows.files import fields_of, read_rows
 
 
 def fit(
-    models: Models,
+    models: Voting,
     data: Annotated[Path, Option(help="Your labelled rows: CSV, Excel, JSON or JSON Lines.")],
     asking: Asking,
-    threshold: Threshold,
     exemplars: Annotated[Path | None, Option(help="A file like --data, of rows to show with every question.")] = None,
     shots: Annotated[int | None, Option(help="Exemplars in a prompt. Default: 6, or one for each label.")] = None,
     holdout: Annotated[float | None, Option(help="The share to report on. Default: 0.3, up to 2,000 rows.")] = None,
     max_tried: Annotated[int | None, Option(help="The most rows to try each voter on. Default: 200.")] = None,
     embedder: Annotated[str, Option(help="The model that finds the nearest rows, auto, or none.")] = "auto",
     nearest: Annotated[bool, Option(help="Try the nearest rows as exemplars, which cannot be cached.")] = True,
-    teacher: Annotated[str | None, Option(help=f"It answers the rows that have no answer. {TEACHER_HELP}")] = None,
+    teacher: Annotated[str | None, Option(help=f"It answers the rows that have no answer. {MODEL_HELP}")] = None,
     max_teacher_calls: Annotated[int | None, Option(help="The most questions to ask it. Default: all.")] = None,
     seed: Annotated[int, Option(help="Decides the split and the exemplars.")] = 0,
     out: Annotated[Path, Option(help="The file to write. The report and the progress go beside it.")] = Path(
@@ -42,10 +41,11 @@ def fit(
 
     With no -m, it fits a classifier on the rows alone.
     """
-    has_models = bool(models.models or models.config)
-    like = models.pedal() if has_models else None
-    has_models = has_models and (like is None or bool(like.models))
-    options = asking.options(like) | threshold.options()
+    voters = models.voters() if models.models or models.config else None
+    options = asking.options(models.like) | models.options()
+    nearness = options.pop("embedder", None) or (
+        load_function("embedder", embedder) if names_function(embedder) else embedder
+    )
     if shots is not None:
         options["n_shots"] = shots
     read = partial(
@@ -55,24 +55,22 @@ def fit(
         fields=fields_of(options.get("prompt")),
     )
     page, journal = (out.parent / f"{out.stem}{suffix}" for suffix in (".report.html", ".progress.jsonl"))
-    with models.ensemble() if has_models else contextlib.nullcontext() as ensemble:
-        rows, examples = read(data, needs_answer=teacher is None), exemplars and read(exemplars)
-        make_way_for(out, force, inputs=[data, exemplars])
-        pedal = Pedal(ensemble and list(ensemble.members), examples, max_tokens=asking.max_tokens, seed=seed, **options)
-        with pedal, terminal.progress_bars() as progress, warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: terminal.warn([str(message)])
-            fitted = pedal.fit(
-                rows,
-                asking.scoring(),
-                holdout=holdout,
-                embedder=None if embedder == "none" else embedder,
-                nearest=nearest,
-                max_tried=max_tried,
-                teacher=None if teacher is None else models.teacher(teacher),
-                max_teacher_calls=max_teacher_calls,
-                journal=journal,
-                progress=progress,
-            )
+    make_way_for(out, force, inputs=[data, exemplars])
+    examples = exemplars and read(exemplars)
+    pedal = Pedal(voters or None, examples, max_tokens=asking.max_tokens, seed=seed, **options)
+    with pedal, terminal.progress_bars() as progress:
+        fitted = pedal.fit(
+            read(data, needs_answer=teacher is None, progress=progress),
+            asking.scoring(),
+            holdout=holdout,
+            embedder=None if nearness == "none" else nearness,
+            nearest=nearest,
+            max_tried=max_tried,
+            teacher=None if teacher is None else models.model(teacher),
+            max_teacher_calls=max_teacher_calls,
+            journal=journal,
+            progress=progress,
+        )
     report = fitted.report
     assert report
     fitted.save_config(out)

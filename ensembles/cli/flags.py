@@ -2,10 +2,9 @@
 
 import dataclasses
 import functools
-import importlib
 import inspect
 import json
-import sys
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,15 +13,13 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from ensembles.backends.kinds import ModelLike
-from ensembles.backends.local import Local
+from ensembles.backends.retries import is_transient, status_of
 from ensembles.cli import terminal
+from ensembles.cli.functions import load_function
 from ensembles.errors import EnsembleError, InvalidInputError
 from ensembles.evaluation.fitted import asking_of
 from ensembles.evaluation.tasks import TASK_NAMES, Task, load_task
-from ensembles.pedal import config as pedal_config
 from ensembles.pedal.ensemble import Pedal
-from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.files import read_text
 from ensembles.scoring.scorers import SCORERS, ScorerLike
 
@@ -30,7 +27,6 @@ Weights = Annotated[list[float] | None, Option("--weight", "-w", help="Repeat fo
 Column = Annotated[str, Option(help="Its name in your files.")]
 Force = Annotated[bool, Option("--force", help="Replace that file if it exists.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
-TEACHER_HELP = "A model as for -m, a file as for --config, or FILE.py:FUNCTION."
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -43,62 +39,20 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         grouped = {name: group(**{key: given.pop(key) for key in fields[name]}) for name, group in groups.items()}
         try:
-            function(**grouped, **given)
-        except (EnsembleError, OSError) as error:
-            terminal.say(f"Error: {error}", "red", stderr=True)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: terminal.warn([str(message)])
+                function(**grouped, **given)
+        except Exception as error:
+            is_ours = isinstance(error, EnsembleError | OSError)
+            if not (is_ours or status_of(error) or is_transient(error)):
+                raise
+            terminal.say(f"Error: {'' if is_ours else 'A call to a model failed. '}{error}", "red", stderr=True)
             raise typer.Exit(1) from None
 
     flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in fields.get(name, {name: own[name]}).values()]
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
-
-
-@dataclass
-class Models:
-    context: typer.Context
-    models: Annotated[
-        list[str] | None, Option("--model", "-m", help="A hub id, folder or GGUF file; one for each member.")
-    ] = None
-    configs: Annotated[
-        list[Path] | None, Option("--config", help="An ensemble file or a fitted file instead of -m.")
-    ] = None
-
-    @property
-    def config(self) -> Path | None:
-        if self.configs and len(self.configs) > 1:
-            raise InvalidInputError("This command takes one --config. Only serve takes several.")
-        return self.configs[0] if self.configs else None
-
-    def pedal(self) -> Pedal | None:
-        """What --config holds, if it is a Pedal's file."""
-        if bool(self.models) == bool(self.config):
-            raise InvalidInputError("Name the members with -m MODEL, once for each, or with --config FILE; not both.")
-        try:  # a pipe can be read only once, and what is wrong with a file is for its own reader to say
-            kind = self.config and self.config.is_file() and json.loads(self.config.read_bytes())["kind"]
-        except (ValueError, LookupError, TypeError, RecursionError):
-            return None
-        return Pedal.from_config(self.config) if self.config and kind == pedal_config.KIND else None
-
-    def teacher(self, name: str) -> ModelLike | Pedal:
-        """What a flag with `TEACHER_HELP` names."""
-        if ".py:" in name:
-            return _function("teacher", name)
-        if not name.lower().endswith(".json"):
-            return Models(self.context, [name]).ensemble()
-        in_file = Models(self.context, None, [Path(name)])
-        return in_file.pedal() or in_file.ensemble()
-
-    def ensemble(self, weights: list[float] | None = None) -> PToco:
-        if pedal := self.pedal():
-            if not pedal.models:
-                raise InvalidInputError(f"{self.config} has no language model to compare or tune. Name one with -m.")
-            members = [m for model in pedal.models if isinstance(model, Local) for m in model.ensemble.members]
-            return PToco(list(dict.fromkeys(members)), weights)
-        if self.config:
-            return PToco.from_config(self.config, trust_remote_code=False, **({"weights": weights} if weights else {}))
-        ensemble: PToco = self.context.obj(self.models, weights)
-        return ensemble
 
 
 @dataclass
@@ -132,33 +86,7 @@ class Asking:
     def scoring(self) -> ScorerLike:
         if not self.scorer or ":" not in self.scorer:
             return self.scorer
-        return _function("scorer", self.scorer)
-
-
-@dataclass
-class Threshold:
-    """Which of a Pedal's answers are doubtful, and what is said instead."""
-
-    min_confidence: Annotated[float | None, Option(help="A less confident answer is doubtful.")] = None
-    min_accuracy: Annotated[
-        float | None, Option(help="Give only the answers of which this share is right, as the fit has tested.")
-    ] = None
-    decline_with: Annotated[str | None, Option(help="What to answer to a doubtful question.")] = None
-
-    def options(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-    def applied_to(self, pedal: Pedal, **changes: Any) -> Pedal:
-        """Either threshold replaces the file's own, of whichever kind that is. `changes` are made in the same step."""
-        options = changes | self.options()
-        if options.keys() & {"min_confidence", "min_accuracy"}:
-            options = {"min_confidence": None, "min_accuracy": None, **options}
-        return pedal.replace(**options) if options else pedal
-
-    def refuse(self) -> None:
-        """For an ensemble that is no Pedal."""
-        for name in self.options():
-            raise InvalidInputError(f"--{name.replace('_', '-')} needs a confidence. Pass a Pedal's file as --config.")
+        return load_function("scorer", self.scorer)
 
 
 @dataclass
@@ -194,16 +122,6 @@ def make_way_for(out: Path, force: bool, inputs: Iterable[Path | None]) -> None:
     if out.exists() and not (force and out.is_file()):
         raise InvalidInputError(f"{out} exists. Choose another --out, or replace a file with --force.")
     out.parent.mkdir(parents=True, exist_ok=True)
-
-
-def _function(what: str, place: str) -> Callable[..., Any]:
-    module, _, name = place.rpartition(":")
-    try:
-        sys.path.append(str(Path(module).parent.resolve()))
-        function: Callable[..., Any] = getattr(importlib.import_module(Path(module).name.removesuffix(".py")), name)
-    except Exception as error:
-        raise InvalidInputError(f"Cannot load the {what} {place}: {error!r}.") from None
-    return function
 
 
 def _read_json(path: Path | None) -> Any:

@@ -2,29 +2,28 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from ensembles import atomic
 from ensembles.cli import terminal
-from ensembles.cli.flags import Asking, Column, Force, Models, Threshold, make_way_for
+from ensembles.cli.flags import Asking, Column, Force, make_way_for
+from ensembles.cli.models import Voting
 from ensembles.errors import EnsembleError, InvalidInputError
 from ensembles.evaluation.predictions import joined, predict_records
-from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import Layout, fields_of, read_records
 from ensembles.rows.writing import writer_for
 
 
 def predict(
-    models: Models,
+    models: Voting,
     data: Annotated[Path, Option(help="Your questions: CSV, Excel, JSON or JSON Lines.")],
     out: Annotated[Path, Option(help="The file to write: .csv, .xlsx, .jsonl or .json.")],
-    threshold: Threshold,
     question_column: Column = "question",
-    system: Annotated[str | None, Option(help="For an ensemble: your system prompt.")] = None,
-    prompt: Annotated[str | None, Option(help="For an ensemble: the user's turn, over any columns.")] = None,
-    json_schema: Annotated[Path | None, Option(help="For an ensemble: a file with an answer's JSON schema.")] = None,
+    system: Annotated[str | None, Option(help="Without a Pedal's file: your system prompt.")] = None,
+    prompt: Annotated[str | None, Option(help="Likewise: the user's turn, over any columns.")] = None,
+    json_schema: Annotated[Path | None, Option(help="Likewise: a file with an answer's JSON schema.")] = None,
     max_tokens: Annotated[int | None, Option(help="For one answer.")] = None,
     force: Force = False,
 ) -> None:
@@ -32,10 +31,10 @@ def predict(
     write = writer_for(out)
     journal = out.with_name(f"{out.stem}.resume.jsonl")
     make_way_for(out, force, inputs=[data, models.config])
-    pedal = _pedal(models, Asking(system, prompt, json_schema).options())
-    if max_tokens is not None:
-        pedal = pedal.replace(max_tokens=max_tokens)
-    pedal = threshold.applied_to(pedal)
+    wording = Asking(system, prompt, json_schema).options()
+    if wording and models.in_file:
+        raise InvalidInputError("A Pedal's file has its own --system, --prompt and --json-schema. Leave them out.")
+    pedal = models.pedal(**wording, **({} if max_tokens is None else {"max_tokens": max_tokens}))
 
     fields, passages = fields_of(pedal.options.prompt), pedal.options.passages
     layout = Layout(question_column, None, fields, needs_answer=False, passages=passages)
@@ -56,13 +55,3 @@ def predict(
         )
     journal.unlink()
     journal.with_suffix(".lock").unlink(missing_ok=True)
-
-
-def _pedal(models: Models, wording: dict[str, Any]) -> Pedal:
-    """An ensemble is a Pedal's only voter, which gives its answers a confidence."""
-    saved = models.pedal()
-    if saved is None:
-        return Pedal(models.ensemble(), **wording)
-    if wording:
-        raise InvalidInputError("A Pedal's file has its own --system, --prompt and --json-schema. Leave them out.")
-    return saved

@@ -8,33 +8,18 @@ from typing import Annotated, Any
 from typer import Option
 
 from ensembles.cli import terminal
-from ensembles.cli.flags import TEACHER_HELP, Models, Threshold, Weights
+from ensembles.cli.flags import Weights
+from ensembles.cli.models import Voting
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 
 
-@dataclasses.dataclass
-class Teaching:
-    """Who answers a Pedal's doubtful questions, and where it learns from those answers."""
-
-    escalate_to: Annotated[str | None, Option(help=f"Who answers the doubtful questions. {TEACHER_HELP}")] = None
+def serve(
+    models: Voting,
     learn: Annotated[
         Path | None, Option(help="A folder in which to learn from --escalate-to. It needs --min-accuracy too.")
-    ] = None
-
-    def options(self, models: Models) -> dict[str, Any]:
-        """A teacher takes the place of a file's `decline_with`."""
-        options: dict[str, Any] = {"learn": self.learn} if self.learn else {}
-        if self.escalate_to is not None:
-            options |= {"escalate_to": models.teacher(self.escalate_to), "decline_with": None}
-        return options
-
-
-def serve(
-    models: Models,
-    threshold: Threshold,
-    teaching: Teaching,
+    ] = None,
     weights: Weights = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in, and needs a key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -84,14 +69,14 @@ def serve(
         }
     )
     limits = {key: n for key, n in (("max_running", max_running), ("max_queue", max_queue)) if n is not None}
-    ensembles = _ensembles(_by_name(models, name), weights, limits, threshold, teaching.options(models))
+    ensembles = _ensembles(_by_name(models, name), weights, limits, {"learn": learn} if learn else {})
     server = Server(ensembles, settings, host, port)
     if not api_key and "*" in settings.allow_origin:
         terminal.warn([f"Any web page that you visit can use {server.url}. List the origins, or set a key."])
     server.load_and_run(_show, lambda: terminal.say(f"Ready at {server.url}/v1", "green", stderr=True))
 
 
-def _by_name(models: Models, name: str | None) -> dict[str, Models]:
+def _by_name(models: Voting, name: str | None) -> dict[str, Voting]:
     """The flags of each model that is served."""
     files = models.configs or []
     if len(files) <= 1:
@@ -100,7 +85,9 @@ def _by_name(models: Models, name: str | None) -> dict[str, Models]:
         return {name or "ensemble": models}
     if name is not None:
         raise InvalidInputError("--name is for a single model. Several are named after their files.")
-    named: dict[str, Models] = {}
+    if models.models:
+        raise InvalidInputError("Name the models with -m MODEL, or with several --config files; not both.")
+    named: dict[str, Voting] = {}
     for file in files:
         if file.stem in named:
             raise InvalidInputError(f"{named[file.stem].config} and {file} would both be {file.stem!r}. Rename one.")
@@ -109,40 +96,33 @@ def _by_name(models: Models, name: str | None) -> dict[str, Models]:
 
 
 def _ensembles(
-    named: dict[str, Models],
-    weights: list[float] | None,
-    limits: dict[str, int],
-    threshold: Threshold,
-    teaching: dict[str, Any],
+    named: dict[str, Voting], weights: list[float] | None, limits: dict[str, int], learning: dict[str, Any]
 ) -> dict[str, PToco | Pedal]:
     """A flag applies to every model of the kind that it is for, and is refused if there is none."""
-    if len(named) > 1 and (weights or "learn" in teaching):
+    if len(named) > 1 and (weights or learning):
         flag = "--weight" if weights else "--learn"
         raise InvalidInputError(f"{flag} is for a single model. With several, each file must hold its own.")
     ensembles: dict[str, PToco | Pedal] = {}
     has_ptoco = False
     for name, models in named.items():
-        if "learn" in teaching and not (models.models or models.config):  # it learns from the rows alone
-            ensembles[name] = Pedal(None, **(teaching | threshold.options()))
-            continue
-        pedal = models.pedal()
-        if pedal is not None:
+        if learning and not (models.models or models.config):  # it learns from the rows alone
+            ensembles[name] = Pedal(None, **models.options(), **learning)
+        elif models.is_ptoco:
+            has_ptoco, ensemble = True, models.ensemble(weights)
+            ensemble = ensemble.with_members(ensemble.members, **limits) if limits else ensemble
+            # A teacher needs a confidence, which an ensemble has as a Pedal's only voter.
+            ensembles[name] = models.pedal(ensemble, **learning) if learning or models.escalate_to else ensemble
+        else:
             try:
-                ensembles[name] = threshold.applied_to(pedal, **teaching)
+                ensembles[name] = models.pedal(**learning)
             except InvalidInputError as error:
-                raise InvalidInputError(f"{models.config}: {error}") from None
-            continue
-        has_ptoco = True
-        ensemble = models.ensemble(weights)
-        if limits:
-            ensemble = ensemble.with_members(ensemble.members, **limits)
-        # A teacher needs a confidence, which an ensemble has as a Pedal's only voter.
-        ensembles[name] = Pedal(ensemble, **(teaching | threshold.options())) if teaching else ensemble
+                is_named = not models.config or str(models.config) in str(error)
+                raise error if is_named else InvalidInputError(f"{models.config}: {error}") from None
 
     if not has_ptoco and (weights or limits):
-        raise InvalidInputError("A Pedal is served as its file says, so it takes no weights or queue limits.")
+        raise InvalidInputError("A Pedal votes on answers, so it takes no weights or queue limits.")
     if not any(isinstance(ensemble, Pedal) for ensemble in ensembles.values()):
-        threshold.refuse()
+        models.refuse_options()
     return ensembles
 
 

@@ -7,7 +7,8 @@ from typer import Option
 
 from ensembles import evaluation
 from ensembles.cli import terminal
-from ensembles.cli.flags import Asking, Data, Force, Models, make_way_for
+from ensembles.cli.flags import Asking, Data, Force, make_way_for
+from ensembles.cli.models import Models
 from ensembles.evaluation.tuning import Tuning
 
 
@@ -21,7 +22,7 @@ def tune(
 ) -> None:
     """Pick members, weights and rule on labelled rows, and write them to an ensemble file."""
     with models.ensemble() as ensemble:
-        task = data.load(rows, asking, like=models.pedal())
+        task = data.load(rows, asking, like=models.like)
         make_way_for(out, force, inputs=[data.data, data.exemplars])
         with terminal.progress_bars() as progress:
             tuning = evaluation.tune(

@@ -9,24 +9,26 @@ from functools import partial
 from pathlib import Path
 
 from ensembles import atomic
+from ensembles.backends.kinds import ModelLike
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation import fitted
 from ensembles.evaluation.journal import VERSION, Record, as_saved, describe, upgrade
+from ensembles.evaluation.lineup import Lineup
 from ensembles.evaluation.methods import parse_methods
 from ensembles.evaluation.report import render_html
 from ensembles.evaluation.results import Results
-from ensembles.evaluation.solving import Setup, Solver, check_given
+from ensembles.evaluation.solving import Setup, Solver, check_task
 from ensembles.evaluation.tasks import Task
-from ensembles.ptoco.ensemble import PToco
+from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.journal import Line, Progress, open_journal
 
 ROWS_AT_ONCE = 16
 
 
 def evaluate(
-    ensemble: PToco,
+    ensemble: Pedal | ModelLike | Sequence[ModelLike] | None,
     task: Task,
-    methods: Sequence[fitted.MethodLike] = ("ptoco",),
+    methods: Sequence[fitted.MethodLike] | None = None,
     *,
     seeds: int = 1,
     n_shots: int = 3,
@@ -39,10 +41,11 @@ def evaluate(
     """Compare methods on a task, with each model alone as the baseline.
 
     Args:
-        ensemble: The models to compare.
+        ensemble: The models to compare: a `PToco`, or whatever a `Pedal` takes as its models. A `Pedal` is compared
+            with its own models. With None, only the Pedals among `methods` are run.
         task: The rows and their scorer, from `load_task`.
         methods: Names such as "ptoco", "majority" or "pedal", which may pick members as in "ptoco:1+3". A `Pedal`
-            or its file is a method too.
+            or its file is a method too. The default is "ptoco" for local models, and "vote" for others.
         seeds: How many draws of exemplars to run.
         n_prompts: How many candidates PEDAL and its baselines vote on.
         n_shots: How many exemplars a prompt shows.
@@ -51,31 +54,39 @@ def evaluate(
         out: A folder for the replies and the report. A run that was interrupted resumes from it.
         progress: Called with the name of a stage, how much of it is done, and its total.
     """
-    check_given(ensemble, task)
+    check_task(task)
     if seeds < 1:
         raise InvalidInputError(f"seeds is how many exemplar draws to run, at least 1; got {seeds}.")
-    named, pedals = fitted.split_methods([methods] if isinstance(methods, str) else methods)
+    lineup = Lineup(ensemble)
+    if methods is None:
+        methods = [] if isinstance(ensemble, Pedal) or not lineup.models else ["ptoco" if lineup.is_local else "vote"]
+    listed = [methods] if isinstance(methods, str | Pedal) else list(methods)
+    named, pedals = fitted.split_methods([*listed, (fitted.OWN, ensemble)] if isinstance(ensemble, Pedal) else listed)
+    if not (lineup.models or pedals):
+        raise InvalidInputError("There is nothing to score. Pass models, or a Pedal.")
     folder = None if out is None else Path(out)
     task, notes = fitted.fair_to(task, pedals)
     task = as_saved(task, folder / "rows.jsonl") if folder else task
     if max_tokens is None:
         max_tokens = next((pedal.options.max_tokens for pedal in pedals.values()), None)
-    setup = Setup(task, n_shots, chat, max_tokens, as_turns=bool(pedals))
+    setup = Setup(task, n_shots, chat, max_tokens, as_turns=bool(pedals) or not lineup.is_local)
     solvers = []
-    for method, seed in itertools.product(parse_methods(named, len(ensemble.members)), range(seeds)):
-        team = ensemble.subset([number - 1 for number in method.members])
+    for method, seed in itertools.product(parse_methods(named, len(lineup.models)), range(seeds)):
+        team = lineup.team(method)
         reader = task.scorer.name if method.name == "majority" and task.scoring else ""
         solvers.append(
             Solver(str(method), seed, setup.pedal(method.name, team, n_prompts=n_prompts, seed=seed), task, reader)
         )
     solvers += [Solver(label, seed, p, task, p.fingerprint) for label, p in pedals.items() for seed in range(seeds)]
 
-    run = {**describe(ensemble, task), "n_shots": n_shots, "n_prompts": n_prompts, **setup.call}
-    upgraded = partial(upgrade, members=ensemble.members)
+    run = {**describe(lineup, task), "n_shots": n_shots, "n_prompts": n_prompts, **setup.call}
+    if not lineup.is_local:
+        run["max_tokens"] = max_tokens
+    upgraded = partial(upgrade, members=lineup.ensemble.members if lineup.ensemble and lineup.is_local else [])
     path = folder and folder / "rows.jsonl"
-    with open_journal(path, VERSION, run, Record, upgraded, private=True) as (saved, save):
+    with contextlib.closing(lineup), open_journal(path, VERSION, run, Record, upgraded, private=True) as (saved, save):
         records = _complete(solvers, saved, save, progress)
-    results = Results(task, [member.name for member in ensemble.members], seeds, records, setup.raw, notes)
+    results = Results(task, [model.name for model in lineup.models], seeds, records, setup.raw, notes)
     if folder:
         atomic.write_text(folder / "summary.json", json.dumps(results.to_json(), indent=2) + "\n", private=True)
         atomic.write_text(folder / "report.html", render_html(results), private=True)

@@ -12,7 +12,8 @@ from ensembles.evaluation.tasks import Task
 from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import Row
 
-MethodLike = str | os.PathLike[str] | Pedal
+MethodLike = str | os.PathLike[str] | Pedal | tuple[str, Pedal]
+OWN = "yours"
 
 
 def split_methods(methods: Iterable[MethodLike]) -> tuple[list[str], dict[str, Pedal]]:
@@ -20,7 +21,9 @@ def split_methods(methods: Iterable[MethodLike]) -> tuple[list[str], dict[str, P
     named: list[str] = []
     pedals: dict[str, Pedal] = {}
     for method in methods:
-        if isinstance(method, Pedal):
+        if isinstance(method, tuple):
+            label, pedal = method
+        elif isinstance(method, Pedal):
             label, pedal = f"fitted:{len(pedals) + 1}", method
         elif isinstance(method, str) and not is_file(method):
             named.append(method)
@@ -28,7 +31,8 @@ def split_methods(methods: Iterable[MethodLike]) -> tuple[list[str], dict[str, P
         else:
             path = Path(os.fspath(method).strip())
             label, pedal = f"fitted:{path.stem}", Pedal.from_config(path)
-        pedals[f"{label}-{len(pedals) + 1}" if label in pedals else label] = pedal
+        if pedal not in pedals.values():
+            pedals[f"{label}-{len(pedals) + 1}" if label in pedals else label] = pedal
     return named, pedals
 
 
@@ -39,7 +43,8 @@ def is_file(method: str) -> bool:
 
 def asking_of(pedal: Pedal) -> dict[str, Any]:
     asking = pedal.options.model_dump(include={"system", "json_schema", "tools", "tool_choice"}, exclude_none=True)
-    return {**asking, "prompt": pedal.options.prompt} if pedal.options.prompt else asking
+    prompt = pedal.options.layout == "turns" and pedal.options.prompt  # the paper's one text has its exemplars in it
+    return {**asking, "prompt": prompt} if prompt else asking
 
 
 def fair_to(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[str]]:
@@ -79,8 +84,8 @@ def _with_passages(task: Task, pedals: Mapping[str, Pedal]) -> tuple[Task, list[
 
 
 def _held_rows(pedal: Pedal) -> list[Row]:
-    if pedal.options.layout == "text":
-        raise InvalidInputError('A Pedal with layout="text" does not keep its rows, so it might be scored on them.')
+    if pedal.options.layout == "text":  # any field of an exemplar may be its question
+        return [Row(str(text), "", "") for example in pedal.examples for text in example.values()]
     if pedal.fitted and pedal.fitted.panel.labelled.embedder is None:  # held-out rows serve only as neighbours
         return [*pedal.examples, *pedal.fitted.split.fitted]
     return [*pedal.examples, *pedal.labelled]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ensembles.errors import EnsembleError
+from ensembles.evaluation.lineup import Lineup
 from ensembles.evaluation.tasks import Task
 from ensembles.members.base import Member
-from ensembles.ptoco.ensemble import PToco
 from ensembles.rows.cells import text_of
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Line
@@ -53,11 +53,11 @@ class Record:
         return replace(self, score=score, correct=task.scorer.is_right(score))
 
 
-def describe(ensemble: PToco, task: Task) -> Line:
+def describe(lineup: Lineup, task: Task) -> Line:
     """What decides the replies. The scorer is no part of it, since saved rows are scored afresh."""
     return {
-        "models": [member.identity for member in ensemble.members],
-        "rule": _rule(ensemble.vote_options),
+        "models": [model.identity for model in lineup.models],
+        "rule": _rule(lineup.ensemble.vote_options) if lineup.ensemble else None,
         "rows": _digest([*task.rows, *task.exemplars]),
         "spelling": "kept",
         **{name: task.asking.get(name) for name in ("system", "prompt", "json_schema", "tools", "tool_choice")},
@@ -81,7 +81,8 @@ def _rule(options: Line) -> Line:
 
 def upgrade(saved: Line, members: Sequence[Member]) -> Line:
     """An earlier release's description of a run, as this one would give it."""
-    return {"spelling": "kept", **saved, "models": _identities(saved["models"], members), "rule": _rule(saved["rule"])}
+    rule = saved["rule"] and _rule(saved["rule"])
+    return {"spelling": "kept", **saved, "models": _identities(saved["models"], members), "rule": rule}
 
 
 def as_saved(task: Task, journal: Path) -> Task:

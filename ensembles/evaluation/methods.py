@@ -12,6 +12,7 @@ from ensembles.options import refuse_unknown
 PEDAL_OPTIONS: dict[str, dict[str, Any]] = {
     "greedy": {"method": "greedy"},
     "ptoco": {"method": "greedy"},
+    "vote": {"method": "greedy"},
     "majority": {},
     "usc": {"method": "usc"},
     "ude": {"method": "ude"},
@@ -37,13 +38,15 @@ def parse_methods(specs: Iterable[str], count: int) -> list[Method]:
     for spec in specs:
         name, _, listed = spec.strip().partition(":")
         refuse_unknown([name], [*PEDAL_OPTIONS, "subsets", "pedal-ptoco"], "method")
+        if not count:
+            raise InvalidInputError(f"The method {name} needs a language model, and there is none to compare.")
         members = tuple(sorted(set(map(int, listed.split("+"))))) if re.fullmatch(r"\d+(\+\d+)*", listed) else ()
         if listed and not (members and set(members) <= set(everyone)):
             raise InvalidInputError(f"In {spec!r}, members are numbers from 1 to {count} joined by +.")
         if name == "subsets":
             pool = members or everyone
             methods += [Method("ptoco", c) for n in range(2, len(pool) + 1) for c in itertools.combinations(pool, n)]
-        elif name in ("ptoco", "pedal-ptoco"):
+        elif name in ("ptoco", "pedal-ptoco", "vote"):
             methods.append(Method(name.removesuffix("-ptoco"), members or everyone))
         else:
             methods += [Method(name, members)] if members else [Method(name, (number,)) for number in everyone]
@@ -53,4 +56,5 @@ def parse_methods(specs: Iterable[str], count: int) -> list[Method]:
         Method("greedy" if len(m.members) == 1 else "ptoco", m.members) if m.name in ("greedy", "ptoco") else m
         for m in methods
     ]
+    named = [m for m in named if m.name != "vote" or len(m.members) > 1]
     return list(dict.fromkeys([*(Method("greedy", (number,)) for number in involved), *named]))

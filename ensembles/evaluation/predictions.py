@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ensembles.backends.retries import is_transient, status_of
 from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError, LowConfidenceError, MemberUnavailableError
 from ensembles.pedal.ensemble import Pedal
@@ -17,6 +18,7 @@ from ensembles.scoring.values import as_value
 
 VERSION = 1  # of the journal
 ROWS_AT_ONCE = 32
+_NO_ACCESS = (401, 402, 403, 404)  # a provider would say the same of every row
 Status = Literal["answered", "escalated", "declined", "doubtful", "cut off", "failed"]
 
 
@@ -106,7 +108,8 @@ def _outage(result: Decision | Exception) -> Exception | None:
     """An answer that was reached without one of the models is not the one that another day would give."""
     decision = _decision(result)
     errors = decision.errors if decision else [result]
-    return next((error for error in errors if isinstance(error, MemberUnavailableError)), None)
+    failures = (error for error in errors if isinstance(error, Exception))
+    return next((error for error in failures if is_transient(error) or status_of(error) in _NO_ACCESS), None)
 
 
 def _prediction(result: Decision | Exception) -> Prediction:

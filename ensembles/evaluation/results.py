@@ -74,7 +74,8 @@ class Results:
     @cached_property
     def summaries(self) -> list[Summary]:
         scores = {method: self._scores(records) for method, records in self.records.items()}
-        best = max((method for method in scores if method.startswith("greedy:")), key=lambda m: sum(scores[m]))
+        singles = [method for method in scores if method.startswith("greedy:")]
+        best = max(singles or scores, key=lambda method: sum(scores[method]))
         return [
             Summary(
                 method,
@@ -94,7 +95,9 @@ class Results:
         return self._finding() + self.faults.caveat
 
     def _finding(self) -> str:
-        single = next(summary.method for summary in self.summaries if summary.difference is None)
+        single, score = next((s.method, s.accuracy) for s in self.summaries if s.difference is None)
+        if not self.models:
+            return f"{single} scores {score.show()}{', which is the best' if len(self.summaries) > 1 else ''}."
         gains = {s.method: s.difference for s in self.summaries if s.difference and s.difference.value > 0}
         if not gains:
             return f"No method beats the best single model, {single}, on these rows."

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any
 
-from ensembles.backends.calls import Steps
+from ensembles.backends.calls import Backend, Steps
 from ensembles.backends.local import Local
 from ensembles.deciding.decision import Decision
 from ensembles.errors import (
@@ -43,21 +43,26 @@ class Setup:
         self.task, self.n_shots = task, n_shots
         needs_turns = any(row.tools or row.messages for row in task.rows)
         self.as_turns = as_turns or bool(task.asking) or n_shots == 0 or needs_turns
+        self._max_tokens = max_tokens  # a hosted model has no limit of ours unless one is given
         if max_tokens is None:
             max_tokens = CallOptions().max_tokens if self.as_turns else task.max_tokens
         self.raw = not (chat or self.as_turns)
         self.call = {"raw": self.raw, "max_tokens": max_tokens}
         CallOptions.of(self.call)
 
-    def pedal(self, method: str, ensemble: PToco, **options: Any) -> Pedal:
-        # A reply written after a member dropped out would be scored under the wrong method's name.
-        team = ensemble.subset(range(len(ensemble.members)), on_member_error="raise")
-        options |= {**PEDAL_OPTIONS[method], **self._wording(), "max_attempts": 1}
+    def pedal(self, method: str, team: Sequence[PToco | Backend], **options: Any) -> Pedal:
+        options |= {**PEDAL_OPTIONS[method], **self._wording()}
         if method == "majority":
             options["extract_answer"] = self.task.scorer.read
         if not self.n_shots and options.get("method") not in ("greedy", "usc"):
             raise InvalidInputError(f"The method {method} varies its exemplars, so it needs --shots of 1 or more.")
-        return Pedal(Local(team, self.call), judge=Local(team, {"max_tokens": JUDGE_TOKENS}), **options)
+        # A reply written after a member dropped out would be scored under the wrong method's name.
+        strict = [m.subset(range(len(m.members)), on_member_error="raise") if isinstance(m, PToco) else m for m in team]
+        voters = [Local(model, self.call) if isinstance(model, PToco) else model for model in strict]
+        if isinstance(strict[0], PToco):
+            options["judge"] = Local(strict[0], {"max_tokens": JUDGE_TOKENS})
+        is_local = all(isinstance(model, PToco) for model in team)
+        return Pedal(voters, **options, **({"max_attempts": 1} if is_local else {"max_tokens": self._max_tokens}))
 
     def _wording(self) -> dict[str, Any]:
         rows = self.task.exemplars
@@ -140,9 +145,7 @@ class Solver:
         return type(error)(f"{row}: {error}{hint}")
 
 
-def check_given(ensemble: PToco, task: Task) -> None:
-    if not isinstance(ensemble, PToco):
-        raise InvalidInputError(f"ensemble is a PToco; got {ensemble!r:.60}. A Pedal goes among evaluate's methods.")
+def check_task(task: Task) -> None:
     if not isinstance(task, Task):
         raise InvalidInputError(f"task is what load_task returns; got {task!r:.60}.")
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.faults import Faults
 from ensembles.evaluation.journal import Record
-from ensembles.evaluation.solving import Setup, Solver, check_given
+from ensembles.evaluation.solving import Setup, Solver, check_task
 from ensembles.evaluation.tasks import Task
 from ensembles.members.remembering import RememberingMember
 from ensembles.options import RuleName
@@ -106,7 +106,9 @@ def tune(
         max_tokens: The longest reply. By default it suits the task.
         progress: Called with the name of a stage, how much of it is done, and its total.
     """
-    check_given(ensemble, task)
+    if not isinstance(ensemble, PToco):
+        raise InvalidInputError(f"ensemble is a PToco; got {ensemble!r:.60}. A Pedal is chosen by its own fit.")
+    check_task(task)
     if len(task.rows) < FEWEST_ROWS:
         raise InvalidInputError(f"Tuning needs {FEWEST_ROWS} rows or more besides the exemplars; got {len(task.rows)}.")
     setup = Setup(task, n_shots, chat, max_tokens)
@@ -167,7 +169,7 @@ class _Search:
         return sum(member.computed for member in self._members)
 
     def solver(self, trial: Trial) -> Solver:
-        pedal = self._setup.pedal("greedy", trial.build(self._ensemble, drafts=False))
+        pedal = self._setup.pedal("greedy", [trial.build(self._ensemble, drafts=False)])
         return Solver(str(trial), 0, pedal, self._setup.task)
 
     def score(self, stage: str, trials: Sequence[Trial], rows: Sequence[int]) -> dict[Trial, list[float]]:

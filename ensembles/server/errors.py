@@ -1,20 +1,20 @@
 """Errors as a client sees them: OpenAI's shape and status, and nothing about the host."""
 
 import logging
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from ensembles.adapters.pedal import content
+from ensembles.backends.retries import is_transient, retry_after, status_of
 from ensembles.errors import (
     ContextOverflowError,
     EnsembleError,
     InvalidInputError,
     InvalidOutputError,
     LowConfidenceError,
-    MemberUnavailableError,
     QueueFullError,
-    RequestTimeoutError,
 )
 from ensembles.members.base import Member
 
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # ChatOpenAI knows an overflow by the first phrase in a 400, and by the second in a stream.
 _OVERFLOW = "The prompt is too long: it exceeds the context window."
+_LONGEST_WAIT = 24 * 3600
 _RETRY = {"Retry-After": "1"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 
@@ -58,12 +59,25 @@ def api_error(error: Exception, members: Sequence[Member]) -> ApiError:
             return ApiError(422, "low_confidence", message, None, **doubt)
         case QueueFullError():
             return ApiError(429, "queue_full", "Too many requests are waiting. Retry shortly.")
-        case RequestTimeoutError():
-            return ApiError(504, "timeout", "No full reply came within this server's time limit.")
-    logger.error("A request failed: %s", error, exc_info=None if isinstance(error, EnsembleError) else error)
-    if isinstance(error, MemberUnavailableError):
-        return ApiError(503, "member_unavailable", "A member of the ensemble is unavailable. Retry shortly.")
+    if any("Timeout" in kind.__name__ for kind in type(error).__mro__):  # ours, or any provider's
+        return ApiError(504, "timeout", "No full reply came within the time limit.")
+    status, is_passing = status_of(error), is_transient(error)
+    is_foreseen = isinstance(error, EnsembleError) or status or is_passing
+    logger.error("A request failed: %s", error, exc_info=None if is_foreseen else error)
+    if status == 429:
+        return _later(error, 429, "rate_limit_exceeded", "A model's provider is limiting this server's requests.")
+    if is_passing:
+        return _later(error, 503, "member_unavailable", "A member of the ensemble is unavailable.")
+    if status in (400, 413, 422):
+        return ApiError(400, "invalid_request", "A model's provider refused this request. The server's log says why.")
     return ApiError(500, "internal_error", "The request failed. The server's log has the cause.")
+
+
+def _later(cause: Exception, status: int, code: str, message: str) -> ApiError:
+    """The client is asked to wait for as long as the provider asked us to."""
+    error = ApiError(status, code, f"{message} Retry shortly.")
+    error.headers = {"Retry-After": str(math.ceil(min(max(1, retry_after(cause)), _LONGEST_WAIT)))}
+    return error
 
 
 def _anonymous(text: str, members: Sequence[Member]) -> str:

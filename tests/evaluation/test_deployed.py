@@ -37,9 +37,9 @@ def test_the_prompt_is_what_a_pedal_sends(task_of, run, n_shots):
 
 
 @pytest.mark.parametrize("run", [evaluate, tune])
-def test_it_takes_a_ptoco_and_a_task(task_of, run):
-    with pytest.raises(InvalidInputError, match="A Pedal goes among"):
-        run(Pedal(FakeMember("yes")), task_of())
+def test_it_takes_models_and_a_task(task_of, run):
+    with pytest.raises(InvalidInputError, match=r"is a PToco|nothing to score"):
+        run(None, task_of())
     with pytest.raises(InvalidInputError, match="load_task"):
         run(PToco([FakeMember("yes")]), "add-2")
 

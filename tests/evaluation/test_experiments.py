@@ -169,7 +169,7 @@ def test_eval_and_tune_over_a_server_and_a_users_file(server, folders, tmp_path)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["ask", "Q"], "Name the members"),
+        (["ask", "Q"], "Name the models"),
         (["eval", "-m", "a"], "Pass a file with --data"),
         (["eval", "-m", "a", "--task", "svmp"], "Unknown task"),
         (["eval", "-m", "a", "--data", "missing.csv"], "Cannot read missing.csv"),

@@ -27,7 +27,7 @@ def predict(folder, monkeypatch):
 
     def run(pedal, questions, *flags, out="out.jsonl"):
         (folder / "pedal.json").write_text('{"kind": "pedal"}')
-        monkeypatch.setattr(Pedal, "from_config", lambda _: pedal)
+        monkeypatch.setattr(Pedal, "from_config", lambda _, trust_remote_code, **changes: pedal.replace(**changes))
         if isinstance(questions, list):
             (folder / "in.json").write_text(json.dumps(questions))
         data = "in.json" if isinstance(questions, list) else questions
@@ -56,7 +56,7 @@ def test_other_columns_are_kept_even_with_our_names(predict, folder):
     predict(Pedal(echo), "in.csv", "--question-column", "text", out="out.csv")
     assert csv_lines(folder / "out.csv") == [
         ["Id", "Text", "Answer", "note", "note 5", "predicted_answer", "confidence", "status", "error"],
-        ["007", "Zoë\nsays", "1,5", "a", "b", "Zoë\nsays", "1.0", "answered", ""],
+        ["007", "Zoë\nsays", "1,5", "a", "b", "Zoë\nsays", "0.5", "answered", ""],
     ]
     assert stat.S_IMODE((folder / "out.csv").stat().st_mode) == 0o600
     assert not list(folder.glob("out.resume*"))
@@ -91,7 +91,7 @@ def test_a_workbook_keeps_its_numbers_and_dates(predict, folder):
     book.save(folder / "in.xlsx")
     predict(Pedal(echo, prompt="{question} {code} {day}"), "in.xlsx", out="out.xlsx")
     line = openpyxl.load_workbook(folder / "out.xlsx").active[2]
-    assert [cell.value for cell in line[:5]] == [*cells, "Q 007 2026-01-02", 1]
+    assert [cell.value for cell in line[:5]] == [*cells, "Q 007 2026-01-02", 0.5]
     assert line[1].number_format == "000"
 
 

@@ -95,7 +95,6 @@ def test_files_that_name_one_model_share_its_weights(served):
         ([*FILES, "--learn", "learned"], "--learn is for a single model"),
         (["--learn", "learned", "--min-accuracy", "0.9"], "learn needs escalate_to"),
         (["--config", "pair.json", "--escalate-to", "org/large"], "below min_confidence or min_accuracy"),
-        (["--config", "tickets.json", "--escalate-to", "org/large", "--decline-with", "No."], "Pass only one"),
         ([*FILES, "-m", "org/model"], "not both"),
         ([*FILES, "--min-accuracy", "0.9"], "tickets.json: min_accuracy is tested on labelled rows"),
         (["--config", "pair.json", "--min-confidence", "0.9"], "--min-confidence needs a confidence"),

@@ -1,0 +1,71 @@
+"""Hosted models and functions behind the server."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ensembles import Pedal
+from tests.support.providers import Failure, OpenAIChat, Provider
+from tests.support.serving import asking, serving
+
+CHAT = "/v1/chat/completions"
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    with Provider(OpenAIChat()) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+        yield provider
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "wait"),
+    [
+        (Failure("org-7 is over its limit.", 429, {"Retry-After": 90, "x-should-retry": "false"}), 429, "90"),
+        (Failure("org-7 is overloaded.", 529, {"x-should-retry": "false"}), 503, "1"),
+        (Failure("org-7 has a bad key.", 401), 500, None),
+        (Failure("org-7 sent a bad picture.", 400), 400, None),
+    ],
+)
+def test_a_providers_failure_has_its_status_and_not_its_words(provider, failure, status, wait):
+    provider.says(failure)
+    with serving(Pedal("openai:gpt-4o-mini", max_attempts=1)) as api:
+        reply = api.http.post(CHAT, json=asking())
+    assert (reply.status_code, reply.headers.get("retry-after"), "org-7" in reply.text) == (status, wait, False)
+
+
+@pytest.mark.parametrize("kind", ["plain", "awaited", "hosted"])
+def test_a_model_that_hangs_times_out(provider, kind):
+    freed = threading.Event()
+
+    async def awaited(messages):
+        await asyncio.sleep(60)
+
+    provider.answer = lambda _: freed.wait(60) and Failure("Late.")
+    model = {"plain": lambda _: freed.wait(60) and "Late.", "awaited": awaited, "hosted": "openai:gpt-4o-mini"}[kind]
+    with serving(Pedal(model), timeout=0.3) as api:
+        try:
+            assert api.http.post(CHAT, json=asking(), timeout=20).status_code == 504
+        finally:
+            freed.set()
+
+
+def test_a_function_that_hangs_leaves_the_rest_of_the_server_working():
+    freed, entered = threading.Event(), threading.Semaphore(0)
+
+    def hangs(messages):
+        entered.release()
+        return freed.wait(60) and "Late."
+
+    with serving({"stuck": Pedal(hangs), "well": Pedal(lambda _: "Hello.")}) as api, ThreadPoolExecutor(40) as pool:
+        try:
+            stuck = [pool.submit(api.http.post, CHAT, json=asking(model="stuck")) for _ in range(40)]
+            assert all(entered.acquire(timeout=20) for _ in range(6))
+            assert api.http.post(CHAT, json=asking(model="well"), timeout=20).status_code == 200
+            assert api.metric("requests_total", status="200") == 1
+        finally:
+            freed.set()
+        assert {reply.result().status_code for reply in stuck} == {200}
