@@ -20,6 +20,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BATCH, SMALL_BATCH = 32, 4
 REMEMBERED = 10_000  # texts
 MEAN_POOLED_TOKENS = 256
+WINDOWS = {ENGLISH: 256, MULTILINGUAL: 128}  # tokens
 MOST_TOKENS = 32_768  # a static model has no window
 CHARACTERS_PER_TOKEN = 32  # at most. Text beyond the encoder's window is not worth tokenizing.
 EmbedderLike = str | Callable[[list[str]], Any]
@@ -38,6 +39,8 @@ class Embedder(Backend):
         self.source, self.pooling = source, pooling
         self.name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
         self.remembers, self.vectors = remembers, dict[str, Any]()
+        self.saved: dict[str, Any] = {}
+        """Vectors from a file. They join `vectors` if the model still gives the first of them."""
         self.pause: Callable[[], None] | None = None
         """Called between the small batches of a long list, so that work in the background can wait or end."""
         self._encoder: _Encoder | None = None
@@ -53,6 +56,7 @@ class Embedder(Backend):
 
     def ask(self, calls: list[Call], context: Any) -> Results:
         texts = [str(call.prompt) for call in calls]
+        self._check_saved()
         with self._lock:
             results: dict[str, Completion | Exception] = {
                 t: _vector(self.vectors[t]) for t in texts if t in self.vectors
@@ -71,6 +75,14 @@ class Embedder(Backend):
         if self.remembers:
             self._remember(results)
         return [results[text] for text in texts]
+
+    def _check_saved(self) -> None:
+        for text, vector in itertools.islice((saved := self.saved).items(), 1):
+            if isinstance(now := self._each([text])[0], Completion):
+                if len(now.numbers) == len(vector) and np.allclose(now.numbers, vector, atol=1e-4):
+                    with self._lock:
+                        self.vectors.update(saved)
+                self.saved = {}
 
     def _remember(self, results: dict[str, Completion | Exception]) -> None:
         with self._lock:
@@ -138,17 +150,25 @@ def _vector(numbers: Any) -> Completion:
 
 class _Encoder:
     def __init__(self, name: str, pooling: str) -> None:
-        from sentence_transformers import SentenceTransformer
-        from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+        from ensembles.backends import minilm
 
         announce_download(name, "to find the nearest texts; embedder= names another")
         self.lock = Lock()
         with loading(name):
-            if pooling == "own":
-                self.model = SentenceTransformer(name)
+            if name in WINDOWS and (folder := minilm.downloaded(name)):
+                self.model: Any = minilm.MiniLM(folder, WINDOWS[name] if pooling == "own" else MEAN_POOLED_TOKENS)
             else:
-                tokens = Transformer(name, max_seq_length=MEAN_POOLED_TOKENS)
-                self.model = SentenceTransformer(modules=[tokens, Pooling(tokens.get_embedding_dimension(), "mean")])
+                self.model = _sentence_transformer(name, pooling)
+
+
+def _sentence_transformer(name: str, pooling: str) -> Any:
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+
+    if pooling == "own":
+        return SentenceTransformer(name)
+    tokens = Transformer(name, max_seq_length=MEAN_POOLED_TOKENS)
+    return SentenceTransformer(modules=[tokens, Pooling(tokens.get_embedding_dimension(), "mean")])
 
 
 _encoders: weakref.WeakValueDictionary[tuple[str, str], _Encoder] = weakref.WeakValueDictionary()

@@ -1,8 +1,10 @@
 """The labelled rows of a fit, and finding those that are nearest to a question."""
 
-from collections.abc import Container, Set
+import re
+from collections.abc import Container, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, zip_longest
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +20,8 @@ from ensembles.scoring.values import as_text
 
 NEIGHBOURHOOD = 100  # rows
 RIDGE = 0.3
+PIECE = 200  # characters
+_PIECES = re.compile(rf".{{1,{PIECE}}}(?:\s|\Z)|.{{1,{PIECE}}}", re.S)
 Vectors = NDArray[np.floating[Any]]
 
 
@@ -44,7 +48,8 @@ class Labelled:
     labels: list[Any] = field(default_factory=list)
     """Every possible answer, or every possible member of a set. Empty unless they are a closed set."""
     embedder: Embedder | None = None
-    embeds: Literal["question", "turn"] = "question"
+    embeds: list[str] | Literal["question", "turn"] = "question"
+    """The variables that are embedded beside the question. Older fits have `Question.query`, or the whole turn."""
     vectors: Vectors | None = None
     public: Container[Any] | None = None
     """Where the rows are strangers' and not the app's own, the only answers that they may lend to a question."""
@@ -71,7 +76,10 @@ class Labelled:
 
     def query(self, question: Question) -> str:
         """The text that is embedded."""
-        return question.query if self.embeds == "question" else question.text
+        if isinstance(self.embeds, str):
+            return question.query if self.embeds == "question" else question.text
+        values = _variables(question)
+        return _interleaved([values[name] for name in ("question", *self.embeds) if name in values]) or question.text
 
     def embed(self, known: "Labelled | None" = None) -> Steps[None]:
         """Rows whose vectors are `known` are not embedded again."""
@@ -108,3 +116,25 @@ class Labelled:
     def exemplars(self, near: Neighbourhood) -> list[Row]:
         """The nearest comes last, next to the question."""
         return [self.rows[index] for index in reversed(near.rows[: self.shots])]
+
+
+def varying(questions: Sequence[Question], *, with_passages: bool) -> list[str]:
+    """The variables, beside the question, that differ between `questions`. Any other is background."""
+    first, names = _variables(questions[0]), set()
+    for question in questions:
+        values = _variables(question)
+        names |= {name for name in (*first, *values) if values.get(name) != first.get(name)}
+    return sorted(names - {"question", None if with_passages else questions[0].passages_in})
+
+
+def _variables(question: Question) -> dict[str, str]:
+    """Where the template has no question, that name stands for the whole turn, and is left out."""
+    return {name: as_text(value) for name, value in question.variables.items() if value is not question.text}
+
+
+def _interleaved(texts: list[str]) -> str:
+    """Short texts first. Long ones take turns, so that an embedder's window holds the beginning of each."""
+    short, long = [text for text in texts if len(text) <= PIECE], [text for text in texts if len(text) > PIECE]
+    if len(long) > 1:
+        long = list(filter(None, chain(*zip_longest(*map(_PIECES.findall, long)))))
+    return "\n".join([*short, *long])

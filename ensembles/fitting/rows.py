@@ -16,6 +16,7 @@ from ensembles.deciding.panel import Panel
 from ensembles.errors import InvalidInputError
 from ensembles.fitting.split import Split, some
 from ensembles.rows.files import Row, rows_of
+from ensembles.rows.journal import Progress
 from ensembles.scoring.labels import enum_of, label_set, set_enum_of
 from ensembles.scoring.values import as_calls, as_text, canonical
 
@@ -23,11 +24,13 @@ SAMPLED = 500  # rows, for choosing the embedder
 FOREIGN_WORDS = 0.3  # the share that English's tokenizer must break up; in English text it is about a twentieth
 
 
-def read(source: Any, panel: Panel, *, needs_answer: bool = True) -> list[Row]:
+def read(source: Any, panel: Panel, progress: Progress | None = None, *, needs_answer: bool = True) -> list[Row]:
     """The rows of a file or a list, with whatever passages the Pedal's retriever finds for them."""
     options, fields = panel.options, panel.layout.wording.fields
     retrieves = options.retriever is not None
-    rows = rows_of(source, fields, needs_answer=needs_answer, passages=options.passages, are_retrieved=retrieves)
+    rows = rows_of(
+        source, fields, needs_answer=needs_answer, passages=options.passages, are_retrieved=retrieves, progress=progress
+    )
     if retrieves:
         rows = Retriever(options.retriever).filled(rows, options.retrieves_into)
     _check_passages(rows)

@@ -1,11 +1,15 @@
 """A fit as the plain data that a Pedal's file holds, and back."""
 
+import base64
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any
+
+import numpy as np
 
 from ensembles.backends.embedding import Embedder
 from ensembles.backends.names import without_provider
@@ -78,6 +82,11 @@ def fitted_of(entry: Mapping[str, Any], panel: Panel, embedder: Any) -> Fitted:
         embedder = Embedder(embedder, entry["embedding"]["pooling"])
     questions, fixed = list(map(panel.layout.wording.of_row, rows)), [Row(**row) for row in entry["fixed"]]
     labelled = Labelled(rows, questions, fixed, entry["shots"], entry["labels"], embedder, entry["embedding"]["of"])
+    if "vectors" in entry and embedder and isinstance(embedder.source, str):
+        texts, digest = _embedded(labelled)
+        if digest == entry["vectors"]["texts"]:  # the rows may have been edited by hand
+            vectors = np.frombuffer(base64.b64decode(entry["vectors"]["float32"]), "<f4").reshape(len(texts), -1)
+            embedder.saved = dict(zip(texts, vectors, strict=True))
     return Fitted(
         panel.with_rows(labelled, entry["scorer"]),
         Stage(tuple(map(voter_of, entry["voters"])), Weighted(**entry["combiner"])),
@@ -88,6 +97,25 @@ def fitted_of(entry: Mapping[str, Any], panel: Panel, embedder: Any) -> Fitted:
         entry["any_tools"],
         entry["own_scorer"],
     )
+
+
+def with_vectors(fitted: Fitted) -> dict[str, Any]:
+    """The entry, and a named embedder's vectors, so that loading need not embed the rows again."""
+    labelled, entry = fitted.panel.labelled, entry_of(fitted)
+    if labelled.embedder and isinstance(labelled.embedder.source, str):
+        (texts, digest), saved = _embedded(labelled), labelled.embedder.saved
+        if labelled.vectors is not None or saved:
+            vectors = np.asarray(
+                [saved[text] for text in texts] if labelled.vectors is None else labelled.vectors, "<f4"
+            )
+            entry["vectors"] = {"texts": digest, "float32": base64.b64encode(vectors.tobytes()).decode()}
+    return entry
+
+
+def _embedded(labelled: Labelled) -> tuple[list[str], str]:
+    """The rows' texts, and their digest."""
+    texts = list(map(labelled.query, labelled.questions))
+    return texts, hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
 
 class _Threads:

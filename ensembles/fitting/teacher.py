@@ -19,7 +19,7 @@ from ensembles.backends.embedding import ENGLISH, Embedder
 from ensembles.backends.kinds import ModelLike, backends_of
 from ensembles.deciding import answers, escalation, forms
 from ensembles.deciding.decision import Decision
-from ensembles.deciding.labelled import Vectors
+from ensembles.deciding.labelled import Labelled, Vectors, varying
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.poll import Poll
 from ensembles.deciding.question import Question
@@ -57,7 +57,7 @@ def fit_taught(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, te
     scorer_for(scorer, [], panel.options.json_schema)  # a mistake is found before the teacher is paid
     if how.embedder is None and not panel.models:
         raise InvalidInputError(NEEDS_EMBEDDER)
-    given = from_rows.read(rows, panel, needs_answer=False)
+    given = from_rows.read(rows, panel, how.progress, needs_answer=False)
     labelled = [row for row in given if row.answer is not None]
     answered = {row.key for row in labelled}
     waiting = list({row.key: row for row in given if row.key not in answered}.values())
@@ -147,7 +147,9 @@ def _most_useful(panel: Panel, how: FitOptions, rows: list[Row], labelled: list[
     source = ENGLISH if how.embedder == "auto" else how.embedder
     embedder = source if isinstance(source, Embedder) else Embedder(source)
     rows = rows[: max(MOST_COMPARED, count)]
-    vectors = yield from embedder.embed([panel.layout.wording.of_row(row).query for row in (*rows, *labelled)])
+    questions = list(map(panel.layout.wording.of_row, (*rows, *labelled)))
+    query = Labelled(embeds=varying(questions, with_passages=not panel.models)).query
+    vectors = yield from embedder.embed(list(map(query, questions)))
     return [rows[index] for index in islice(_by_coverage(vectors[: len(rows)], vectors[len(rows) :]), count)]
 
 
