@@ -122,6 +122,11 @@ class Backend(ABC):
         return ()
 
     @property
+    def prices(self) -> Mapping[str, Any]:
+        """Those that the user gave for the models behind it."""
+        return {}
+
+    @property
     def window(self) -> int | None:
         return None
 

@@ -13,6 +13,7 @@ from ensembles.scoring import values
 from ensembles.scoring.labels import in_order
 
 Schema = Mapping[str, Any] | None
+_ABSENT = object()
 _TRUTHS = {"true": True, "false": False}  # a row holds them as text, in Python's or a spreadsheet's capitals
 
 
@@ -40,6 +41,22 @@ def only_field(value: Any) -> Any:
     """The value of an object's only field, also where the object is still JSON text. Otherwise the value itself."""
     parsed = values.as_value(value)
     return next(iter(parsed.values())) if isinstance(parsed, dict) and len(parsed) == 1 else value
+
+
+def fields_read(names: Sequence[str], reply: Any) -> Hashable:
+    """The values of an object's named fields, such as "total" or "order.id". It raises if it has none of them."""
+    whole = values.as_value(reply)
+
+    def read(name: str) -> Any:
+        found = whole
+        for part in [name] if isinstance(whole, dict) and name in whole else name.split("."):
+            found = found[part] if isinstance(found, dict) and part in found else _ABSENT
+        return found
+
+    found = list(map(read, names))
+    if all(one is _ABSENT for one in found):
+        raise InvalidOutputError(f"The reply is no object with any of the fields {list(names)}.")
+    return values.canonical(found[0] if len(found) == 1 else [None if one is _ABSENT else one for one in found])
 
 
 def label_name(value: Any) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from ensembles.backends.calls import Completion
+from ensembles.backends.prices import ModelCall, total
 from ensembles.claims.claim import Claim, plain
 from ensembles.deciding.finding import Finding
 from ensembles.deciding.passages.sources import Source
@@ -31,6 +32,7 @@ _METADATA = (
     "calibrated",
     "informed",
     "probabilities",
+    "cost",
 )
 
 
@@ -67,6 +69,7 @@ class Decision(Verdict):
         selected: The place of the winner among `candidates`.
         errors: What went wrong for the voters that failed.
         usage: The tokens of all calls together.
+        calls: Each call to a language model, with the model's name, the tokens and the dollars.
         longest_reply: The voter's reply that took the most tokens, prompt included. None if no model was asked for one.
     """
 
@@ -74,6 +77,7 @@ class Decision(Verdict):
     selected: int = 0
     errors: list[Exception] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    calls: list[ModelCall] = field(default_factory=list)
     longest_reply: Completion | None = field(default=None, repr=False)
 
     @property
@@ -100,6 +104,11 @@ class Decision(Verdict):
         return self.finding.sources
 
     @property
+    def cost(self) -> float | None:
+        """The dollars of all `calls`, or None if any price is unknown."""
+        return total(self.calls)
+
+    @property
     def verdict(self) -> Verdict:
         return Verdict(**{one.name: getattr(self, one.name) for one in fields(Verdict)})
 
@@ -116,4 +125,8 @@ class Decision(Verdict):
     def metadata(self) -> dict[str, Any]:
         """Everything but the answer, as plain JSON values."""
         evidence = {"claims": plain(self.claims), "sources": plain(self.sources)}
-        return {key: getattr(self, key) for key in _METADATA} | evidence
+        return (
+            {key: getattr(self, key) for key in _METADATA}
+            | evidence
+            | {"calls": [call.metadata() for call in self.calls]}
+        )

@@ -1,13 +1,16 @@
 """A Pedal's arguments, other than its models and examples, and their validation."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic_core import to_jsonable_python
 
+from ensembles.backends.prices import Price
+from ensembles.deciding.answers import fields_read
 from ensembles.errors import InvalidInputError
-from ensembles.options import Options
+from ensembles.options import Options, refuse_unknown
 from ensembles.rows.files import fields_of
 from ensembles.text.passages import CONTEXT
 
@@ -41,7 +44,7 @@ class PedalOptions(Options):
     n_shots: int = Field(3, ge=1)
     seed: int = 0
     temperature: float | None = Field(None, gt=0)
-    extract_answer: Callable[[str], Hashable] | None = None
+    extract_answer: Callable[[str], Hashable] | str | Annotated[list[str], Field(min_length=1)] | None = None
     early_stop: bool = False
     rotate_judge: bool = False
     selection_prompt: str | None = None
@@ -49,6 +52,7 @@ class PedalOptions(Options):
     min_confidence: float | None = Field(None, ge=0, le=1)
     min_accuracy: float | None = Field(None, gt=0, lt=1)
     decline_with: Annotated[Any, BeforeValidator(to_jsonable_python)] = None
+    prices: dict[str, Price] | None = None
     learn: Any = None
     """A folder's name or a `Learning`."""
 
@@ -62,10 +66,25 @@ class PedalOptions(Options):
         """The variable that the retriever fills."""
         return self.passages or CONTEXT
 
+    @property
+    def extractor(self) -> Callable[[Any], Hashable] | None:
+        """`extract_answer` as a function."""
+        given = self.extract_answer
+        return given if given is None or callable(given) else partial(fields_read, self._counted_fields)
+
+    @property
+    def _counted_fields(self) -> list[str]:
+        given = self.extract_answer
+        return [given] if isinstance(given, str) else given if isinstance(given, list) else []
+
     def check(self, *, escalates: bool) -> None:
         """Refuse options that would have no effect together."""
         if self.early_stop and self.extract_answer is None:
             raise InvalidInputError("early_stop counts votes, so it needs extract_answer.")
+        if fields := (self.json_schema or {}).get("properties"):
+            refuse_unknown(
+                (name.partition(".")[0] for name in self._counted_fields if name not in fields), fields, "field"
+            )
         if self.temperature is not None and self.method != "usc":
             raise InvalidInputError(f'Only method="usc" samples; {self.method!r} would ignore temperature.')
         if self.layout == "turns" and (self.example_prompt or self.example_separator != "\n\n"):
@@ -79,10 +98,15 @@ class PedalOptions(Options):
             raise InvalidInputError("learn needs escalate_to, to learn from, and min_accuracy, to promise. Pass both.")
         if self.learn and self.layout != "turns":
             raise InvalidInputError('learn shows exemplars as turns, so it does not take layout="text".')
-        declines = self.decline_with is not None
-        if (escalates or declines) and self.min_confidence is None and self.min_accuracy is None:
-            name = "escalate_to" if escalates else "decline_with"
-            raise InvalidInputError(f"{name} takes the questions below min_confidence or min_accuracy. Set that too.")
+        if (
+            self.decline_with is not None
+            and not escalates
+            and self.min_confidence is None
+            and self.min_accuracy is None
+        ):
+            raise InvalidInputError(
+                "decline_with takes the questions below min_confidence or min_accuracy. Set that too."
+            )
 
     def _check_passages(self) -> None:
         given = [name for name in ("passages", "retriever", "reranker") if getattr(self, name) not in (None, False)]

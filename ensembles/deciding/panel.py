@@ -7,6 +7,7 @@ from ensembles.backends.calls import Backend, Completion
 from ensembles.backends.embedding import embedders_for
 from ensembles.backends.local import Local
 from ensembles.backends.reranker import MS_MARCO, Reranker
+from ensembles.claims.checkers import Checker
 from ensembles.deciding import answers
 from ensembles.deciding.labelled import Labelled
 from ensembles.deciding.layouts import Layout
@@ -43,6 +44,10 @@ class Panel:
         return Reranker(self.options.reranker or MS_MARCO)
 
     @cached_property
+    def checker(self) -> Checker:
+        return Checker()
+
+    @cached_property
     def labels(self) -> dict[Hashable, Completion]:
         """Every possible answer by its key, if the answers are a closed set."""
         labels: dict[Hashable, Completion] = {}
@@ -63,7 +68,7 @@ class Panel:
 
     def key(self, completion: Completion) -> Hashable:
         """Equal for answers that say the same."""
-        schema, extract, read = self.options.json_schema, self.options.extract_answer, None
+        schema, extract, read = self.options.json_schema, self.options.extractor, None
         try:
             if extract:
                 read = extract(completion.text)

@@ -29,6 +29,8 @@ class Threshold:
             raise InvalidInputError(_NEVER_INFORMED)  # only a reply tells whether a hosted model gives probabilities
         if not decision.informed:
             return "is from a lone voter that gives no probabilities, and there is no evidence to check it against"
+        if self.min_accuracy is None and decision.share < self.confidence <= decision.confidence:  # a fitted cascade
+            return f"was given by too few of the models for min_confidence={self.confidence}"
         if decision.confidence >= self.confidence or (self.confidence == 1 and decision.unanimous):
             return None
         wanted = f"min_confidence={self.confidence}"

@@ -15,6 +15,8 @@ class Table:
 
 
 def tables(report: Report) -> list[Table]:
+    if report.get("kind") == "cascade":
+        return [_models_and_cascade(report)]
     counts, baseline, fitted = report["rows"], report["baseline"], report["fitted"]
     return [
         Table(
@@ -42,6 +44,8 @@ def tables(report: Report) -> list[Table]:
 
 
 def remarks(report: Report) -> list[str]:
+    if report.get("kind") == "cascade":
+        return [_stages(report), f"The fit's calls took {report['spent']:.2f} {report['unit']}.", *report["notes"]]
     ranking = "" if report["auroc"] is None else f" Its AUROC is {report['auroc']:.2f}, where 0.5 is chance."
     found = [
         f"The more confident half of the answers is {_percent(report['confident_half'])}% right. "
@@ -50,6 +54,8 @@ def remarks(report: Report) -> list[str]:
     for who, key in (("the fitted Pedal", "text"), ("the baseline", "baseline_text")):
         if empty := sum(not line[key].strip() for line in report["reported"]):
             found.append(f"On {empty} rows {who} gave no usable reply. Check the prompt, or raise --max-tokens.")
+    if (cost := report["fitted"].get("cost")) is not None and (rival := report["baseline"].get("cost")) is not None:
+        found.append(f"A thousand questions cost ${1000 * cost:.3g}, against ${1000 * rival:.3g} for the baseline.")
     if retrieval := report.get("retrieval"):
         found.append(
             f"Of the wrong answers, {retrieval['missed_by_retriever']} were not in the passages, so the retriever "
@@ -63,6 +69,29 @@ def remarks(report: Report) -> list[str]:
             "points on the fitted rows."
         )
     return [*found, *report["notes"]]
+
+
+def cost_heading(report: Report) -> str:
+    return f"{report['unit'].capitalize()} for 1,000 questions"
+
+
+def _models_and_cascade(report: Report) -> Table:
+    entries = [report["fitted"], *report["models"]]
+    return Table(
+        f"On {report['rows']['reported']} rows, each scored by stages that were chosen without it",
+        ["", f"{report['measure'].capitalize()} %", cost_heading(report)],
+        [[entry["name"], _percent(entry["score"]), f"{1000 * entry['cost']:,.3f}"] for entry in entries],
+    )
+
+
+def _stages(report: Report) -> str:
+    def worded(models: list[str], needed: int) -> str:
+        if len(models) == 1:
+            return f"{models[0]}, unless it fails or gives up"
+        return f"{', '.join(models[:-1])} and {models[-1]}, if {'they' if needed == len(models) else needed} agree"
+
+    stages = [*(worded(**stage) for stage in report["stages"]), report["models"][-1]["name"]]
+    return f"The answer comes from {'; or else '.join(stages)}."
 
 
 def _score_and_cost(entry: Report) -> list[str]:

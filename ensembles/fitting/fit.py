@@ -50,12 +50,17 @@ class FitOptions(Options):
     warns: bool = True
     journal: Path | None = None
     progress: Progress | None = None
+    is_cascade: bool = False
+
+    @property
+    def holds_rows(self) -> bool:
+        return isinstance(self.holdout, Iterable | os.PathLike)
 
 
 def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: Fitted | None = None) -> Fitted:
     """With an `earlier` fit, its rows, exemplars, embedder and voters are kept, and `rows` are added."""
     wording, options, schema = panel.layout.wording, panel.options, panel.options.json_schema
-    holdout = from_rows.read(how.holdout, panel) if isinstance(how.holdout, Iterable | os.PathLike) else how.holdout
+    holdout = from_rows.read(how.holdout, panel) if how.holds_rows else how.holdout
     given = from_rows.read(rows, panel)
     from_rows.check_answers([*given, *(holdout if isinstance(holdout, list) else ())], schema)
     parts = split(given, holdout, panel.layout.examples, options.seed, earlier.split if earlier else Split())
@@ -133,6 +138,9 @@ class _Fitting:
         lines = row_lines(trial, self.parts.held_out, polls, self._measure(trial, stage, polls))
         tested = self._test(trial, stage)
         notes = [*self.parts.notes, "A saved file holds your labelled rows. Share it only as you would share them."]
+        threshold = self.deployed.options.min_confidence if self.how.is_cascade else None
+        if threshold and not chosen.combiner.witnesses and all(line["confidence"] >= threshold for line in lines):
+            notes.append(f"No held-out row is below min_confidence={threshold}, so none would be escalated. Raise it.")
         if len(polls) < FEW_REPORTED:
             notes.append(f"Figures from {len(polls)} rows are rough. More labelled rows would narrow them.")
         figures = {**report(trial, chosen, cheaper, lines, tested), "notes": notes}
@@ -163,6 +171,7 @@ class _Fitting:
         exemplars = ["no", "fixed", "nearest"] if has_nearest else ["no", "fixed"]
         rows = [self.parts.fitted[index] for index in tried]
         trial = Trial(self._panel, scorer, journal, rows, self._polls(self._panel, tried), exemplars)
+        trial.is_cascade = self.how.is_cascade
         if self.earlier:
             trial.try_again(self.earlier.model_voters, self.earlier.record.seconds, self._progress)
         else:

@@ -41,7 +41,7 @@ def report(trial: Trial, chosen: Outcome, cheaper: Outcome | None, lines: list[L
         "scorer": trial.scorer.name,
         "rows": {"fitted": len(trial.panel.labelled.rows), "tried": len(trial.rows), "reported": len(lines)},
         "kept_baseline": bool(chosen.combiner.follows),
-        "baseline": {"name": rival, "score": fmean(theirs), "seconds": trial.seconds([baseline] if baseline else [])},
+        "baseline": {"name": rival, "score": fmean(theirs), **_costs(trial, [baseline] if baseline else [])},
         "fitted": {**_voters(trial, chosen.voters), "by_field": chosen.combiner.by == "field", "score": fmean(scores)},
         "gain": {"value": gain.value / 100, "low": gain.low / 100, "high": gain.high / 100},
         "voters": [_voter(trial, voter, voter in chosen.voters) for voter in (*trial.voters, *trial.dropped)],
@@ -131,7 +131,7 @@ def _is_retrieved(trial: Trial, row: Row) -> bool:
 
 
 def _voters(trial: Trial, voters: Sequence[Voter]) -> Line:
-    return {"voters": [voter.name(trial.panel) for voter in voters], "seconds": trial.seconds(voters)}
+    return {"voters": [voter.name(trial.panel) for voter in voters], **_costs(trial, voters)}
 
 
 def _voter(trial: Trial, voter: Voter, kept: bool) -> Line:
@@ -141,7 +141,11 @@ def _voter(trial: Trial, voter: Voter, kept: bool) -> Line:
         "name": voter.name(trial.panel),
         "rows": len(scores or trial.rows),
         "score": fmean(scores) if scores else None,
-        "seconds": trial.seconds([voter]),
+        **_costs(trial, [voter]),
         "kept": kept,
         "why": "earns its time" if kept else trial.dropped.get(voter, "adds too little for its time"),
     }
+
+
+def _costs(trial: Trial, voters: Sequence[Voter]) -> dict[str, float | None]:
+    return {"seconds": trial.seconds(voters), "cost": trial.cost(voters)}

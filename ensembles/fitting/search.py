@@ -38,6 +38,8 @@ class Search:
         self._outcomes: dict[tuple[tuple[Voter, ...], str, str | None], Outcome] = {}
         whole = Weighted(decided_by="fitted", every_label=len(self._panel.labels) <= FEW_LABELS)
         are_objects = all(isinstance(row.answer, dict) and not as_calls(row.answer) for row in trial.rows)
+        self._kept = trial.witnesses if trial.is_cascade and len(trial.witnesses) > 1 else []
+        whole = replace(whole, witnesses=[voter.key for voter in self._kept])
         if self._panel.scorer == "set":
             self._combiners = [replace(whole, by="label")]
         elif are_objects and not self._panel.labels:
@@ -65,7 +67,8 @@ class Search:
 
     def _grow(self, combiner: Weighted, voters: Sequence[Voter], first: Voter | None) -> Outcome:
         """Add the voter that earns most, while one earns its time."""
-        best = self._validate(combiner, (first,)) if first else None
+        start = tuple(voter for voter in voters if voter == first or voter in self._kept)
+        best = self._validate(combiner, start) if start else None
         while True:
             have = set(best.voters if best else ())
             grown = [tuple(v for v in voters if v in have | new.needs) for new in voters if new not in have]
@@ -81,7 +84,8 @@ class Search:
         best = self._validate(combiner, tuple(voters))
         for voter in sorted(voters, key=lambda voter: -self._trial.seconds(voter.needs)):
             rest = tuple(other for other in best.voters if voter not in other.needs)
-            if voter.key != combiner.follows and rest != best.voters and self._can_answer(rest):
+            is_needed = voter.key == combiner.follows or any(voter in kept.needs for kept in self._kept)
+            if not is_needed and rest != best.voters and self._can_answer(rest):
                 best = max(self._validate(combiner, rest), best, key=_merit)
         return best
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from ensembles.backends import retries
+from ensembles.backends import prices, retries
 from ensembles.backends.calls import Completion, Steps, together
 from ensembles.deciding import answers
 from ensembles.deciding.panel import Panel
@@ -35,10 +35,14 @@ class Trial:
         self.dropped: dict[Voter, str] = {}
         self.rounds = 0
         self.is_over = False
+        self.is_cascade = False
+        """Whether every model must keep a voter, since it is their disagreement that sends a question on."""
         self._journal = journal
         self._scores: dict[tuple[int | str, str], float] = {}
         self._own_scores: dict[tuple[Voter, int], list[float]] = {}
         self._seconds: dict[str, float] = defaultdict(float)
+        self._bills: dict[str, list[prices.ModelCall]] = defaultdict(list)
+        self._billed_rows: Counter[str] = Counter()
         self._heard: Counter[Voter] = Counter()
 
     def try_all(self, progress: Progress) -> None:
@@ -71,7 +75,9 @@ class Trial:
     def hear(self, polls: Sequence[Poll], voter: Voter, among: Sequence[Voter]) -> None:
         """An outage ends the fit, to be resumed: scoring around it would misstate the voter."""
         earlier = [other for other in among if other.phase < voter.phase]
-        self.run(together([voter.ask(poll, proposals_of(poll, earlier)) for poll in polls]))
+        self._billed_rows[voter.key] += sum(voter.key not in poll.votes for poll in polls)
+        steps = together([voter.ask(poll, proposals_of(poll, earlier)) for poll in polls])
+        self.run(prices.metered(steps, self.panel.options.prices or {}, self._bills[voter.key]))
         for vote in filter(None, (poll.votes.get(voter.key) for poll in polls)):
             for error in vote.errors:
                 if not voter.tolerates(error):
@@ -97,6 +103,14 @@ class Trial:
         """For a row, in batches."""
         return sum(max(self._seconds[voter.key] / max(1, self._heard[voter] - 1), LEAST_SECONDS) for voter in voters)
 
+    def cost(self, voters: Iterable[Voter]) -> float | None:
+        """Dollars for a row, where they are known."""
+        paid = [
+            (prices.total(self._bills[voter.key]), self._billed_rows[voter.key]) for voter in voters if voter.models
+        ]
+        costs = [dollars / rows for dollars, rows in paid if dollars is not None and rows]
+        return sum(costs) if paid and len(costs) == len(paid) else None
+
     def price(self, voters: Iterable[Voter]) -> float:
         """What their time is worth, as a share of answers."""
         baseline = self.baseline
@@ -113,6 +127,12 @@ class Trial:
         """The best that a user would get without an ensemble. None if there is no model."""
         plain = [voter for voter in self.voters if voter.is_baseline]
         return self.best(plain) if plain else None
+
+    @property
+    def witnesses(self) -> list[Voter]:
+        """The best voter of each model. A weak model may still tell when a strong one is wrong."""
+        alone = [voter for voter in self.voters if len(voter.models) == 1 and voter.can_answer(self.panel)]
+        return list(dict.fromkeys(self.best(v for v in alone if v.models == own.models) for own in alone))
 
     def _entrants(self, phase: int) -> list[Voter]:
         known = {voter.key for voter in (*self.voters, *self.dropped)}
@@ -139,11 +159,10 @@ class Trial:
 
     def _drop(self, remaining: int) -> None:
         running = [voter for voter in self.voters if voter.models and voter.can_answer(self.panel)]
-        # A weak model may still tell when a strong one is wrong.
-        witnesses = {self.best(v for v in running if v.models == own.models) for own in running if len(own.models) == 1}
+        witnesses = self.witnesses
         for voter in reversed(running) if remaining else ():
             others = [other for other in running if other != voter and other not in self.dropped]
-            if any(voter in other.needs for other in others):
+            if any(voter in other.needs for other in others) or (self.is_cascade and voter in witnesses):
                 continue
             is_slow = self.seconds([voter]) * remaining > PATIENCE
             for rival in (other for other in others if other.is_baseline or not voter.is_baseline):

@@ -13,12 +13,15 @@ from typing import TYPE_CHECKING, Any, Self
 from ensembles.backends.calls import Backend, Steps
 from ensembles.backends.dispatch import dispatch
 from ensembles.backends.kinds import ModelLike, backends_of
+from ensembles.backends.prices import ModelCall, Prices, metered, prices_for
 from ensembles.backends.retriever import Retriever
 from ensembles.chat.messages import Prompt
 from ensembles.deciding import forms
+from ensembles.deciding.cascade import Cascade, Escalations
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.escalation import declining, escalating
 from ensembles.deciding.layouts import Layout, Text, Turns
+from ensembles.deciding.opinions import with_opinions
 from ensembles.deciding.options import PedalOptions
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.plan import Plan, Stage
@@ -26,7 +29,7 @@ from ensembles.deciding.poll import Poll
 from ensembles.deciding.question import Question
 from ensembles.deciding.threshold import Threshold
 from ensembles.deciding.unfitted import unfitted_stage
-from ensembles.errors import InvalidInputError
+from ensembles.errors import InvalidInputError, LowConfidenceError
 from ensembles.fitting import stored
 from ensembles.fitting.fitted import Fitted, signatures_of
 from ensembles.learning.options import Learning, as_option
@@ -42,7 +45,7 @@ if TYPE_CHECKING:
     from ensembles.learning.learner import Learner
 
 _DOUBT = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
-_AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens", "retriever", "timeout"}
+_AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens", "retriever", "timeout", "prices"}
 _LIVE = {"models", "embedder", "tool_embedder", "extract_answer", "reranker"}  # a file may be unable to hold them
 
 
@@ -67,8 +70,9 @@ class Pedal(Asking, Fittable):
         learn: A folder, or a `Learning`. The answers of `escalate_to` are kept there, and questions are answered
             locally once `min_accuracy` can be promised for them.
         judge: The model that picks among candidates that have no majority. By default it is the first.
+        second_opinions: Models that are asked at the same time, and only weigh on the answer's confidence.
         **options: `passages`, `retriever` and `reranker`, which docs/rag.md describes; `tools`, `tool_choice`,
-            `max_tokens`, `n_prompts`, `n_shots`, `seed`, `extract_answer`, `method` and the rest of docs/pedal.md.
+            `max_tokens`, `n_prompts`, `n_shots`, `seed`, `extract_answer`, `prices`, `method` and the rest of the docs.
     """
 
     def __init__(
@@ -85,9 +89,10 @@ class Pedal(Asking, Fittable):
         decline_with: Any = None,
         learn: str | os.PathLike[str] | Learning | None = None,
         judge: ModelLike | None = None,
+        second_opinions: "ModelLike | Pedal | Sequence[ModelLike | Pedal] | None" = None,
         **options: Any,
     ) -> None:
-        refuse_unknown(options, {*PedalOptions.model_fields, "escalate_to", "judge"})
+        refuse_unknown(options, {*PedalOptions.model_fields, "escalate_to", "judge", "second_opinions"})
         if options.get("reranker", False) is None:  # as embedder=None does without an embedder
             options["reranker"] = False
         options |= {"system": system, "prompt": prompt, "json_schema": json_schema, "decline_with": decline_with}
@@ -95,17 +100,22 @@ class Pedal(Asking, Fittable):
             _set({**options, "min_confidence": min_confidence, "min_accuracy": min_accuracy, "learn": as_option(learn)})
         )
         self.options.check(escalates=escalate_to is not None)
-        listed: list[Any] = [] if models is None else list(models) if isinstance(models, list | tuple) else [models]
+        listed, opinions = _listed(models), _listed(second_opinions)
+        if opinions and (models is None or learn):
+            raise InvalidInputError("second_opinions weigh on a model's answer, so they need models, and no learn.")
         if models is not None and (not listed or None in listed):
             raise InvalidInputError("A Pedal needs at least one model: pass models=[...], or None to fit without one.")
         if models is None and (examples or judge):
             raise InvalidInputError("examples and judge are for a model, and this Pedal has none. Fit on the rows.")
-        *own, self.judge, self.escalate_to = backends_of(list(map(as_model, [*listed, judge, escalate_to])))
-        self.models: list[Backend] = [model for model in own if model]
+        *own, self.judge, self.escalate_to = backends_of(list(map(as_model, [*listed, *opinions, judge, escalate_to])))
+        self.models: list[Backend] = [model for model in own[: len(listed)] if model]
+        self.second_opinions: list[Backend] = [model for model in own[len(listed) :] if model]
         self.layout: Layout = (Text if self.options.layout == "text" else Turns)(self.options, examples)
         self.examples = self.layout.examples
         self.retriever = None if self.options.retriever is None else Retriever(self.options.retriever)
         self.fitted: Fitted | None = None
+        self.cascade: Cascade | None = None
+        self._escalations = Escalations()
         self.dispatch = dispatch
         self._panel = Panel(self.models, self.layout, self.options)
         if decline_with is not None:
@@ -120,6 +130,19 @@ class Pedal(Asking, Fittable):
         options: Mapping[str, Any] | None = None,
     ) -> Steps[Decision]:
         """One question as a generator of calls, for `run` or `arun`. `options` go to the models."""
+        bill: list[ModelCall] = []
+        try:
+            decision = yield from metered(self._decide(question, variables, options), self.prices, bill)
+        except LowConfidenceError as error:
+            error.decision = replace(error.decision, calls=bill)
+            raise
+        if self.escalate_to and not (self.options.learn or (self.cascade and not self.cascade.tiers)):
+            self._escalations.count(decision)
+        return replace(decision, calls=bill)
+
+    def _decide(
+        self, question: Prompt | None, variables: Mapping[str, Any] | None, options: Mapping[str, Any] | None
+    ) -> Steps[Decision]:
         self._check_ready()
         if variables and question == []:  # a template need not have a {question}
             question = None
@@ -138,11 +161,15 @@ class Pedal(Asking, Fittable):
         return {**variables, name: (yield from self.retriever.passages(sought))}
 
     def _plan(self, question: Question) -> Plan:
+        if self.cascade:
+            return Plan((*(tier.stage(self.models) for tier in self.cascade.tiers), *self._last_stages(question)))
         stage = unfitted_stage(question, self._panel, self.judge) if self.models else None
         if self.fitted:
             stage = self.fitted.stage_for(question, stage) or stage
         if stage is None:
             raise InvalidInputError("This Pedal has no model, so it can only answer with one of its fitted labels.")
+        if self.second_opinions:
+            stage = with_opinions(stage, self.second_opinions)
         return Plan((replace(stage, threshold=self._threshold), *self._last_stages(question)))
 
     def _last_stages(self, question: Question) -> tuple[Stage, ...]:
@@ -156,7 +183,7 @@ class Pedal(Asking, Fittable):
     @cached_property
     def _threshold(self) -> Threshold | None:
         min_confidence, min_accuracy = self.options.min_confidence, self.options.min_accuracy
-        may_be_informed = bool(self.fitted or self.options.passages or self.retriever)
+        may_be_informed = bool(self.fitted or self.second_opinions or self.options.passages or self.retriever)
         if min_accuracy is None or self.fitted is None or self.options.learn:
             return Threshold(min_confidence, may_be_informed=may_be_informed) if min_confidence else None
         try:
@@ -170,6 +197,11 @@ class Pedal(Asking, Fittable):
             return
         if self.fitted is None and self.options.min_accuracy is not None:
             raise InvalidInputError("min_accuracy is tested on labelled rows. Call fit first, or use min_confidence.")
+        if self.escalate_to and not self.cascade and self.options.min_confidence is self.options.min_accuracy is None:
+            raise InvalidInputError(
+                "escalate_to takes the questions below min_confidence or min_accuracy. Set that too, or call "
+                "fit(rows, max_loss=0.01)."
+            )
         if self.fitted is None and not self.models:
             raise InvalidInputError("A Pedal without a model answers from labelled rows. Call fit first.")
 
@@ -209,9 +241,11 @@ class Pedal(Asking, Fittable):
 
     # Copies and files.
 
-    def _with(self, fitted: Fitted | None, **arguments: Any) -> Self:
+    def _with(self, fit: Fitted | Cascade | None, **arguments: Any) -> Self:
         pedal = type(self)(**{**self._arguments(), **arguments})
-        pedal.fitted, pedal.dispatch = fitted, self.dispatch
+        pedal.fitted, pedal.dispatch = fit if isinstance(fit, Fitted) else None, self.dispatch
+        if isinstance(fit, Cascade):
+            pedal.cascade = fit.checked(pedal.models, pedal.escalate_to, pedal.options)
         if arguments.get("min_accuracy") is not None:
             pedal._check_min_accuracy()
         _ = pedal._threshold  # any warning comes now
@@ -226,11 +260,11 @@ class Pedal(Asking, Fittable):
         """The same models, already loaded, with other arguments of the constructor.
 
         After a fit, those can be only `min_confidence`, `min_accuracy`, `decline_with`, `escalate_to`, `learn`,
-        `judge`, `retriever`, `max_attempts`, `max_tokens` and `timeout`. None unsets one.
+        `judge`, `retriever`, `max_attempts`, `max_tokens`, `timeout` and `prices`. None unsets one.
         """
-        if self.fitted:
+        if self._fit:
             _refuse_changes(arguments)
-        return self._with(self.fitted, **arguments)
+        return self._with(self._fit, **arguments)
 
     def save_config(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file to `path`. It holds the examples and any labelled rows, so only its owner can read it."""
@@ -246,7 +280,7 @@ class Pedal(Asking, Fittable):
             **overrides: Replace its arguments. Functions and a framework's models must be passed again.
         """
         arguments = config.arguments(path, config.read(path), overrides, trust_remote_code)
-        if "fit" in arguments:
+        if arguments.keys() & {"fit", "cascade"}:
             _refuse_changes(name for name, value in overrides.items() if value is not None and name not in _LIVE)
         pedal = cls._of(arguments, path)
         if overrides.get("min_accuracy") is not None:
@@ -255,6 +289,10 @@ class Pedal(Asking, Fittable):
 
     @classmethod
     def _of(cls, configuration: dict[str, Any], source: str | os.PathLike[str] = "The pickle") -> Self:
+        if "cascade" in configuration:
+            with config.damaged(source):
+                cascade = Cascade.of(configuration.pop("cascade"))
+            return cls(**configuration)._with(cascade)
         if "fit" not in configuration:
             return cls(**configuration)
         entry, embedder = configuration.pop("fit"), configuration.pop("embedder", None)
@@ -265,12 +303,13 @@ class Pedal(Asking, Fittable):
 
     def _arguments(self) -> dict[str, Any]:
         own = {"examples": self.examples, "judge": self.judge, "escalate_to": self.escalate_to}
+        own["second_opinions"] = self.second_opinions or None
         options = {name: getattr(self.options, name) for name in sorted(self.options.model_fields_set)}
         return {"models": self.models or None, **_set(own), **options}
 
     def _configuration(self) -> dict[str, Any]:
         if self.fitted is None:
-            return self._arguments()
+            return self._arguments() | _set({"cascade": self.cascade and self.cascade.entry()})
         embedder = self.fitted.panel.labelled.embedder
         return {**self._arguments(), "embedder": embedder and embedder.source, "fit": stored.entry_of(self.fitted)}
 
@@ -278,16 +317,20 @@ class Pedal(Asking, Fittable):
         return self._of, (self._configuration(),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self._with(self.fitted)
+        return self._with(self._fit)
 
     def __copy__(self) -> Self:
-        return self._with(self.fitted)
+        return self._with(self._fit)
 
     # The models.
 
     @property
     def _backends(self) -> list[Backend]:
-        return [model for model in (*self.models, self.judge, self.escalate_to) if model]
+        return [model for model in (*self.models, *self.second_opinions, self.judge, self.escalate_to) if model]
+
+    @cached_property
+    def prices(self) -> Prices:
+        return prices_for(self._backends, self.options.prices)
 
     @property
     def name(self) -> str:
@@ -315,7 +358,7 @@ class Pedal(Asking, Fittable):
     @cached_property
     def _fit_digest(self) -> str | None:
         if self.fitted is None:
-            return None
+            return self.cascade and repr(self.cascade.tiers)
         described = json.dumps([stored.entry_of(self.fitted), signatures_of(self.fitted.panel)])
         return hashlib.sha256(described.encode()).hexdigest()
 
@@ -364,8 +407,12 @@ class Pedal(Asking, Fittable):
 
 def _refuse_changes(names: Iterable[str]) -> None:
     if changed := sorted(set(names) - _AFTER_FIT):
-        refuse_unknown(changed, {*PedalOptions.model_fields, "models", "examples"})
+        refuse_unknown(changed, {*PedalOptions.model_fields, "models", "examples", "second_opinions"})
         raise InvalidInputError(f"The fit would not hold with another {changed[0]}. Set that first, and fit again.")
+
+
+def _listed(models: Any) -> list[Any]:
+    return [] if models is None else list(models) if isinstance(models, list | tuple) else [models]
 
 
 def _set(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A `Pedal` as the model of another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,6 +41,10 @@ class Nested(Backend):
     @property
     def ensembles(self) -> Sequence[PToco]:
         return list(self.pedal.ensembles)
+
+    @property
+    def prices(self) -> Mapping[str, Any]:
+        return dict(self.pedal.prices)
 
     def load(self, progress: Progress | None = None) -> None:
         self.pedal.load(progress)

@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ensembles.backends.calls import Backend, Call, Steps, is_overflow
 from ensembles.deciding.poll import Poll
+from ensembles.text.words import tokens
 
 CHARACTERS_PER_TOKEN = 3  # a first guess at what fits the window; an overflow halves it
 SHORTEST_EXCERPT = 40
@@ -54,15 +56,24 @@ def read_choice(reply: str, count: int) -> int | None:
     return None
 
 
-def most_central(candidates: Sequence[str], among: Sequence[int]) -> int:
+def most_central(poll: Poll, candidates: Sequence[str], among: Sequence[int]) -> int:
     """The one that shares most words with all the candidates; among equals, the earliest in `among`."""
-    words = [Counter(re.findall(r"-?\d+(?:[.,]\d+)*|[\u2e80-\ud7af]|\w+", text.casefold())) for text in candidates]
+    if len(among) == 1 or len(candidates) == 2:
+        return among[0]
+    words = [poll.once(("words", text), partial(_counted, text)) for text in candidates]
+
+    def likeness(one: Counter[str], other: Counter[str]) -> float:
+        shared = one.total() if one is other else sum(min(one[word], other[word]) for word in one.keys() & other.keys())
+        return shared / max(1, one.total() + other.total() - shared)
 
     def closeness(index: int) -> float:
-        own = words[index]
-        return round(sum((own & other).total() / max(1, (own | other).total()) for other in words), 9)
+        return round(sum(likeness(words[index], other) for other in words), 9)
 
     return max(among, key=closeness)
+
+
+def _counted(text: str) -> Counter[str]:
+    return Counter(tokens(text.casefold()))
 
 
 def excerpt(text: str, limit: int) -> str:

@@ -1,5 +1,6 @@
 """Section 3.2 of the paper: the most consistent candidate wins. The judge is asked only where that is not plain."""
 
+import itertools
 import math
 import random
 from collections import Counter
@@ -8,17 +9,17 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ensembles.backends.calls import Completion, Steps
-from ensembles.deciding import answers
+from ensembles.deciding import agreement, answers
 from ensembles.deciding.combiners.base import CUT_OFF, Combiner, no_answer
 from ensembles.deciding.combiners.judge import Judge, most_central
-from ensembles.deciding.combiners.paraphrases import say_the_same
 from ensembles.deciding.combiners.tokens import joint_confidence
 from ensembles.deciding.decision import DecidedBy, Verdict
 from ensembles.deciding.poll import Poll
 from ensembles.deciding.voters.base import Voter, replies_of
 from ensembles.deciding.voters.generate import votes_to_settle
-from ensembles.errors import InvalidInputError
 from ensembles.scoring.labels import enum_of
+
+WORKED = 32  # tokens
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Majority(Combiner):
     """An answer that will be set aside as doubtful is not worth a judge."""
 
     def vote(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
+        if self.counts_texts and self.min_confidence:  # a helper model is loaded only where agreement is acted on
+            yield from agreement.settle(poll, itertools.combinations(replies_of(poll, voters), 2))
         tally = _Tally(poll, voters, self.counts_texts)
         if not tally.replies:
             raise no_answer(poll, voters)
@@ -62,13 +65,13 @@ class Majority(Combiner):
             leaders = [answer for answer, count in tally.votes.items() if count == max(tally.votes.values())]
             running = [index for index in running if tally.answers[index] in leaders]
             if len(leaders) == 1:
-                return most_central(texts, running), "majority"
+                return most_central(poll, texts, running), "majority"
         chosen = []
         if max(map(tally.confidence, running)) >= self.min_confidence:
             chosen = yield from self.judge.choose(poll, texts, running)
         if len(chosen) == 1:
             return chosen[0], "judge"
-        return most_central(texts, chosen or running), "centrality_fallback"
+        return most_central(poll, texts, chosen or running), "centrality_fallback"
 
 
 class _Tally:
@@ -81,14 +84,10 @@ class _Tally:
         self._meanings: list[Hashable] = []
         for reply in self.replies:
             self._meanings.append(self._meaning(reply))
-        self.answers: list[Hashable] = []
+        pairs = zip(self.replies, self._meanings, strict=True)
+        self.answers = [meaning if self._votes(reply, counts_texts) else None for reply, meaning in pairs]
         """What each reply votes for, or None."""
-        for reply, meaning in zip(self.replies, self._meanings, strict=True):
-            if poll.panel.options.extract_answer and reply.text and not reply.tool_calls:
-                self.answers.append(poll.once(("extracted", id(reply)), lambda reply=reply: self._extract(reply)))  # type: ignore[misc]
-            else:
-                self.answers.append(meaning if counts_texts or answers.is_structured(reply) else None)
-        self.votes = Counter(answer for answer in self.answers if answer not in (None, ""))
+        self.votes: Counter[Hashable] = Counter(answer for answer in self.answers if answer is not None)
 
     def share(self, index: int) -> float:
         """Of all the voters asked, those that gave this reply's answer."""
@@ -96,38 +95,32 @@ class _Tally:
         return sum(counts) / self._asked
 
     def confidence(self, index: int) -> float:
-        tokens = joint_confidence([reply.logprobs for reply in self._agreeing(index)])
-        return self.share(index) * tokens
+        """Where worked replies agree, their doubt about the wording of the steps says little of the answer."""
+        agreeing = self._agreeing(index)
+        if len(agreeing) > 1:
+            agreeing = [
+                reply for reply in agreeing if len(reply.logprobs) < WORKED or not agreement.final_in(self._poll, reply)
+            ]
+        return self.share(index) * joint_confidence([reply.logprobs for reply in agreeing])
 
     def _agreeing(self, index: int) -> list[Completion]:
-        if not self.texts[index]:
+        """Replies that give up are no sure answer, however many they are."""
+        if not agreement.has_answer(self._poll, self.replies[index]):
             return []
-        keys = self.answers if self.answers[index] in self.votes else self._meanings
-        return [reply for reply, key in zip(self.replies, keys, strict=True) if key == keys[index]]
+        return [reply for reply, own in zip(self.replies, self._meanings, strict=True) if own == self._meanings[index]]
 
     def _meaning(self, reply: Completion) -> Hashable:
-        """That of the earlier texts that it paraphrases, or else its own."""
-        question = self._poll.question
-        if not answers.is_structured(reply):
-            for meaning in dict.fromkeys(self._meanings):
-                others = [other for other, own in zip(self.replies, self._meanings, strict=False) if own == meaning]
-                if all(say_the_same(reply.text, other.text, str(question.variables["question"])) for other in others):
-                    return meaning
-        return answers.key(reply, question.schema)
+        """The place of the first of the earlier replies that it agrees with, all of them, or else its own."""
+        for meaning in dict.fromkeys(self._meanings):
+            others = [other for other, own in zip(self.replies, self._meanings, strict=False) if own == meaning]
+            if all(agreement.agree(self._poll, reply, other) for other in others):
+                return meaning
+        return len(self._meanings)
 
-    def _extract(self, reply: Completion) -> Hashable:
-        extract = self._poll.panel.options.extract_answer
-        assert extract
-        try:
-            answer = extract(reply.text)
-        except Exception as error:  # a candidate without an answer in it has no vote
-            self._poll.errors.append(error)
-            return None
-        if isinstance(answer, list):  # as from re.findall
-            answer = tuple(answer) or None
-        if not isinstance(answer, Hashable):
-            raise InvalidInputError(f"extract_answer must return something hashable; got {type(answer).__name__}.")
-        return answer
+    def _votes(self, reply: Completion, counts_texts: bool) -> bool:
+        if self._poll.panel.options.extract_answer and not reply.tool_calls:
+            return agreement.extracted(self._poll, reply) not in (None, "")
+        return answers.is_structured(reply) or (counts_texts and bool(reply.text))
 
 
 def _probabilities(poll: Poll, replies: Sequence[Completion]) -> dict[str, float] | None:

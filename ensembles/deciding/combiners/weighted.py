@@ -38,6 +38,8 @@ class Weighted(Combiner):
     """Nearly every labelled row has another that is at least this similar."""
     knows_cut_offs: bool = False
     """Whether the weights were fitted on cut-off replies too, and so allow for them."""
+    witnesses: Sequence[str] = ()
+    """In a cascade, the key of a voter of each model. Their agreement still counts for what it did before the fit."""
 
     def vote(self, poll: Poll, voters: Sequence[Voter]) -> Steps[Verdict]:
         yield from ()
@@ -54,6 +56,10 @@ class Weighted(Combiner):
         is_fitted, probabilities = self.decided_by == "fitted", self._probabilities(poll, odds, confidence)
         unanimous = not is_fitted and turnout == 1 and _all_gave(poll, voters, answer)
         informed = is_fitted or len(voters) > 1 or bool(answer.logprobs) or poll.question.passages is not None
+        if self.witnesses:
+            said = [voter.answer(poll) for voter in voters if voter.key in self.witnesses]
+            turnout = min(turnout, fmean(bool(one and poll.key(one) == poll.key(answer)) for one in said))
+            unanimous = turnout == 1
         return Verdict(answer, confidence, self.decided_by, probabilities, unanimous, informed, turnout)
 
     def checked(self, verdict: Verdict, finding: Finding) -> Verdict:

@@ -1,0 +1,177 @@
+"""The final answer that a worked reply marks, which is all that two such replies need to share."""
+
+import ast
+import contextlib
+import json
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ensembles.scoring import latex
+
+LONGEST = 8000  # characters of a reply's end that are searched for its answer
+
+_ANSWER_FIELD = re.compile(r"(?:final|short)?[ _]?(?:answer|result)", re.I)
+_REASONING_FIELD = re.compile(r"reason(?:ing)?|rationale|thought|thinking|scratchpad|justification|explanation", re.I)
+_WORKING_FIELD = re.compile(r"steps?|analysis|work(?:ings?)?|calculations?|solution|confidence", re.I)
+_LAST_FIELD = re.compile(r'"(?:final_?)?answer"\s*:\s*(.+?)[\s,]*\}[\s`]*$', re.I | re.S)
+_TAGGED = re.compile(r"(?:<(?:final_)?answer>|\[ANSWER\]|<\|begin_of_box\|>)(.+?)(?:</|\[/|<\|end)", re.I | re.S)
+_STATED = re.compile(
+    r"(?:\b(?:answer|(?:correct|best) (?:option|choice))(?: to (?:the|this|your) \w+)?\**"
+    r"(?: (?:is|would be|should be)\b|\s*:)|^[#* ]*(?:final )?answer[* ]*$|^####(?= *-?\$?[\d.,]+ *$)"
+    r"|\b(?:antwort|respuesta|réponse|resposta|risposta)(?: finale?)?(?: (?:ist|lautet|es|est|é|è)\b|\s*:)|答案[是为]?)"
+    r"(?:[\s:\uff1a]|\*\*(?=[\s:]))*",
+    re.I | re.M,
+)
+_CLAUSE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DMS][rst])\.\**\s|\n|。|,? (?:because|since)\b")
+_SECOND_THOUGHT = re.compile(
+    r"\b(?:wait|actually|correction|mistake|second thought|that(?: i|')s (?:wrong|not))\b", re.I
+)
+_CLOSING_OPTION = re.compile(r"\b(?:is|be):\s+\**(\(?[A-Z][.)] .{1,300})$")
+_SUPPOSED = re.compile(r"\b(?:if|whether|not|n't|think that|thought|assum\w+|suppose)\b[^.,:\n]{0,30}$", re.I)
+_NEXT_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
+_LETTER = re.compile(r"(?:[Oo]ption |[Cc]hoice )?(?:[(\[]([A-Za-z])[)\]]|([A-Z])(?:\)|[.:](?=\s|$)|$| - ))")
+_MORE_LETTERS = re.compile(r"\W*(?:,|/|and|or|&)\s*(?:[Oo]ption )?\(?[A-Z]\b")
+_ASKS_FOR_ONE_VALUE = re.compile(r"\b(?:how \w+|what|find|calculate|compute|determine|solve|evaluate)\b", re.I)
+_ASKS_FOR_MORE = re.compile(r"\?.*\?|\band (?:how|what|why|who|when|which)\b|\bshould\b", re.I | re.S)
+_AMOUNT = re.compile(r"(?<![\w.^/{])(-?[$€£]?-?\d+(?:[,./:]\d+)*%?)(?![\w^{}])( [^\W\d]+(?:/\w+)?)?")
+_NO_UNIT = re.compile(r" (?:a|an|the|in|on|at|of|for|to|from|by|with|per|each|every|is|are|after|as|when|left)")
+_NOT_PLAIN = re.compile(r"\b(?:yes|no|not|or|than|least|most|cannot)\b|n't|\\[a-z]|[√π<>]", re.I)
+
+
+@dataclass(frozen=True)
+class Final:
+    value: Any
+    """Text, or a JSON value."""
+    is_exact: bool = False
+    """Whether it is a literal, in which case and spaces count."""
+
+
+def final_of(reply: Any, question: str = "") -> Final | None:
+    """What a text or a JSON value marks as its answer. None if it marks nothing, or takes its answer back."""
+    found = _in_object(reply) if isinstance(reply, Mapping) else None
+    if isinstance(reply, str):
+        text = reply.rpartition("</think>")[2].strip()
+        found = _in_json(text) or _in_prose(text[-LONGEST:]) or _concluded(text, question)
+    return found and (_literal(found.value) or found)
+
+
+def letter_of(text: str) -> str | None:
+    """The option that an answer such as "(B) Mercury" picks, if it picks only one."""
+    match = _LETTER.match(text)
+    return (match[1] or match[2]).upper() if match and not _MORE_LETTERS.match(text, match.end()) else None
+
+
+def bare(text: str) -> str:
+    """Without Markdown, LaTeX's typesetting and a final stop."""
+    text = re.sub(r"\\[()\[\]]|(?<!\w)\*\*|\*\*(?![\w(])|`", "", _unboxed(text)).strip().rstrip(".。")
+    return latex.plain(re.sub(r"^\$+([^$]+)\$+$", r"\1", text)).rstrip(". ")
+
+
+def _unboxed(text: str) -> str:
+    return (text.count("boxed") == 1 and latex.boxed(text)) or text
+
+
+def _in_object(fields: Mapping[str, Any]) -> Final | None:
+    """All but the reasoning. A word or two under `reason` is an answer, such as "damaged"."""
+    has_answer = any(_ANSWER_FIELD.fullmatch(name) for name in fields)
+
+    def is_reasoning(name: str) -> bool:
+        if _REASONING_FIELD.search(name):
+            return has_answer or len(str(fields[name]).split()) > 3
+        return has_answer and bool(_WORKING_FIELD.fullmatch(name))
+
+    kept = {name: value for name, value in fields.items() if not is_reasoning(name)}
+    if has_answer and len(kept) == 1:
+        (answer,) = kept.values()
+        is_text = isinstance(answer, str)  # JSON reads the start of an unescaped \frac or \boxed as a control character
+        return Final(answer.replace("\f", r"\f").replace("\b", r"\b") if is_text else answer)
+    return Final(kept) if 0 < len(kept) < len(fields) else None
+
+
+def _in_json(text: str) -> Final | None:
+    """An object that ends the reply. Models often break its reasoning with a stray backslash or quotation mark."""
+    body = text.rstrip("` \n")
+    if not body.endswith("}"):
+        return None
+    for start in (body.find("{", max(0, body.rfind("```"))), body.rfind("\n{") + 1):
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(fields := json.loads(body[start:], strict=False), dict):
+                return _in_object(fields)
+    last = _LAST_FIELD.search(text[-LONGEST:])
+    if last is None:
+        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        return _in_object({"answer": json.loads(last[1], strict=False)})
+    return Final(last[1].removeprefix('"').removesuffix('"'))
+
+
+def _in_prose(text: str) -> Final | None:
+    if tagged := _TAGGED.findall(text):
+        return Final(re.sub(r"^assert .*? == ", "", tagged[-1].strip())) if len(set(tagged)) == 1 else None
+    text = re.sub(r"\\text\{([^{}]*answer[^{}]*)\}", r"\1", text)
+    marks = [mark for mark in _STATED.finditer(text) if not _SUPPOSED.search(text[: mark.start()][-60:])][-9:]
+    rest = text[marks[-1].end() :] if marks else text
+    if boxed := latex.boxed(rest):
+        return None if _has_parts(text, boxed) else Final(boxed)
+    if not marks:
+        return Final(option[1]) if (option := _CLOSING_OPTION.search(text)) else None
+    ends = [mark.start() for mark in marks[1:]] + [len(text)]
+    stated = [_stated(text[mark.end() : end]) for mark, end in zip(marks, ends, strict=True)]
+    if stated[-1] is None:
+        return None
+    # Of several, a letter counts before its value, and the last counts only if it repeats or corrects the first.
+    said = [answer for answer in stated if answer and re.search(r"\d", answer)]
+    said = [letter for answer in stated if answer and (letter := letter_of(bare(answer)))] or said
+    if "final" in text[: marks[-1].end()][-40:].lower() or _SECOND_THOUGHT.search(text) or len(marks) == 1:
+        return Final(stated[-1])
+    said = said or [stated[-1]]
+    return Final(said[-1]) if bare(said[0]) == bare(said[-1]) else None
+
+
+def _stated(rest: str) -> str | None:
+    """What follows "the answer is": one value, or else all of it, since an answer in words may go on."""
+    rest = re.sub(r"^(?:```\w*\n|\\\[|\$\$)\s*(.*?)\s*(?:```|\\\]|\$\$)", r"\1", rest, flags=re.S)
+    clause, *after = _CLAUSE_END.split(rest, maxsplit=1)
+    plain, more = bare(clause), "".join(after)
+    if not plain or _SECOND_THOUGHT.search(more):
+        return None
+    is_value = len(plain.split()) <= 2 or re.match(r"[^\w\s]{0,2}\d|[\\\[({]", plain)
+    is_listed = _NEXT_ITEM.match(rest) or clause.rstrip().endswith((",", ":"))
+    return (clause if letter_of(plain) or (is_value and not is_listed) else rest).strip()
+
+
+def _has_parts(text: str, last: str) -> bool:
+    """Whether boxes answer the parts (a) and (b) of a question, so that the last is not the whole answer."""
+    second = re.search(r"^[#* ]*(?:[Pp]art )?\(?b\)", text, re.M)
+    return second is not None and latex.boxed(text[: second.start()]) not in (None, last)
+
+
+def _concluded(text: str, question: str) -> Final | None:
+    """A calculation with no mark ends on its result: the only new number of its last sentence, or the bold one."""
+    asks_for_one = _ASKS_FOR_ONE_VALUE.search(question) and not _ASKS_FOR_MORE.search(question[-LONGEST:])
+    if not asks_for_one or not re.search(r"=[\s\\$*]*-?\d", text):
+        return None
+    last = re.split(r"(?<=[.!])\s+(?=[A-Z*])|\n", text[-LONGEST:].rstrip("\\]$ \n"))[-1]
+    bold = [span for span in re.findall(r"\*\*(.+?)\*\*", last) if re.search(r"\d", span)]
+    if _NOT_PLAIN.search(latex.plain(last.rpartition("=")[2])) or _NEXT_ITEM.match(last) or len(bold) > 1:
+        return None
+    amounts = _AMOUNT.findall(bare(bold[0] if bold else last).rpartition("=")[2])
+    given = {number for number, _ in _AMOUNT.findall(question[-LONGEST:])}
+    new = amounts if len(amounts) == 1 else [amount for amount in amounts if amount[0] not in given]
+    return Final(new[0][0] + ("" if _NO_UNIT.fullmatch(new[0][1]) else new[0][1])) if len(new) == 1 else None
+
+
+def _literal(value: Any) -> Final | None:
+    """A quoted string, a list or a dict, as Python or JSON writes it."""
+    if not isinstance(value, str) or len(value) > LONGEST:
+        return None
+    text = value.strip().rstrip(".").strip("`")
+    if text[:1] not in tuple("'\"[({") or re.fullmatch(r"\([^,]*\)", text):
+        return None
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of unknown escapes
+        return Final(ast.literal_eval(text), is_exact=True)
+    return None

@@ -1,0 +1,117 @@
+"""Whether two replies give the same answer. It errs towards no, since a false agreement is served as sure."""
+
+import re
+from collections.abc import Hashable
+from fractions import Fraction
+from typing import Any
+
+from ensembles.claims.finals import Final, bare, final_of, letter_of
+from ensembles.claims.notation import SCALES, UNITS, in_digits
+from ensembles.claims.wording import may_be_reworded, overlap, same_words
+
+SHORT = 5  # words; a reply that is no longer is its own final answer
+
+_QUANTITY = re.compile(
+    r"(?:(?P<name>[A-Za-z]\w?) ?= ?)?(?P<sign>[-+]?)(?P<currency>[$€£¥]?) ?"
+    r"(?P<number>-?(?!0\d)(?:\d{1,3}(?:,\d{3})+|\d{1,99}|(?=\.\d))(?:\.\d{1,99})?)(?:/(?P<over>[1-9]\d{0,99}))?"
+    r"(?: (?P<scale>thousand|million|billion|trillion)\b)?"
+    r"(?P<unit> ?%| ?[^\W\d_]{2}\D*(?:\^\d)?| [^\W\d_]\D*(?:\^\d)?)?"
+)
+_NO_UNIT = re.compile(r"\b(?:or|and|not|if|but|unless|more|less|least|most|than|pi|sqrt|squared|cubed)\b|[π\\?]")
+_CODE = re.compile(r"```|\b(?:def|assert|print|return)\b.*[(\[]|\bversion\b")
+_VALUE = re.compile(r"-?[\d.]+|True|False|None")  # which is another thing in quotes
+_SPELLINGS = {r"\pi": "π", "pi": "π", r"\sqrt": "√", "sqrt": "√", r"\cdot": "*", r"\times": "*", "\u00d7": "*"}
+
+
+def same_answer(first: Any, second: Any, question: str = "") -> bool:
+    """For two texts or JSON values: by their final answers where they mark any, and otherwise by their words."""
+    if first == second and type(first) is type(second):
+        return True
+    one, other = answer_in(first, question), answer_in(second, question)
+    return same_finals(one or Final(first), other or Final(second), question)
+
+
+def closeness(first: Any, second: Any, question: str = "") -> float:
+    """From 0 to 1, how much two answers that are not the same have in common: their fields, or their new words."""
+    finals = final_of(first, question), final_of(second, question)
+    one, other = (final.value if final else reply for final, reply in zip(finals, (first, second), strict=True))
+    if isinstance(one, dict) and isinstance(other, dict) and (names := one.keys() | other.keys()):
+        return sum(same_answer(one.get(name), other.get(name), question) for name in names) / len(names)
+    is_prose = isinstance(one, str) and isinstance(other, str) and not all(finals)
+    return overlap(one, other, question) if is_prose else 0.0
+
+
+def is_unsettled(first: str, second: str, question: str = "") -> bool:
+    """Whether replies that are not plainly the same do not plainly differ either, so that only a model could tell."""
+    return not (final_of(first, question) and final_of(second, question)) and may_be_reworded(first, second, question)
+
+
+def answer_in(reply: Any, question: str = "") -> Final | None:
+    """The final answer that a reply marks, or the reply itself if it is only a few words."""
+    is_short = isinstance(reply, str) and len(reply.split(maxsplit=SHORT)) <= SHORT
+    return final_of(reply, question) or (Final(reply.strip()) if is_short else None)
+
+
+def same_finals(one: Final, other: Final, question: str) -> bool:
+    if isinstance(one.value, dict) and isinstance(other.value, dict) and not (one.is_exact or other.is_exact):
+        names = one.value.keys() | other.value.keys()
+        return all(same_answer(one.value.get(name), other.value.get(name), question) for name in names)
+    first, second = _spelt(one.value), _spelt(other.value)
+    if _CODE.search(question) or any(isinstance(final.value, list | dict | tuple | set) for final in (one, other)):
+        is_quoted_value = (
+            one.is_exact != other.is_exact and type(one.value) is type(other.value) and _VALUE.fullmatch(first)
+        )
+        return not is_quoted_value and (
+            first == second or (one.value == other.value and sorted(first) == sorted(second))
+        )
+    if first == second:
+        return True
+    first, second = bare(first), bare(second)
+    if (letter := letter_of(first)) and letter_of(second):
+        is_offered = re.search(rf"(?<![\w.]){letter}[.):]", question, re.I) or min(len(first), len(second)) <= 3
+        return letter == letter_of(second) and (bool(is_offered) or same_words(first[2:], second[2:], question))
+    amounts = _QUANTITY.fullmatch(_formula(first)), _QUANTITY.fullmatch(_formula(second))
+    if amounts[0] and amounts[1] and not _NO_UNIT.search(f"{amounts[0]['unit']} {amounts[1]['unit']}"):
+        return _same_amounts(amounts[0], amounts[1], question)
+    if re.search(r"[\\^√π=+]|\d/", first + second) and _squeezed(first) == _squeezed(second):
+        return True
+    return same_words(first, second, question)
+
+
+def _spelt(value: Any) -> str:
+    return value if isinstance(value, str) else repr(value)
+
+
+def _same_amounts(one: re.Match[str], other: re.Match[str], question: str) -> bool:
+    """A number with no unit is in the question's, so it equals only one whose unit the question names."""
+    if _size(one) != _size(other) or (one["name"] and other["name"] and one["name"] != other["name"]):
+        return False
+    fewer, more = sorted((_units(f"{amount['currency']} {amount['unit'] or ''}") for amount in (one, other)), key=len)
+    asked = _units(question)
+    if not fewer and more:
+        return more[0] in asked or (more == [UNITS["$"]] and not set(_units("cent € £ ¥")) & set(asked))
+    return more[: len(fewer)] == fewer and set(more[len(fewer) :]) <= {*asked, "per", "a", "each", "in", "total", "old"}
+
+
+def _size(amount: re.Match[str]) -> Fraction:
+    size = Fraction(amount["number"].replace(",", "")) / int(amount["over"] or 1) * SCALES.get(amount["scale"], 1)
+    return -size if amount["sign"] == "-" else size
+
+
+def _units(text: str) -> list[Hashable]:
+    """A unit by its size, or another word in the singular. A symbol keeps its case, since mW is not MW."""
+    found = re.findall(r"[$€£¥%]|[^\W\d_]+(?:\^\d)?", text.replace("/", " per ").replace("percentage", "%"))
+    words = (word.lower() if len(word) > 3 or word in ("USD", "EUR") else word for word in found)
+    return list(dict.fromkeys(UNITS.get(word, word.removesuffix("s") if len(word) > 3 else word) for word in words))
+
+
+def _formula(text: str) -> str:
+    text = in_digits(text, "en", ones=True) if len(text) < 40 and text[:1].isalpha() else text
+    return re.sub(r"(?<![\d ])\\frac\{(-?\w+)\}\{(\w+)\}", r"\1/\2", text.replace("= ", "="))
+
+
+def _squeezed(text: str) -> str:
+    """One spelling of a formula, whether it came in LaTeX or in plain text."""
+    text = re.sub("|".join(map(re.escape, _SPELLINGS)), lambda match: _SPELLINGS[match[0]], _formula(text))
+    text = re.sub(r"(?<=[√^])[({](\w+)[)}]", r"\1 ", text)
+    return re.sub(r"\*(?=\s*[√π])|(?<!\d)\s+|\s+(?!\d)", "", text)
