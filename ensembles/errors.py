@@ -37,6 +37,8 @@ class IncompleteOutputError(EnsembleError):
     """Generation ended before a required JSON value or tool call was whole."""
 
     usage = Usage()
+    original: Any = None
+    """A framework's own message, where there was one."""
 
 
 class LowConfidenceError(EnsembleError):
@@ -66,6 +68,8 @@ class RequestTimeoutError(EnsembleError, TimeoutError):
 
 class InvalidOutputError(EnsembleError):
     """A finished JSON value breaks its schema, in a way that the grammar could not prevent."""
+
+    original: Any = None
 
 
 @dataclass(frozen=True)

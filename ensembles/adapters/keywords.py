@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import from_json
 
+from ensembles.backends.given import Reading
 from ensembles.chat.schemas import schema_of
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallKeywords
@@ -17,15 +18,17 @@ from ensembles.options import CallKeywords
 def call_keywords(given: Mapping[str, Any]) -> CallKeywords:
     """In the core's spelling. None leaves an option as it is."""
     options = {key: value for key, value in given.items() if value is not None}
-    options.pop("strict", None)  # schemas are always enforced
     if isinstance(choice := options.get("tool_choice"), bool):
         options["tool_choice"] = "any" if choice else "auto"
     elif isinstance(choice, Mapping):
         if (name := choice.get("function", choice).get("name")) in ("auto", "none", "any", "required"):
             raise InvalidInputError(f"tool_choice cannot force a tool named {name!r}, which is a mode. Rename it.")
         options["tool_choice"] = name or choice.get("type")
-    if (schema := _read_format(options.pop("response_format", {"type": "text"}))) is not None:
-        options["json_schema"] = schema
+        if "disable_parallel_tool_use" in choice:  # as Anthropic spells it
+            options["parallel_tool_calls"] = not choice["disable_parallel_tool_use"]
+    response_format = options.pop("response_format", {"type": "text"})
+    if (schema := _read_format(response_format)) is not None:
+        options["json_schema"] = Reading(schema, {"response_format": response_format})
     return options
 
 
@@ -37,7 +40,7 @@ def _read_format(response_format: Any) -> Any:
             return None
         case {"type": "json_object"}:
             return {"type": "object"}
-        case {"type": "json_schema", "json_schema": {"schema": schema}}:
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
             return schema
     raise InvalidInputError(
         'response_format is a pydantic class, {"type": "json_object"}, or {"type": "json_schema", "json_schema": '

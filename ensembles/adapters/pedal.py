@@ -1,6 +1,7 @@
 """The fields that every framework's Pedal adapter has, and how they become a `Pedal` and its questions."""
 
 import contextlib
+import difflib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,11 @@ from pydantic import Field
 
 from ensembles.adapters.fields import AdapterFields, shown
 from ensembles.adapters.keywords import call_keywords
+from ensembles.backends.given import with_built_in_apart
+from ensembles.backends.hosted.backend import FrameworkBackend
+from ensembles.backends.hosted.replies import without_thinking
+from ensembles.backends.hosted.schemas import ANSWER_TOOL
+from ensembles.chat.conversation import check_call
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.options import PedalOptions
 from ensembles.errors import InvalidInputError
@@ -55,6 +61,19 @@ def content(decision: Decision) -> str:
         json.loads(decision.text)
         return decision.text
     return json.dumps(decision.value, ensure_ascii=False)
+
+
+def is_as_written(decision: Decision, text: str, calls: Sequence[tuple[str, Any]]) -> bool:
+    """Whether the winner's own message, with this text and these calls, says just what was decided."""
+    if decision.value is None:
+        decided = [(call.name, call.arguments) for call in decision.tool_calls]
+        said = without_thinking(text).strip()
+        return list(calls) == decided and (said == decision.text or (not said and not decision.answer.is_whole))
+    if calls:  # a wrapper asks for the app's own class by a tool
+        return len(calls) == 1 and calls[0][0] != ANSWER_TOOL
+    with contextlib.suppress(ValueError):
+        return bool(json.loads(text) == decision.value)
+    return False
 
 
 def details(decision: Decision) -> dict[str, Any]:
@@ -131,6 +150,28 @@ class PedalFields(AdapterFields, shown([*ARGUMENTS, *_CALL_OPTIONS])):  # type: 
         variables = {"variables", *self._variables(overrides)}
         given = call_keywords({name: value for name, value in overrides.items() if name not in variables})
         return call_keywords({name: getattr(self, name) for name in _CALL_OPTIONS}) | given
+
+    @property
+    def _has_hosted(self) -> bool:
+        """Whether any of its models may have options of its own."""
+        models = [*self.pedal.models, self.pedal.escalate_to]
+        return any(isinstance(one, FrameworkBackend) and getattr(one.inner, "_has_hosted", True) for one in models)
+
+    def _for_voters(self, options: CallKeywords) -> CallKeywords:
+        """Checked as far as they are ours, or misspell one of ours. Any other is for a provider to refuse."""
+        if not self._has_hosted:
+            options = {name: value for name, value in options.items() if name != "strict"}
+            CallOptions.of(options)
+            return options
+        options = with_built_in_apart(options)
+        ours = [name for name in options if difflib.get_close_matches(name, CallOptions.model_fields, cutoff=0.9)]
+        CallOptions.of({name: options[name] for name in ours})
+        return options
+
+    def _check_call(self, overrides: Mapping[str, Any]) -> None:
+        options = self._for_voters(self._call_options(overrides))
+        if not self._has_hosted:
+            check_call(CallOptions.of(options))
 
     def _variables(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """Those under "variables", and those that the prompt names. Any other keyword is an option, or a mistake."""

@@ -66,7 +66,8 @@ class PTocoFields(AdapterFields, ReplyOptions, shown(EnsembleOptions.model_field
         return [Local(self.ensemble).signature]
 
     def _call_options(self, overrides: Mapping[str, Any]) -> CallKeywords:
-        return {key: getattr(self, key) for key in ReplyOptions.model_fields} | call_keywords(overrides)
+        given = call_keywords({**overrides, "strict": None})  # schemas are always enforced
+        return {key: getattr(self, key) for key in ReplyOptions.model_fields} | given
 
 
 def _with_options(ensemble: PToco, options: Mapping[str, Any]) -> PToco:

@@ -2,10 +2,11 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from ensembles.backends.streaming import Piece
 from ensembles.errors import (
     ContextOverflowError,
     IncompleteOutputError,
@@ -40,6 +41,8 @@ class Call:
     """The decision that an escalated question had, for a function that wants to see it."""
     given: tuple[Any, Mapping[str, Any]] | None = None
     """An escalated question and its variables as the app gave them, for a Pedal that words them itself."""
+    is_final: bool = False
+    """Whether its reply will be the answer whatever it says, so that it can be shown while it is written."""
 
     def with_options(self, options: Mapping[str, Any]) -> "Call":
         """The caller's seed shifts a sample's own, or all samples would be the same."""
@@ -76,6 +79,11 @@ class Completion:
     provider: str | None = None
     """Such as "openai" or "google_genai", where it is known."""
 
+    @property
+    def is_whole(self) -> bool:
+        """False if its tokens ran out, a filter stopped it, or its provider gave any other reason than an end."""
+        return self.finish_reason in (None, "stop", "tool_calls")
+
 
 @dataclass(frozen=True)
 class Deferred:
@@ -91,6 +99,9 @@ class Deferred:
 Results = Sequence[Completion | Exception]
 Steps = Generator[list[Call], Results, T]
 """Logic that yields the calls it wants made and is sent their results."""
+Stream = Generator[Piece | Completion | Exception, None, None]
+"""The pieces of one reply, and then its result."""
+AsyncStream = AsyncGenerator[Piece | Completion | Exception, None]
 
 
 class Backend(ABC):
@@ -101,6 +112,8 @@ class Backend(ABC):
     can_sample = True
     is_local = False
     """Whether this library runs it, so that a further call costs time and no money."""
+    attempts = 1
+    """How many requests it makes by itself for a call that fails transiently."""
     is_metered = False
     """Whether its calls are on a decision's bill, as a language model's are."""
 
@@ -110,6 +123,12 @@ class Backend(ABC):
 
     async def aask(self, calls: list[Call], context: Any) -> Results:
         return await asyncio.to_thread(self.ask, calls, context)
+
+    def stream(self, call: Call, context: Any) -> Stream:
+        yield from self.ask([call], context)
+
+    async def astream(self, call: Call, context: Any) -> AsyncStream:
+        yield (await self.aask([call], context))[0]
 
     def steps(self, call: Call) -> Steps[Completion | Exception]:
         """The calls that it takes to answer this one."""

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ensembles.backends.calls import Backend, Call, Completion, Results
+from ensembles.backends.calls import AsyncStream, Backend, Call, Completion, Results, Stream
+from ensembles.backends.streaming import Piece
+from ensembles.chat.messages import read_messages
 from ensembles.engine.handle import Handle
 from ensembles.errors import InvalidInputError
 from ensembles.options import CallOptions
@@ -67,6 +69,19 @@ class Local(Backend):
                 results += [handle.outcome for handle in handles]
         return list(map(self._result, calls, results))
 
+    def stream(self, call: Call, context: Any) -> Stream:
+        with self._started([call]) as (handle,), contextlib.suppress(Exception):  # it is the outcome too
+            for chunk in handle.chunks():
+                yield Piece(chunk.text, chunk.reasoning)
+        yield self._result(call, handle.outcome)
+
+    async def astream(self, call: Call, context: Any) -> AsyncStream:
+        with self._started([call]) as (handle,), contextlib.suppress(Exception):
+            async with contextlib.aclosing(handle.achunks()) as chunks:
+                async for chunk in chunks:
+                    yield Piece(chunk.text, chunk.reasoning)
+        yield self._result(call, handle.outcome)
+
     def close(self) -> None:
         self.ensemble.close()
 
@@ -80,12 +95,14 @@ class Local(Backend):
                 handle.cancel()
 
     def _start(self, call: Call) -> Handle[Any]:
-        """A call with a bad option fails alone."""
+        """A call with a bad option or an image fails alone."""
         try:
             options = self._options(call)
+            if not isinstance(call.prompt, str):
+                read_messages(call.prompt, may_be_empty=True)
         except InvalidInputError as error:
             refused = Handle[Any]()
-            refused.end(error)
+            refused.end(InvalidInputError(f"{self.name} cannot be asked this. {error}"))
             return refused
         if call.continuations:
             return self.ensemble.client.score(call.prompt, call.continuations, True, options)
@@ -94,6 +111,7 @@ class Local(Backend):
     def _options(self, call: Call) -> CallOptions:
         sampling = {} if call.temperature is None else {"temperature": call.temperature, "seed": call.seed}
         options = {**self.defaults, **sampling, **call.options}
+        options.pop("strict", None)  # schemas are always enforced
         if call.continuations:
             return CallOptions.of({k: v for k, v in options.items() if k in {*CallOptions.FOR_THE_PROMPT, "timeout"}})
         options["logprobs"] = call.logprobs or options.get("logprobs", False)

@@ -8,6 +8,11 @@ from ensembles.errors import InvalidInputError
 
 _NAME = re.compile(r"[a-z][a-z0-9_]+:(?!//).*")
 _OBEY_THE_NAME = ("huggingface", "litellm")  # one loads the repository that is named, and the other picks a host by it
+_ASKS_ONCE: dict[str, dict[str, Any]] = {
+    **{provider: {"max_retries": 0} for provider in ("openai", "azure_openai", "anthropic")},
+    "google_genai": {"max_retries": 1},
+}
+"""So that `max_attempts` and `timeout` alone decide how long a call goes on."""
 
 
 def names_hosted(model: object) -> TypeGuard[str]:
@@ -38,6 +43,6 @@ def chat_model(name: str) -> Any:
     except ImportError as error:
         raise InvalidInputError(f"{name} needs LangChain and the provider's package: pip install langchain") from error
     try:
-        return init_chat_model(model, model_provider=provider)
+        return init_chat_model(model, model_provider=provider, **_ASKS_ONCE.get(provider, {}))
     except Exception as error:  # each wrapper has its own class for a missing key
         raise InvalidInputError(f"Cannot set up {name}: {error}") from error

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import tenacity
 
-from ensembles.backends.calls import Call, Completion, Results, Steps, advance
+from ensembles.backends.calls import AsyncStream, Call, Completion, Results, Steps, Stream, advance
+from ensembles.backends.streaming import Piece, Trimmer
 from ensembles.errors import EnsembleError, MemberUnavailableError, QueueFullError
 
 T = TypeVar("T")
@@ -19,53 +20,92 @@ _backoff = tenacity.wait_random_exponential(multiplier=0.5, max=8)
 
 
 def run(steps: Steps[T], ask: Callable[[list[Call]], Results], max_attempts: int) -> T:
-    calls, outcome = advance(steps, None)
-    while calls is not None:
-        batch = _Batch(calls)
-        for attempt in tenacity.Retrying(**batch.retry_policy(max_attempts)):
-            with attempt:
-                batch.record(ask(batch.open_calls()))
-        calls, outcome = advance(steps, batch.results())
-    return outcome  # type: ignore[no-any-return]
+    (outcome,) = stream(steps, ask, None, max_attempts)
+    return outcome  # type: ignore[return-value]
 
 
 async def arun(steps: Steps[T], ask: Callable[[list[Call]], Awaitable[Results]], max_attempts: int) -> T:
+    (outcome,) = [item async for item in astream(steps, ask, None, max_attempts)]
+    return outcome  # type: ignore[return-value]
+
+
+def stream(
+    steps: Steps[T], ask: Callable[[list[Call]], Results], show: Callable[[Call], Stream] | None, max_attempts: int
+) -> Generator[Piece | T, None, None]:
+    """The pieces of any final call, which `show` makes, and then the outcome."""
+    calls, outcome = advance(steps, None)
+    while calls is not None:
+        batch = _Batch(calls, max_attempts)
+        for attempt in tenacity.Retrying(**batch.retry_policy()):
+            if show and batch.is_final:
+                with contextlib.closing(show(calls[0])) as items:
+                    for item in items:
+                        yield from batch.shown(item)
+            else:
+                batch.record(ask(batch.open_calls()))
+            attempt.retry_state.set_result(None)
+        calls, outcome = advance(steps, batch.results())
+    yield outcome
+
+
+async def astream(
+    steps: Steps[T],
+    ask: Callable[[list[Call]], Awaitable[Results]],
+    show: Callable[[Call], AsyncStream] | None,
+    max_attempts: int,
+) -> AsyncGenerator[Piece | T, None]:
     """The steps advance in a thread, since compiling a schema or finding a window would hold up the loop."""
     calls, outcome = await asyncio.to_thread(advance, steps, None)
     while calls is not None:
-        batch = _Batch(calls)
-        async for attempt in tenacity.AsyncRetrying(**batch.retry_policy(max_attempts)):
-            with attempt:
+        batch = _Batch(calls, max_attempts)
+        async for attempt in tenacity.AsyncRetrying(**batch.retry_policy()):
+            if show and batch.is_final:
+                async with contextlib.aclosing(show(calls[0])) as items:
+                    async for item in items:
+                        for piece in batch.shown(item):
+                            yield piece
+            else:
                 batch.record(await ask(batch.open_calls()))
+            attempt.retry_state.set_result(None)
         calls, outcome = await asyncio.to_thread(advance, steps, batch.results())
-    return outcome  # type: ignore[no-any-return]
+    yield outcome
 
 
 class _Batch:
     """Calls made together, of which only those that failed transiently are made again."""
 
-    def __init__(self, calls: list[Call]) -> None:
-        self._calls = calls
+    def __init__(self, calls: list[Call], max_attempts: int) -> None:
+        self._calls, self._max_attempts, self._rounds = calls, max_attempts, 0
         self._open = list(range(len(calls)))
         self._results: dict[int, Completion | Exception] = {}
+        self._trimmer, self._is_shown = Trimmer(), False
+        self.is_final = len(calls) == 1 and calls[0].is_final
 
     def open_calls(self) -> list[Call]:
         return [self._calls[index] for index in self._open]
 
     def record(self, results: Results) -> None:
         self._results.update(zip(self._open, results, strict=True))
-        self._open = [index for index in self._open if _is_worth_retrying(self._results[index])]
+        self._rounds += 1
+        self._open = [index for index in self._open if self._may_repeat(index)]
+
+    def shown(self, item: Piece | Completion | Exception) -> list[Piece]:
+        if not isinstance(item, Piece):
+            self.record([item])
+            return []
+        self._is_shown, piece = True, self._trimmer.trimmed(item)
+        return [piece] if piece != Piece() else []
 
     def results(self) -> Results:
         return list(self._results.values())
 
-    def retry_policy(self, max_attempts: int) -> dict[str, Any]:
-        return {
-            "retry": tenacity.retry_if_result(lambda _: bool(self._open)),
-            "stop": tenacity.stop_after_attempt(max_attempts),
-            "wait": self._wait,
-            "retry_error_callback": lambda _: None,  # what still fails is reported among the results
-        }
+    def retry_policy(self) -> dict[str, Any]:
+        return {"retry": lambda _: bool(self._open), "wait": self._wait}
+
+    def _may_repeat(self, index: int) -> bool:
+        """A wrapper's own attempts count too. What has been shown cannot be taken back."""
+        attempts = getattr(self._calls[index].to, "attempts", 1) * (self._rounds + 1)
+        return attempts <= self._max_attempts and not self._is_shown and _is_worth_retrying(self._results[index])
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
         """The random part keeps callers that were turned away together from coming back together."""
@@ -96,7 +136,11 @@ def status_of(error: object) -> int | None:
     """The HTTP status, which a wrapper may have left on the cause."""
     for one in (error, getattr(error, "__cause__", None)):
         response = getattr(one, "response", None)
-        for status in (getattr(one, "status_code", 0), getattr(response, "status_code", 0), getattr(one, "code", 0)):
+        statuses = [getattr(one, "status_code", 0), getattr(response, "status_code", 0), getattr(one, "code", 0)]
+        statuses.append(_botocores(one).get("HTTPStatusCode"))
+        # A gateway's fault may come in the body of a 200, which the wrapper then raises.
+        statuses += [body.get("code") for body in getattr(one, "args", ()) if isinstance(body, dict)]
+        for status in statuses:
             if isinstance(status, int) and 400 <= status < 600:
                 return status
     return None
@@ -105,11 +149,16 @@ def status_of(error: object) -> int | None:
 def retry_after(error: object) -> float:
     """The seconds that the provider asked to be left alone for, or 0."""
     for one in _with_causes(error):
-        headers = getattr(getattr(one, "response", None), "headers", None) or {}
+        headers = getattr(getattr(one, "response", None), "headers", None) or _botocores(one).get("HTTPHeaders", {})
         if "retry-after" in headers:
             return max(0.0, _seconds(headers["retry-after"]))
     delay = re.search(r"retryDelay\W+(\d+(\.\d+)?)s", str(error))  # Google's is in the body
     return float(delay[1]) if delay else 0.0
+
+
+def _botocores(error: object) -> dict[str, Any]:
+    response = getattr(error, "response", None)
+    return dict(response.get("ResponseMetadata", {})) if isinstance(response, dict) else {}
 
 
 def _seconds(header: str) -> float:

@@ -77,7 +77,9 @@ def checked(completion: Completion, schema: Schema, stops: Sequence[str]) -> Com
         return completion
     value = values.as_value(completion.text) if completion.value is None else completion.value
     if problem := violation(schema, value):
-        return InvalidOutputError(f"The reply {completion.text!r:.80} breaks the schema: {problem}")
+        error = InvalidOutputError(f"The reply {completion.text!r:.80} breaks the schema: {problem}")
+        error.original = completion.original
+        return error
     return replace(completion, value=value)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ensembles.backends.calls import Messages
 from ensembles.chat.messages import Prompt, read_messages
 from ensembles.deciding.examples import Selected, T, distinct_sets, shrunk
+from ensembles.deciding.given import Given, text_only
 from ensembles.deciding.options import PedalOptions
 from ensembles.deciding.prompts import Prompts
 from ensembles.deciding.question import Question, Wording
@@ -71,15 +72,17 @@ class Text(Layout):
         if not users or turns[-1].get("role") not in ("user", "tool"):
             raise InvalidInputError("PEDAL answers a question, so the last message must be the user's or a tool's.")
         last = users[-1]
-        question = self.question(read_messages([turns[last]])[0].content, variables, options)
-        return replace(question, before=turns[:last], after=turns[last + 1 :])
+        question = self.question(read_messages([text_only(turns[last])])[0].content, variables, options)
+        return replace(question, before=turns[:last], after=turns[last + 1 :], given=Given(asking=turns[last]))
 
     def prompt(self, question: Question, exemplars: Sequence[Any]) -> str | Messages:
         """One text has no turns of its own, so those of a conversation go around it."""
         text = self.prompts.candidate(exemplars, question.variables)
         system = [{"role": "system", "content": self.wording.system}] if self.wording.system else []
         before = [*system, *question.before]
-        return [*before, {"role": "user", "content": text}, *question.after] if before or question.after else text
+        if not (before or question.after or question.given.has_attachments):
+            return text
+        return question.given.restored([*before, {"role": "user", "content": text}, *question.after], len(before))
 
 
 def arrange(pool: Sequence[T], options: PedalOptions, *, may_shrink: bool) -> list[list[T]]:

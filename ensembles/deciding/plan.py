@@ -65,6 +65,10 @@ class Plan:
 
     stages: tuple[Stage, ...]
 
+    @property
+    def is_lone(self) -> bool:
+        return [(len(stage.voters), stage.threshold) for stage in self.stages] == [(1, None)]
+
     def decide(self, poll: Poll) -> Steps[Decision]:
         """A stage that fails is passed over like one that is in doubt. The last one's failure or doubt is raised."""
         for stage in self.stages:

@@ -80,6 +80,8 @@ class Poll:
     failure: Exception | None = None
     """Why the last stage did not end the plan."""
     _spent: list[Usage] = field(default_factory=list)
+    is_lone: bool = False
+    """Whether the plan is one voter and no threshold, so that nothing could replace that voter's reply."""
     _memo: dict[Hashable, Any] = field(default_factory=dict)
 
     @property

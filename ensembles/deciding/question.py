@@ -10,6 +10,7 @@ from typing import Any
 from ensembles.backends.calls import Completion, Messages
 from ensembles.chat.messages import Prompt, read_messages
 from ensembles.deciding import answers
+from ensembles.deciding.given import Given, attachments, text_only
 from ensembles.deciding.passages.sources import Source, find_sources
 from ensembles.errors import InvalidInputError
 from ensembles.rows.files import Row, fields_in
@@ -45,6 +46,8 @@ class Question:
     found_at: tuple[int, ...] = ()
     """The places of those results among `turns`. They came with their Documents under "passages"."""
     purpose: Purpose = Purpose()
+    given: Given = field(default_factory=Given)
+    """The fields above hold only text. A prompt gets the rest from here."""
 
     @property
     def schema(self) -> answers.Schema:
@@ -129,15 +132,22 @@ class Wording:
             text = self._fill(variables)
             read_messages(variables.get("question", text))
             return Question({"question": text, **variables}, text, options)
-        read = read_messages(asked)
+        texts = list(map(text_only, asked)) if isinstance(asked, list | tuple) else asked
+        read = read_messages(texts, may_be_empty=isinstance(texts, list) and texts != list(asked))
+        first = next((i for i, message in enumerate(read) if message.role != "system"), len(read))
+        messages = [dict(message) for message in texts]
+        if first == len(read) and not (variables or self.prompt):  # the system prompt is all that there is to answer
+            text = "\n\n".join(message.content for message in read)
+            return Question({"question": text}, text, options, messages, given=Given(asked))
         if (last := max((i for i, message in enumerate(read) if message.role == "user"), default=None)) is None:
             raise InvalidInputError("The messages hold no question. Add one from the user.")
-        first = next(i for i, message in enumerate(read) if message.role != "system")
-        messages, content = [dict(message) for message in asked], read[last].content
+        content = read[last].content
         variables = (not variables and self._unfill(content)) or {**variables, "question": content}
         text = self._fill(variables)
         parts = messages[:first], messages[first:last], messages[last + 1 :]
-        return Question({"question": text, **variables}, text, options, *parts)
+        others = [_without_passages(dict(one)) for one in (*asked[first:last], *asked[last + 1 :]) if attachments(one)]
+        given = Given(asked[:first], asked[last], others)
+        return Question({"question": text, **variables}, text, options, *parts, given=given)
 
     def of_row(self, row: Row) -> Question:
         question = self.question(None, row.inputs(self.fields), {"tools": row.tools} if row.tools else {})
@@ -158,7 +168,10 @@ class Wording:
             opening = "\n\n".join(filter(None, [opening, part]))
             question = replace(question, text=question.text.removeprefix(f"{part}\n\n"))
         shown = [turn for number, row in enumerate(exemplars) for turn in self._turns(row, number, question.schema)]
-        return [*([{"role": "system", "content": opening}] if opening else []), *shown, *question.turns]
+        if shown and question.given.is_only_system:
+            raise InvalidInputError("Exemplars need a question to follow them. Add one from the user.")
+        system = question.given.opening(opening)
+        return [*system, *shown, *question.given.restored(question.turns, len(question.before))]
 
     def _turns(self, row: Row, number: int, schema: answers.Schema) -> Messages:
         question = self.of_row(row)

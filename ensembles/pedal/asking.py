@@ -1,13 +1,14 @@
 """The ways to ask a `Pedal`: one question or many, sync or async. Each runs the same steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from ensembles.backends import calls, retries
-from ensembles.backends.calls import Results, Steps
+from ensembles.backends.calls import AsyncStream, Call, Results, Steps, Stream
 from ensembles.backends.dispatch import adispatch
+from ensembles.backends.streaming import Piece
 from ensembles.chat.messages import Prompt, several
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.options import PedalOptions
@@ -85,6 +86,22 @@ class Asking(ABC):
 
     async def arun(self, steps: Steps[T], context: Any = None) -> T:
         return await retries.arun(steps, partial(adispatch, context=context), self.options.max_attempts)
+
+    def run_streaming(self, steps: Steps[T], context: Any = None) -> Generator[Piece | T, None, None]:
+        """The outcome comes last. Before it come the answer's pieces, if it is one call that nothing could replace."""
+
+        def show(call: Call) -> Stream:
+            assert call.to
+            return call.to.stream(call, context)
+
+        return retries.stream(steps, partial(self.dispatch, context=context), show, self.options.max_attempts)
+
+    def arun_streaming(self, steps: Steps[T], context: Any = None) -> AsyncGenerator[Piece | T, None]:
+        def show(call: Call) -> AsyncStream:
+            assert call.to
+            return call.to.astream(call, context)
+
+        return retries.astream(steps, partial(adispatch, context=context), show, self.options.max_attempts)
 
     def _one(
         self,

@@ -151,7 +151,9 @@ class Pedal(Asking, Fittable):
         poll = Poll(asked, self._panel, given=(question, variables))
         if self.learner:
             return (yield from self.learner.steps(poll, Plan(self._last_stages(asked))))
-        return (yield from self._plan(asked).decide(poll))
+        plan = self._plan(asked)
+        poll.is_lone = plan.is_lone
+        return (yield from plan.decide(poll))
 
     def _with_retrieved(self, question: Prompt | None, variables: Mapping[str, Any]) -> Steps[Mapping[str, Any]]:
         name = self.options.retrieves_into

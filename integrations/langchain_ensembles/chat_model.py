@@ -24,6 +24,9 @@ class EnsembleChatModel(LangChainFields, BaseChatModel):
     @abstractmethod
     def _window(self) -> int | None: ...
 
+    def _abilities(self) -> ModelProfile:
+        return {}
+
     def _rewrap(self, changes: dict[str, Any]) -> None:
         super()._rewrap(changes)
         self._forget_profile()
@@ -38,7 +41,11 @@ class EnsembleChatModel(LangChainFields, BaseChatModel):
             return super().__getattr__(name)  # type: ignore[misc]
         with langchain_errors():
             window = self._window()
-        profile = {**self._resolve_model_profile(), **({"max_input_tokens": window} if window else {})}
+        profile = {
+            **self._resolve_model_profile(),
+            **self._abilities(),
+            **({"max_input_tokens": window} if window else {}),
+        }
         return self.__dict__.setdefault("profile", profile)
 
     def _resolve_model_profile(self) -> ModelProfile:
@@ -62,7 +69,7 @@ class EnsembleChatModel(LangChainFields, BaseChatModel):
     ) -> Runnable[LanguageModelInput, AIMessage]:
         converted = [core_tool(tool) for tool in tools]
         # LangChain expects a repeated name to bind; the call refuses it.
-        distinct = list({tool.get("function", tool).get("name"): tool for tool in converted}.values())
+        distinct = list({tool.get("function", tool).get("name", id(tool)): tool for tool in converted}.values())
         self._check_call({**kwargs, "tools": distinct, "tool_choice": tool_choice, "ls_structured_output_format": None})
         return self.bind(tools=converted, tool_choice=tool_choice, **kwargs)
 
@@ -71,12 +78,12 @@ class EnsembleChatModel(LangChainFields, BaseChatModel):
         self,
         schema: Any = None,
         *,
-        method: Method = "json_schema",
+        method: Method | None = None,
         include_raw: bool = False,
         stream_partial: bool = False,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Every method enforces `schema`. Only "json_mode" can do without one.
+        """Every method enforces `schema`. Only "json_mode" can do without one. A hosted voter's default is its own.
 
         With `stream_partial`, a stream yields the unfinished object as plain values before the validated whole.
         """

@@ -2,30 +2,37 @@
 
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from contextlib import aclosing, closing, contextmanager
+from typing import Any, ClassVar, Self, TypeVar
 
 from langchain_core.callbacks import CallbackManager
-from langchain_core.language_models import BaseChatModel, BaseLanguageModel, LanguageModelInput
-from langchain_core.language_models.chat_models import generate_from_stream
+from langchain_core.language_models import BaseChatModel, BaseLanguageModel, LanguageModelInput, ModelProfile
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableBinding, RunnableConfig
-from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
+from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config, patch_config
 
 from ensembles.adapters.keywords import call_keywords
 from ensembles.adapters.pedal import PedalFields
 from ensembles.backends.calls import Steps
-from ensembles.backends.langchain.backend import Context, adapt
+from ensembles.backends.given import BUILT_IN, with_built_in_apart
+from ensembles.backends.hosted.identity import identity_of
+from ensembles.backends.langchain.backend import Asker, Context, adapt
+from ensembles.backends.langchain.callbacks import inside, muted
+from ensembles.backends.langchain.wrappers import unbound
 from ensembles.backends.local import Local
+from ensembles.backends.streaming import Piece
 from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidToolCallError
-from ensembles.options import CallOptions
 from ensembles.pedal.ensemble import Pedal
 from langchain_ensembles.chat_model import EnsembleChatModel
-from langchain_ensembles.decisions import as_chunk, decided, read_input, refused
+from langchain_ensembles.decisions import decided, is_counted, read_input, refused
 from langchain_ensembles.documents import core_variables, prompt_options, turns_with_passages
 from langchain_ensembles.errors import langchain_errors
+from langchain_ensembles.relay import Relay
+from langchain_ensembles.translate import core_tool
 
+M = TypeVar("M", bound=AIMessage)
 _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
@@ -36,7 +43,8 @@ class _Bound(RunnableBinding[LanguageModelInput, AIMessage]):
     def pedal(self) -> Pedal:
         """With the bound tools, so that a fit measures what the model is really asked."""
         pedal: Pedal = self.bound.pedal  # type: ignore[attr-defined]
-        bound = call_keywords({name: self.kwargs.get(name) for name in _ABOUT_TOOLS})
+        bound = with_built_in_apart(call_keywords({name: self.kwargs.get(name) for name in _ABOUT_TOOLS}))
+        bound.pop(BUILT_IN, None)
         return pedal.replace(**bound) if bound and not pedal.report else pedal
 
     @classmethod
@@ -51,7 +59,7 @@ class ChatPedal(EnsembleChatModel, PedalFields):
     """
 
     _adapt: ClassVar = adapt
-    _child: CallbackManager | None = None
+    _config: RunnableConfig | None = None
 
     def __init__(self, *args: Any, prompt: Any = None, system: str | None = None, **options: Any) -> None:
         super().__init__(*args, **prompt_options(prompt, system), **options)
@@ -66,7 +74,16 @@ class ChatPedal(EnsembleChatModel, PedalFields):
 
     @property
     def _identifying_params(self) -> Mapping[str, Any]:
-        return {"model_name": self.model_name, "pedal": self._identity}
+        """A call's config may choose what a configurable voter is."""
+        voters = [one for one in (*self.pedal.models, self.pedal.escalate_to) if isinstance(one, Asker)]
+        chosen = [identity_of(unbound(one.model, self._config)) for one in voters if one.is_configurable]
+        return {"model_name": self.model_name, "pedal": " ".join([self._identity, *chosen])}
+
+    def _abilities(self) -> ModelProfile:
+        """The kinds of input that all of its voters read."""
+        profiles = [getattr(getattr(one, "inner", None), "profile", None) or {} for one in self.pedal.models]
+        kinds = [key for profile in profiles for key in profile if key.endswith(("_inputs", "_tool_message"))]
+        return {key: True for key in kinds if all(profile.get(key) for profile in profiles)}  # type: ignore[return-value]
 
     def _window(self) -> int | None:
         return self.pedal.window
@@ -86,67 +103,98 @@ class ChatPedal(EnsembleChatModel, PedalFields):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
         """Also takes a dict with "question", the prompt's other variables, and optionally "chat_history"."""
-        return super().invoke(config=config, **self._keywords(input, kwargs))
+        model, config = self._for_one_run(config)
+        return _named(BaseChatModel.invoke(model, config=config, **self._keywords(input, kwargs)))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        return await super().ainvoke(config=config, **self._keywords(input, kwargs))
+        model, config = self._for_one_run(config)
+        return _named(await BaseChatModel.ainvoke(model, config=config, **self._keywords(input, kwargs)))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[AIMessageChunk]:
-        model, config = self._for_one_stream(config)
-        return BaseChatModel.stream(model, config=config, **self._keywords(input, kwargs))
+        model, config = self._for_one_run(config)
+        for chunk in BaseChatModel.stream(model, config=config, **self._keywords(input, kwargs)):
+            yield _named(chunk)
 
-    def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[AIMessageChunk]:
-        model, config = self._for_one_stream(config)
-        return BaseChatModel.astream(model, config=config, **self._keywords(input, kwargs))
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        model, config = self._for_one_run(config)
+        async with aclosing(BaseChatModel.astream(model, config=config, **self._keywords(input, kwargs))) as chunks:  # type: ignore[type-var]
+            async for chunk in chunks:
+                yield _named(chunk)
 
-    def _for_one_stream(self, config: RunnableConfig | None) -> tuple[Self, RunnableConfig]:
-        """LangChain gives `_stream` no run manager to nest the models' calls under, so a copy carries one."""
+    def _for_one_run(self, config: RunnableConfig | None) -> tuple[Self, RunnableConfig]:
+        """LangChain gives `_stream` neither the config nor a run to nest the voters' calls under, so a copy does."""
+        _ = self._serialized  # so that the copy need not make its own
         config, model = ensure_config(config), self.model_copy()
-        model._child = get_callback_manager_for_config(config)
-        model._child.parent_run_id = config["run_id"] = config.get("run_id") or uuid.uuid4()
+        child = get_callback_manager_for_config(config)
+        child.parent_run_id = config["run_id"] = config.get("run_id") or uuid.uuid4()
+        model._config = patch_config(config, callbacks=child)
         return model, config
 
-    def _should_stream(self, *, async_api: bool, run_manager: Any = None, **kwargs: Any) -> bool:
-        """For the same reason, `invoke` stays with `_generate`."""
-        return run_manager is None and super()._should_stream(async_api=async_api, **kwargs)
+    def _should_stream(self, *, async_api: bool, **kwargs: Any) -> bool:
+        """Only such a copy streams."""
+        return self._config is not None and super()._should_stream(async_api=async_api, **kwargs)
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        chunk = next(self._stream(messages, stop, run_manager, **kwargs))
-        if run_manager:
-            run_manager.on_llm_new_token(chunk.text, chunk=chunk)
-        return generate_from_stream(iter([chunk]))
+        context = self._context(messages, run_manager)
+        with self._answering(context) as answer:
+            answer.append(self.pedal.run(self._steps(messages, stop, kwargs), context))
+        return ChatResult(generations=[ChatGeneration(message=self._message(answer[0]))])
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        (chunk,) = [chunk async for chunk in self._astream(messages, stop, run_manager, **kwargs)]
-        if run_manager:
-            await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
-        return generate_from_stream(iter([chunk]))
+        context = self._context(messages, run_manager)
+        with self._answering(context) as answer:
+            answer.append(await self.pedal.arun(self._steps(messages, stop, kwargs), context))
+        return ChatResult(generations=[ChatGeneration(message=self._message(answer[0]))])
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        context = self._context(messages, run_manager)
-        with langchain_errors():
-            try:
-                message = decided(self.pedal.run(self._steps(messages, stop, kwargs), context), self.model_name)
-            except InvalidToolCallError as error:
-                message = refused(error, self.model_name)
-        yield _chunk(message, run_manager)
+        context, relay = self._context(messages, run_manager), Relay()
+        with closing(self.pedal.run_streaming(self._steps(messages, stop, kwargs), context)) as items:
+            while not relay.is_over:
+                with self._answering(context) as answer:
+                    answer.append(next(items))
+                yield from self._chunks(answer[0], relay)
 
     async def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        context = self._context(messages, run_manager)
-        with langchain_errors():
+        context, relay = self._context(messages, run_manager), Relay()
+        async with aclosing(self.pedal.arun_streaming(self._steps(messages, stop, kwargs), context)) as items:
+            while not relay.is_over:
+                with self._answering(context) as answer:
+                    answer.append(await anext(items))
+                for chunk in self._chunks(answer[0], relay):
+                    yield chunk
+
+    @contextmanager
+    def _answering(self, context: Context) -> Iterator[list[Any]]:
+        """A list to put the outcome in. An invalid call is one too, since an agent answers it with an error."""
+        outcome: list[Any] = []
+        with inside(context.config), langchain_errors():
             try:
-                message = decided(await self.pedal.arun(self._steps(messages, stop, kwargs), context), self.model_name)
+                yield outcome
             except InvalidToolCallError as error:
-                message = refused(error, self.model_name)
-        yield _chunk(message, run_manager)
+                outcome.append(error)
+
+    def _chunks(self, item: Piece | Decision | InvalidToolCallError, relay: Relay) -> list[ChatGenerationChunk]:
+        chunks = relay.chunks(item) if isinstance(item, Piece) else [relay.last(self._message(item))]
+        return [ChatGenerationChunk(message=chunk) for chunk in chunks]
+
+    def _message(self, outcome: Decision | InvalidToolCallError) -> AIMessage:
+        """LangChain's counter of usage skips a message that names no model, so `_named` adds the name afterwards."""
+        if isinstance(outcome, InvalidToolCallError):
+            return refused(outcome, self.model_name)
+        message = decided(outcome, self.model_name)
+        if is_counted(outcome) and "model_name" in message.response_metadata:
+            message.response_metadata["pedal"]["model_name"] = message.response_metadata.pop("model_name")
+        return message
 
     @langchain_errors()
     def _keywords(self, input: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -155,22 +203,27 @@ class ChatPedal(EnsembleChatModel, PedalFields):
         messages, variables = read_input(input)
         return {"input": messages, **kwargs, "variables": {**kwargs.get("variables", {}), **variables}}
 
+    @langchain_errors()
     def _steps(self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]) -> Steps[Decision]:
-        CallOptions.of(options := self._options(stop, kwargs))
+        if isinstance(tools := kwargs.get("tools"), list | tuple):
+            kwargs = {**kwargs, "tools": list(map(core_tool, tools))}
+        options = self._for_voters(self._options(stop, kwargs))
         variables = core_variables(self.pedal, self._variables(kwargs))
         return self.pedal.steps(turns_with_passages(self.pedal, messages), variables, options)
 
     def _context(self, messages: list[BaseMessage], run_manager: Any) -> Context:
-        child = self._child
-        if run_manager:  # a model's has no `get_child`
+        config = self._config or {}
+        if run_manager and not config:  # as `generate` calls it. A model's run manager has no `get_child`.
             child = CallbackManager([], parent_run_id=run_manager.run_id)
             child.set_handlers(run_manager.inheritable_handlers)
             child.add_tags(run_manager.inheritable_tags)
             child.add_metadata(run_manager.inheritable_metadata)
-        return Context.of(messages, {"callbacks": child})
+            config = {"callbacks": child}
+        return Context.of(messages, muted({**config, "tags": [*config.get("tags", ()), "nostream"]}))
 
 
-def _chunk(message: AIMessage, run_manager: Any) -> ChatGenerationChunk:
-    if run_manager:  # LangGraph shows a message twice unless its chunk has the same id
-        message.id = f"lc_run--{run_manager.run_id}"
-    return ChatGenerationChunk(message=as_chunk(message))
+def _named(message: M) -> M:
+    name = message.response_metadata.get("pedal", {}).get("model_name")
+    if name is None:
+        return message
+    return message.model_copy(update={"response_metadata": {**message.response_metadata, "model_name": name}})

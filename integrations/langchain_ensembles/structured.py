@@ -3,22 +3,24 @@
 import json
 from collections.abc import AsyncIterator, Iterator
 from enum import Enum
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.output_parsers import BaseTransformOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.utils.function_calling import convert_to_json_schema
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel, TypeAdapter
 
-from ensembles.adapters.keywords import PartialJSON
+from ensembles.adapters.keywords import PartialJSON, is_recursive
+from ensembles.backends.given import Reading
 from ensembles.backends.hosted.schemas import as_tool
 from ensembles.chat.schemas import schema_of
-from ensembles.errors import InvalidInputError
+from ensembles.errors import IncompleteOutputError, InvalidInputError, InvalidOutputError
 from ensembles.options import refuse_unknown
 
 Method = Literal["json_schema", "function_calling", "json_mode"]
@@ -26,8 +28,9 @@ _LABEL = "value"
 
 
 def structured(
-    model: BaseChatModel, schema: Any, method: Method, include_raw: bool, partial: bool, options: dict[str, Any]
+    model: BaseChatModel, schema: Any, given: Method | None, include_raw: bool, partial: bool, options: dict[str, Any]
 ) -> Runnable[LanguageModelInput, Any]:
+    method = given or "json_schema"
     refuse_unknown([method], get_args(Method), "method")
     if schema is None and method != "json_mode":
         raise InvalidInputError(f"method={method!r} needs a schema.")
@@ -36,6 +39,11 @@ def structured(
         traced = dict(json_schema) if _is_label_type(schema) else schema
         options = {**options, "ls_structured_output_format": {"kwargs": {"method": method}, "schema": traced}}
     if method != "function_calling":
+        own = {"schema": schema, **({"method": given} if given else {})}
+        if schema is None:
+            json_schema = Reading(json_schema, {"response_format": {"type": "json_object"}})
+        elif method == "json_schema" and "properties" in json_schema and not is_recursive(json_schema):
+            json_schema = Reading(json_schema, own)
         bound = model.bind_tools([], json_schema=json_schema, **options)
     elif partial:
         raise InvalidInputError('A tool call arrives whole. For stream_partial, use method="json_schema".')
@@ -43,9 +51,59 @@ def structured(
         if _is_label_type(schema):  # a call's arguments are an object
             title, fields = json_schema.pop("title"), {_LABEL: json_schema}
             json_schema = {"title": title, "type": "object", "properties": fields, "required": [_LABEL]}
-        tool = as_tool(json_schema)
+        is_own = isinstance(schema, type) and not (_is_label_type(schema) or is_recursive(json_schema))
+        tool = Reading(as_tool(json_schema), schema if is_own else None)
         bound = model.bind_tools([tool], tool_choice=tool["function"]["name"], **options)
-    return bound | ObjectParser(kind=schema, include_raw=include_raw, stream_partial=partial)
+    chain = bound | ObjectParser(kind=schema, include_raw=include_raw, stream_partial=partial)
+    return _WithParsingError(bound=chain) if include_raw else chain
+
+
+class _WithParsingError(RunnableBindingBase[LanguageModelInput, Any]):
+    """Our models check an object themselves, so a bad one is raised before any parser sees it."""
+
+    def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with _Unparsed() as caught:
+            return super().invoke(input, config, **kwargs)
+        return caught.results[0]
+
+    async def ainvoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with _Unparsed() as caught:
+            return await super().ainvoke(input, config, **kwargs)
+        return caught.results[0]
+
+    def stream(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        with _Unparsed() as caught:
+            yield from super().stream(input, config, **kwargs)
+        yield from caught.results
+
+    async def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        with _Unparsed() as caught:
+            async for result in super().astream(input, config, **kwargs):
+                yield result
+        for result in caught.results:
+            yield result
+
+    batch, abatch = Runnable.batch, Runnable.abatch  # which go through the methods above
+    batch_as_completed, abatch_as_completed = Runnable.batch_as_completed, Runnable.abatch_as_completed
+    transform, atransform = Runnable.transform, Runnable.atransform
+
+
+class _Unparsed:
+    def __enter__(self) -> Self:
+        self.results: list[dict[str, Any]] = []
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, InvalidOutputError | IncompleteOutputError):
+            raw = (
+                error.original
+                if isinstance(error.original, AIMessage)
+                else AIMessage(getattr(error.original, "text", ""))
+            )
+            self.results.append({"raw": raw, "parsed": None, "parsing_error": error})
+        return bool(self.results)
 
 
 class ObjectParser(BaseTransformOutputParser[Any]):

@@ -12,6 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
 from ensembles.adapters.keywords import is_recursive
+from ensembles.backends.given import Reading
 from ensembles.backends.hosted.schemas import rooted
 from ensembles.chat.schemas import schema_of
 from ensembles.reply import Usage
@@ -20,6 +21,23 @@ PROVIDER = "llm-ensembles"
 
 
 def core_tool(tool: Any) -> dict[str, Any]:
+    if isinstance(tool, Reading):
+        return tool
+    if isinstance(tool, BaseModel) and not isinstance(tool, BaseTool):  # one of Gemini's own
+        return Reading(tool.model_dump(mode="json", exclude_none=True), tool)
+    return Reading(tool if _is_providers_own(tool) else _converted(tool), tool)
+
+
+def _is_providers_own(tool: Any) -> bool:
+    """Such as {"type": "web_search"} or {"google_search": {}}."""
+    if not isinstance(tool, dict) or "input_schema" in tool:
+        return False
+    if "type" in tool:
+        return tool["type"] not in ("function", "object")
+    return not tool.keys() & {"name", "title", "function", "toolSpec"}
+
+
+def _converted(tool: Any) -> dict[str, Any]:
     """As LangChain converts it, except that recursion is not cut short and a time keeps its need for a zone."""
     converted = convert_to_openai_tool(tool)
     schema = tool.tool_call_schema if isinstance(tool, BaseTool) and tool.args_schema else tool
@@ -27,7 +45,7 @@ def core_tool(tool: Any) -> dict[str, Any]:
         schema = create_schema_from_function("", tool, filter_args=(), parse_docstring=True, include_injected=False)
     if isinstance(schema, type) and issubclass(schema, BaseModel):
         schema = schema_of(schema)
-    if schema is tool or not isinstance(schema, dict):
+    if schema is tool or not isinstance(schema, dict) or "function" not in converted:
         return converted
     function = converted["function"]
     if is_recursive(schema):
@@ -60,7 +78,9 @@ def response_metadata(details: dict[str, Any], finish_reason: str, model_name: s
     return {
         **details,
         "finish_reason": finish_reason,
-        "normalized_finish_reason": "tool_call" if finish_reason == "tool_calls" else finish_reason,
+        "normalized_finish_reason": {"tool_calls": "tool_call", "incomplete": "other"}.get(
+            finish_reason, finish_reason
+        ),
         "model_name": model_name,
         "model_provider": PROVIDER,
     }

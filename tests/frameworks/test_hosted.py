@@ -36,7 +36,7 @@ class Hosted:
 
     def askers(self, **options):
         """A Pedal's sync and async methods."""
-        pedal = (ChatPedal if self.is_langchain else PedalLLM)([self.model], **options)
+        pedal = (ChatPedal if self.is_langchain else PedalLLM)([self.model], **{"method": "greedy", **options})
         return (pedal.invoke, pedal.ainvoke) if self.is_langchain else (pedal.complete, pedal.acomplete)
 
     def sent(self, name):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-from dataclasses import replace
 
 import pytest
 from langchain.agents import create_agent
@@ -70,7 +69,7 @@ def all_but(*names):
 
 
 async def test_a_plain_answer(voter):
-    pedal = voter.pedal(max_tokens=7)
+    pedal = voter.pedal(max_tokens=7, method="greedy")
     for decision in (pedal.ask("Q"), await pedal.aask("Q")):
         assert (decision.text, decision.finish_reason, decision.usage) == ("Oslo", "stop", Usage(9, 4))
     assert (voter.provider.sent("temperature"), voter.provider.sent("max_tokens")) == ([0, 0], [7, 7])
@@ -79,7 +78,7 @@ async def test_a_plain_answer(voter):
 def test_a_refused_temperature_is_dropped_for_good(voter):
     refusal = Failure("`temperature` is not supported with this model.")
     voter.provider.answer = lambda sent: refusal if sent.temperature in (0, 0.5) else Said("Oslo")
-    pedal = voter.pedal()
+    pedal = voter.pedal(method="greedy")
     with pytest.warns(UserWarning, match="refuses temperature 0"):
         assert [pedal.ask("Q").text, pedal.ask("Q").text] == ["Oslo", "Oslo"]
     assert [temperature == 0 for temperature in voter.provider.sent("temperature")] == [True, False, False]
@@ -92,13 +91,13 @@ def test_a_refused_temperature_is_dropped_for_good(voter):
 def test_a_wrapper_may_refuse_the_temperature_itself(voter, has_fallback):
     model = voter.wrapper(model="claude-sonnet-5-5")
     voter.model = model.with_fallbacks([FakeListChatModel(responses=["Bergen"])]) if has_fallback else model
-    assert (voter.reply().text, voter.provider.sent("temperature")) == ("Oslo", [None])
+    assert (voter.pedal(method="greedy").ask("Q").text, voter.provider.sent("temperature")) == ("Oslo", [None])
 
 
 @only("ChatOpenAI", "OpenAI")
 def test_a_rate_limit_does_not_bring_a_refused_temperature_back(voter, waits):
     voter.provider.says(Failure("Unsupported value: 'temperature'"), Failure("Slow down", 429), Said("Oslo"))
-    assert voter.reply().text == "Oslo"
+    assert voter.pedal(method="greedy").ask("Q").text == "Oslo"
     assert [temperature == 0 for temperature in voter.provider.sent("temperature")] == [True, False, False]
 
 
@@ -200,7 +199,7 @@ def test_the_winners_thinking_goes_back_to_its_provider(voter):
 
 @only("ChatAnthropic", "ChatOpenAI-responses", "Anthropic", "GoogleGenAI")
 def test_an_answer_with_thinking_reads_as_text_and_the_talk_goes_on(voter):
-    voter.provider.says(Said(" Oslo ", thinks=True))
+    voter.provider.says(Said("Oslo", thinks=True))
     if voter.is_langchain:
         message = voter.adapter().invoke("Q")
         history, text, blocks = [HumanMessage("Q"), message, HumanMessage("R")], message.text, message.content
@@ -274,10 +273,17 @@ def test_logprobs_are_asked_for_where_they_are_offered_and_stay_out_of_the_reply
 @pytest.mark.parametrize("refusal", [Failure("You may not request logprobs.", 403), Failure("Bad request.")])
 def test_refused_logprobs_cost_no_answer(voter, refusal):
     voter.provider.answer = lambda sent: refusal if sent.logprobs else Said("Oslo")
-    backend, call = voter.backend(), Call("Q", logprobs=True)
-    results = [*backend.ask([call], None), *backend.ask([replace(call, prompt="R")], None)]
-    assert [(result.text, result.logprobs) for result in results] == [("Oslo", ())] * 2
-    assert voter.provider.sent("logprobs") == [True, False, False]
+    backend = voter.backend()
+    results = [backend.ask([Call("Q", logprobs=True)], None)[0] for _ in range(7)]
+    assert [(result.text, result.logprobs) for result in results] == [("Oslo", ())] * 7
+    assert sum(voter.provider.sent("logprobs")) == (1 if "logprobs" in refusal.message else 3)
+
+
+@only(*sorted(WITH_LOGPROBS))
+def test_a_stray_error_costs_one_call_its_logprobs(voter):
+    voter.provider.says(Failure("Something went wrong."), Said("Oslo"))
+    backend = voter.backend()
+    assert [backend.ask([Call("Q", logprobs=True)], None)[0].logprobs for _ in range(2)] == [(), LOGPROBS]
 
 
 def test_callbacks_count_each_call_once(voter):

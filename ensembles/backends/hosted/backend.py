@@ -3,18 +3,20 @@
 import asyncio
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from ensembles.backends.calls import Backend, Call, Completion, Messages, Results
+from ensembles.backends.calls import AsyncStream, Backend, Call, Completion, Messages, Results, Stream
 from ensembles.backends.dispatch import in_threads
 from ensembles.backends.hosted.identity import identity_of, signature_of
 from ensembles.backends.hosted.own import OwnEnsemble
 from ensembles.backends.hosted.refusals import Negotiation, Refusals
 from ensembles.backends.hosted.request import Request
 from ensembles.backends.local import Local
+from ensembles.backends.streaming import Piece
 
 M = TypeVar("M")
 MAX_OPEN_CALLS = 32
@@ -58,16 +60,56 @@ class FrameworkBackend(Backend):
         return signature_of(self.model)
 
     def ask(self, calls: list[Call], context: Any) -> Results:
-        negotiation = Negotiation(calls, self.inner, self._refusals)
+        negotiation = Negotiation(calls, self._inner(context), self._refusals)
         while requests := negotiation.open_requests():
             negotiation.record(self._ask_all(requests, context))
         return negotiation.results()
 
     async def aask(self, calls: list[Call], context: Any) -> Results:
-        negotiation = Negotiation(calls, self.inner, self._refusals)
+        negotiation = Negotiation(calls, self._inner(context), self._refusals)
         while requests := negotiation.open_requests():
             negotiation.record(await self._aask_all(requests, context))
         return negotiation.results()
+
+    def stream(self, call: Call, context: Any) -> Stream:
+        negotiation = Negotiation([call], self._inner(context), self._refusals)
+        while requests := negotiation.open_requests():
+            is_shown = False
+            try:
+                for item in self._stream_one(requests[0], context):
+                    if isinstance(item, Piece):
+                        is_shown = True
+                        yield item
+                    else:
+                        negotiation.record([item])
+            except Exception as error:
+                negotiation.record([error], is_last=is_shown)
+        yield from negotiation.results()
+
+    async def astream(self, call: Call, context: Any) -> AsyncStream:
+        negotiation = Negotiation([call], self._inner(context), self._refusals)
+        while requests := negotiation.open_requests():
+            is_shown = False
+            try:
+                async with aclosing(self._astream_one(requests[0], context)) as items:
+                    async for item in items:
+                        if isinstance(item, Piece):
+                            is_shown = True
+                            yield item
+                        else:
+                            negotiation.record([item])
+            except Exception as error:
+                negotiation.record([error], is_last=is_shown)
+        yield negotiation.results()[0]
+
+    def _inner(self, context: Any) -> Any:
+        return self.inner
+
+    @abstractmethod
+    def _stream_one(self, request: Request, context: Any) -> Generator[Piece | Completion, None, None]: ...
+
+    @abstractmethod
+    def _astream_one(self, request: Request, context: Any) -> AsyncGenerator[Piece | Completion, None]: ...
 
     @abstractmethod
     def _ask_one(self, request: Request, context: Any) -> Completion: ...
@@ -117,6 +159,12 @@ class TracedLocal(Local):
     async def aask(self, calls: list[Call], context: Any) -> Results:
         aask = self._through.aask if _traced(calls, context) else super().aask
         return await aask(calls, context)
+
+    def stream(self, call: Call, context: Any) -> Stream:
+        return self._through.stream(call, context) if _traced([call], context) else super().stream(call, context)
+
+    def astream(self, call: Call, context: Any) -> AsyncStream:
+        return self._through.astream(call, context) if _traced([call], context) else super().astream(call, context)
 
 
 def _traced(calls: list[Call], context: Any) -> bool:

@@ -1,57 +1,81 @@
-"""Reading a reply, whichever provider's words it is in."""
+"""Reading what providers say about a reply, each in its own words."""
 
-from collections.abc import Mapping
+import itertools
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ensembles.backends.calls import Completion
 from ensembles.backends.hosted import tools
-from ensembles.backends.hosted.errors import cut_off
+from ensembles.backends.hosted.errors import unfinished
 from ensembles.backends.hosted.request import Feature, Request
+from ensembles.backends.hosted.schemas import Form
+from ensembles.chat.output import END_THINK, THINK
 from ensembles.errors import InvalidOutputError
 
 LOGPROBS_KEYS = ("logprobs", "round_logprobs")
 _REASON_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
 _REASONS = {
-    "length": {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"},
-    "content_filter": {"content_filter", "refusal", "safety", "recitation", "prohibited_content", "blocklist"},
-    "tool_calls": {"tool_calls", "tool_call", "tool_use"},
+    "length": "length|model_length|max_(output_)?tokens|(model_)?context_(window_)?exceeded",
+    "content_filter": "content_filter(ed)?|refusal|safety|recitation|prohibited_content|blocklist|guardrail_intervened",
+    "tool_calls": "tool_calls?|tool_use|function_call",
+    "stop": "stop(ped|_sequence|_criteria_met)?|end(_turn|oftext)?|eos(_token)?|completed?|finish(ed)?|succe(ss|eded)",
 }
 
 
 def finish_reason(details: Mapping[str, Any]) -> str | None:
-    """In OpenAI's words, or None if the provider gave none."""
+    """In OpenAI's words, or None if the provider gave none. One that is not known to mean an end is "incomplete"."""
     given = [details.get(key) for key in _REASON_KEYS]
     given += [(details.get("incomplete_details") or {}).get("reason"), details.get("status")]
-    words = {word.lower() for word in given if isinstance(word, str)}
-    for reason, spellings in _REASONS.items():
-        if words & spellings:
-            return reason
-    return "stop" if words else None
+    words = [word.lower() for word in given if isinstance(word, str) and word and word != "other"]
+    if not words:
+        return None
+    # The first decides, since vLLM's `stop_reason` is the stop string. A stream that ends twice says its word twice.
+    known = (reason for reason, spellings in _REASONS.items() if re.fullmatch(f"({spellings})+", words[0]))
+    return next(known, "incomplete")
 
 
-def token_logprobs(details: Mapping[str, Any]) -> tuple[float, ...]:
+def without_thinking(text: str) -> str:
+    """A server with no parser for it leaves the thinking in the text. Its template may have opened the thought."""
+    if text.lstrip().startswith(THINK):
+        return text.partition(END_THINK)[2].lstrip()
+    thought, end, answer = text.partition(f"\n{END_THINK}\n")
+    return answer.lstrip() if end and THINK not in thought else text
+
+
+def token_logprobs(details: Mapping[str, Any], text: str = "", thinking: str = "") -> tuple[float, ...]:
+    """Those of the answer `text` and of any calls after it. Some servers send those of the thinking first."""
     match details:
         case {"round_logprobs": rounds}:  # ours, which cover tool calls too
             return tuple(rounds)
         case {"logprobs": {"token_logprobs": list(numbers)}}:
             return tuple(number for number in numbers if number is not None)
         case {"logprobs": {"content": list(entries)} | list(entries)}:
-            return tuple(entry["logprob"] for entry in entries)
+            return tuple(entry["logprob"] for entry in _answering(entries, without_thinking(text), thinking))
     return ()
 
 
-def finished(completion: Completion, request: Request, model: str, *, is_native: bool) -> Completion:
-    """Holds a reply to the options that its provider may have ignored. `is_native` is whether it got the schema."""
+def _answering(entries: Sequence[Mapping[str, Any]], text: str, thinking: str) -> Sequence[Mapping[str, Any]]:
+    tokens = [bytes(entry.get("bytes") or str(entry.get("token", "")).encode(errors="replace")) for entry in entries]
+    answer, *marks = (one.strip().encode(errors="replace") for one in (text, END_THINK, thinking))
+    whole = b"".join(tokens)
+    start = next((whole.find(mark) + len(mark) for mark in marks if mark and mark in whole and mark not in answer), 0)
+    if answer and not whole[start:].lstrip().startswith(answer):
+        start = max(start, whole.rfind(answer))
+    return [entry for entry, end in zip(entries, itertools.accumulate(map(len, tokens)), strict=True) if end > start]
+
+
+def finished(completion: Completion, request: Request, model: str, form: Form) -> Completion:
+    """Holds a reply to the options that its provider may have ignored. `form` is how it was given any schema."""
     options, schema = request.call.options, tools.schema_of(request)
-    if completion.finish_reason == "length" and (completion.tool_calls or schema):
-        error = cut_off(model)  # wrappers complete half a call leniently, and an agent would run it
-        error.usage = completion.usage
-        raise error
+    if not completion.is_whole and (completion.tool_calls or schema):
+        raise unfinished(model, completion)  # wrappers complete half a call leniently, and an agent would run it
     if Feature.FORCED_TOOL in request.dropped and tools.must_call(request) and not completion.tool_calls:
         raise InvalidOutputError(f"{model} cannot be made to call a tool, and replied with text.")
+    completion = replace(completion, text=without_thinking(completion.text))
     if schema:
-        completion = schema.read(completion, is_native=is_native)
+        completion = schema.read(completion, form, has_tools=bool(options.get("tools")))
     elif not completion.tool_calls and completion.value is None:
         completion = _stopped(completion, options.get("stop") or ())
     if options.get("parallel_tool_calls") is False:

@@ -5,10 +5,13 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from ensembles.backends.calls import Call, Messages
+from ensembles.backends.given import Reading
 from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 from ensembles.errors import InvalidInputError
 
 M = TypeVar("M")
+RESPONSES_LOGPROBS = "message.output_text.logprobs"
+"""What OpenAI's Responses API must be told to include."""
 _FIELDS = {
     "max_tokens": ["max_tokens", "num_predict", "max_output_tokens", "max_new_tokens"],
     "repetition_penalty": ["repetition_penalty", "repeat_penalty"],
@@ -23,6 +26,7 @@ class Feature(Enum):
     SEED = r"\bseed\b"
     LOGPROBS = r"log.?prob"
     STOP = r"\bstop(_sequences)?\b"
+    ONE_CALL = r"parallel_tool"
     FORCED_TOOL = r"tool.choice"
     NATIVE_SCHEMA = r"schema|response_format|output_config|text\.format|structured.output|response.mime.type"
 
@@ -43,10 +47,12 @@ class Request:
             wanted = {Feature.LOGPROBS: call.logprobs and isinstance(model, OwnEnsemble)}
         else:
             has_schema = options.get("json_schema") is not None
+            offers_logprobs = has_field(model, "logprobs") or is_a(model, "OpenAIResponses")
             wanted = {
                 Feature.TEMPERATURE: call.temperature == 0 and "temperature" not in options,
                 Feature.SEED: call.seed is not None and "seed" not in options,
-                Feature.LOGPROBS: call.logprobs and has_field(model, "logprobs") and not options.get("logprobs"),
+                Feature.LOGPROBS: call.logprobs and offers_logprobs and not options.get("logprobs"),
+                Feature.ONE_CALL: "parallel_tool_calls" in options,
                 Feature.STOP: bool(options.get("stop")),
                 Feature.FORCED_TOOL: has_schema or options.get("tool_choice", "auto") not in ("auto", "none"),
                 Feature.NATIVE_SCHEMA: has_schema,
@@ -56,6 +62,17 @@ class Request:
     def without(self, *features: Feature) -> "Request":
         return replace(self, features=self.features.difference(features), dropped=self.dropped.union(features))
 
+    def without_schema(self) -> "Request":
+        return replace(self, call=replace(self.call, options={**self.call.options, "json_schema": None}))
+
+    @property
+    def prompt(self) -> str | Messages:
+        """With the app's own messages in place of the core's reading of them."""
+        prompt = self.call.prompt
+        if isinstance(prompt, str):
+            return prompt
+        return [one for turn in prompt for one in (turn.given if isinstance(turn, Reading) else [turn])]
+
     @property
     def options(self) -> dict[str, Any]:
         """A copy of the caller's, for the adapter to take apart."""
@@ -64,6 +81,8 @@ class Request:
             options["stop"] = [options["stop"]]
         if Feature.STOP in self.dropped:
             del options["stop"]
+        if Feature.ONE_CALL in self.dropped:
+            del options["parallel_tool_calls"]
         return options
 
     @property
@@ -79,6 +98,25 @@ class Request:
 
 def has_field(model: Any, name: str) -> bool:
     return name in getattr(type(model), "model_fields", ())
+
+
+def is_a(model: Any, *kinds: str) -> bool:
+    """By the names of its classes, since each wrapper is a package that may not be installed."""
+    return any(kind.__name__ in kinds for kind in type(model).__mro__)
+
+
+def attempts_of(model: Any) -> int:
+    """How many requests a wrapper makes by itself during an outage."""
+    if isinstance(model, OwnModel):
+        return model.pedal.options.max_attempts if hasattr(model, "pedal") else 1
+    client = getattr(model, "client" if has_field(model, "client") else "_client", None)
+    if is_a(client, "BaseClient") and hasattr(client, "meta"):  # botocore's
+        policy = client.meta.config.retries
+        return int(policy.get("total_max_attempts") or (5 if policy.get("mode") == "legacy" else 3))
+    retries = getattr(getattr(model, "root_client", model), "max_retries", None)
+    if not isinstance(retries, int):
+        return 1
+    return max(1, retries) if is_a(model, "ChatGoogleGenerativeAI", "GoogleGenAI") else retries + 1
 
 
 def with_settings(model: M, request: Request) -> M:

@@ -5,25 +5,27 @@ import copy
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from referencing.jsonschema import DRAFT202012
 
 from ensembles.backends.calls import Completion
 
 ANSWER_TOOL = "final_answer"
+Form = Literal["own", "native", "asked"]
+"""The provider enforces the schema as the app gave it, or as `parameters`; or else a tool or the prompt asks for it."""
 
 
 class AnswerSchema:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         self._schema = rooted(schema)
-        self._is_wrapped = self._schema.get("type") != "object" or "properties" not in self._schema
+        self.is_wrapped = self._schema.get("type") != "object" or "properties" not in self._schema
 
     @property
     def parameters(self) -> dict[str, Any]:
         """As an object with named properties, since providers take no other. It is a copy, since they change it."""
         schema = self._schema
-        if self._is_wrapped:
+        if self.is_wrapped:
             shared: dict[str, Any] = {key: schema[key] for key in schema if key in ("$defs", "definitions")}
             value = {key: schema[key] for key in schema if key not in shared}
             schema = {"type": "object", "properties": {"value": value}, "required": ["value"], **shared}
@@ -57,19 +59,20 @@ class AnswerSchema:
             one["additionalProperties"] = False
         return parameters
 
-    def read(self, completion: Completion, *, is_native: bool) -> Completion:
+    def read(self, completion: Completion, form: Form, *, has_tools: bool) -> Completion:
         """With the answer as its value. Beside calls to other tools, the answer has come too early."""
-        answers = [call.arguments for call in completion.tool_calls if call.name == ANSWER_TOOL]
-        calls = [call for call in completion.tool_calls if call.name != ANSWER_TOOL]
+        is_apps_tool = form == "own" and not has_tools  # a wrapper may ask for an object by a tool of the schema's name
+        calls = [call for call in completion.tool_calls if call.name != ANSWER_TOOL and not is_apps_tool]
+        answers = [call.arguments for call in completion.tool_calls if call not in calls]
         if calls:
             return replace(completion, tool_calls=calls)
         value = answers[0] if answers else completion.value
-        if value is None and is_native:
+        if value is None and form != "asked":
             with contextlib.suppress(ValueError):
                 value = json.loads(completion.text)
         if value is None:
             return completion
-        if self._is_wrapped and isinstance(value, dict):
+        if self.is_wrapped and form != "own" and isinstance(value, dict):
             value = value.get("value", value)
         text = json.dumps(value, ensure_ascii=False)
         return replace(completion, text=text, value=value, finish_reason="stop", tool_calls=())

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -13,23 +13,15 @@ from langchain_core.messages import (
     SystemMessage,
     ToolCallChunk,
     ToolMessage,
+    convert_to_messages,
 )
 from langchain_core.messages.tool import tool_call_chunk
 
 from ensembles import errors
+from ensembles.chat.messages import read_messages
 from ensembles.reply import ToolCall
 
 _INVALID = "Invalid: "
-# Earlier reasoning is not shown again, and a message lists its calls apart from its content.
-_SKIPPED_BLOCKS = {
-    "reasoning",
-    "thinking",
-    "redacted_thinking",
-    "tool_use",
-    "tool_call",
-    "invalid_tool_call",
-    "function_call",
-}
 
 
 def core_messages(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
@@ -45,6 +37,15 @@ def _core_message(message: BaseMessage) -> dict[str, Any]:
     return turn
 
 
+def langchain_message(turn: Mapping[str, Any]) -> BaseMessage:
+    """A turn that the core made, or that did not come through LangChain."""
+    fields = {key: value for key, value in turn.items() if value or key == "content"}
+    if "tool_calls" in fields:
+        (read,) = read_messages([{"role": "assistant", "tool_calls": fields["tool_calls"]}])
+        fields["tool_calls"] = [{"id": call.id, "name": call.name, "args": call.arguments} for call in read.tool_calls]
+    return convert_to_messages([{**fields, "content": fields.get("content") or ""}])[0]
+
+
 def _role(message: BaseMessage) -> str:
     if isinstance(message, ChatMessage):
         return {"human": "user", "ai": "assistant"}.get(message.role, message.role)
@@ -54,9 +55,10 @@ def _role(message: BaseMessage) -> str:
 
 
 def _content(message: BaseMessage) -> Any:
-    if isinstance(message.content, str):
+    """Of a model's own turn only the text is read again. Its other blocks are for the provider that wrote them."""
+    if isinstance(message.content, str) or _role(message) != "assistant":
         return message.content
-    return [block for block in message.content if isinstance(block, str) or block.get("type") not in _SKIPPED_BLOCKS]
+    return [block for block in message.content if isinstance(block, str) or block.get("type") == "text"]
 
 
 def _tool_calls(message: BaseMessage) -> list[dict[str, Any]]:

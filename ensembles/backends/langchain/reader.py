@@ -2,10 +2,10 @@
 
 import json
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, message_chunk_to_message
 from langchain_core.outputs import LLMResult
 from pydantic_core import to_jsonable_python
 
@@ -14,6 +14,8 @@ from ensembles.backends.hosted.replies import LOGPROBS_KEYS, finish_reason, toke
 from ensembles.backends.langchain.messages import read_invalid
 from ensembles.errors import InvalidToolCallError
 from ensembles.reply import Reply, ToolCall, Usage, call_id
+
+M = TypeVar("M", bound=AIMessage)
 
 
 class ReplyReader(BaseCallbackHandler):
@@ -24,6 +26,8 @@ class ReplyReader(BaseCallbackHandler):
     def __init__(self) -> None:
         self.errors: list[Exception] = []
         """Of every model that was tried, even if a fallback then answered."""
+        self.output: Any = None
+        """The last model's message or text, which for a stream is all its chunks together."""
         self._usage = Usage()
         self._details: dict[str, Any] = {}
 
@@ -34,6 +38,7 @@ class ReplyReader(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         generation = response.generations[0][0]
         message = getattr(generation, "message", None)
+        self.output = generation.text if message is None else message_chunk_to_message(message)
         self._details = {**(generation.generation_info or {}), **getattr(message, "response_metadata", {})}
         counts = (response.llm_output or {}).get("token_usage") or {}
         reported = Usage(counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0)
@@ -49,7 +54,19 @@ class ReplyReader(BaseCallbackHandler):
             return self.read(output["parsing_error"] or parsed)
         details = output.response_metadata if isinstance(output, AIMessage) else self._details
         completion = self._read_message(output) if isinstance(output, AIMessage) else self._read_value(output)
-        return replace(completion, finish_reason=finish_reason(details), logprobs=token_logprobs(details))
+        thinking, reason = "", finish_reason(details)
+        if isinstance(output, AIMessage):
+            thinking = output.additional_kwargs.get("reasoning_content") or ""
+            reason = "content_filter" if _refusal(output) else reason
+            if in_blocks := [entry for block in _blocks(output) for entry in _logprobs(block)]:
+                details = {**details, "logprobs": in_blocks}
+        return replace(
+            completion,
+            finish_reason=reason,
+            logprobs=token_logprobs(details, completion.text, thinking),
+            model=details.get("model_name") or details.get("model"),
+            provider=details.get("model_provider"),
+        )
 
     def _read_value(self, output: Any) -> Completion:
         if isinstance(output, str):
@@ -59,20 +76,48 @@ class ReplyReader(BaseCallbackHandler):
         return Completion(text, self._usage, value=value, original=output)
 
     def _read_message(self, message: AIMessage) -> Completion:
-        text, usage = str(message.text), _usage(message) or self._usage
+        text, usage = str(message.text) or _refusal(message), _usage(message) or self._usage
         calls = [ToolCall(call_id(one["id"]), one["name"], one["args"]) for one in message.tool_calls]
         if invalid := list(map(read_invalid, message.invalid_tool_calls)):
             raise InvalidToolCallError.of(invalid, Reply(text, "tool_calls", usage, "", calls, 1.0, [], [], None))
         return Completion(text, usage, tool_calls=calls, original=message)
 
 
-def without_logprobs(message: AIMessage) -> AIMessage:
-    details = {key: value for key, value in message.response_metadata.items() if key not in LOGPROBS_KEYS}
-    return message.model_copy(update={"response_metadata": details})
+def without_logprobs(message: M) -> M:
+    def others(details: Any) -> Any:
+        if not isinstance(details, dict):
+            return details
+        kept = {key: value for key, value in details.items() if key not in LOGPROBS_KEYS}
+        return {**kept, "extras": others(kept["extras"])} if "extras" in kept else kept
+
+    content = message.content if isinstance(message.content, str) else list(map(others, message.content))
+    return message.model_copy(update={"response_metadata": others(message.response_metadata), "content": content})
+
+
+def _blocks(message: AIMessage) -> list[dict[str, Any]]:
+    return [] if isinstance(message.content, str) else [one for one in message.content if isinstance(one, dict)]
+
+
+def _logprobs(block: dict[str, Any]) -> list[Any]:
+    """OpenAI's Responses API gives them with each text."""
+    return block.get("logprobs") or block.get("extras", {}).get("logprobs") or []
+
+
+def _refusal(message: AIMessage) -> str:
+    return "".join(one.get("refusal") or "" for one in (message.additional_kwargs, *_blocks(message)))
 
 
 def _usage(message: Any) -> Usage | None:
     """All that it cost, which for a vote is more than its `usage_metadata`."""
-    vote = getattr(message, "response_metadata", {}).get("pedal", {})
-    counts = vote.get("usage") or getattr(message, "usage_metadata", None)
-    return Usage(counts["input_tokens"], counts["output_tokens"]) if counts else None
+    if summed := getattr(message, "response_metadata", {}).get("pedal", {}).get("usage"):
+        return Usage(**{name: summed.get(name, 0) for name in vars(Usage())})
+    if not (counts := getattr(message, "usage_metadata", None)):
+        return None
+    details = {**counts.get("input_token_details", {}), **counts.get("output_token_details", {})}
+
+    def total(ending: str) -> int:
+        """OpenAI's names start with the service tier, and Anthropic's give writes by how long they last."""
+        return sum(count or 0 for name, count in details.items() if name.endswith(ending))
+
+    written = total("cache_creation") or total("_input_tokens")
+    return Usage(counts["input_tokens"], counts["output_tokens"], total("cache_read"), written, total("reasoning"))

@@ -9,13 +9,13 @@ from ensembles.backends.hosted.backend import FrameworkBackend
 from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 
 AUTHOR = "thinking_author"
-_THINKING_BLOCKS = {"thinking", "redacted_thinking", "reasoning"}
+_THINKING_BLOCKS = {"thinking", "redacted_thinking", "reasoning", "reasoning_content"}
 _CALL_BLOCKS = {"tool_use", "tool_call", "function_call"}
 
 
 def signed(message: AIMessage, voter: FrameworkBackend) -> AIMessage:
-    """A voter's reply, with a note of who wrote its thinking and in which format."""
-    if AUTHOR in message.response_metadata or not (_has_thinking_blocks(message) or thinking_kwargs(message)):
+    """A voter's reply, with a note of who wrote it if it holds more than text and calls, such as thinking."""
+    if AUTHOR in message.response_metadata or (isinstance(message.content, str) and not thinking_kwargs(message)):
         return message
     details = message.response_metadata
     author = {key: details[key] for key in ("model_provider", "output_version") if key in details}
@@ -31,7 +31,9 @@ def for_voter(message: BaseMessage, voter: FrameworkBackend) -> BaseMessage:
         return message
     if author["signature"] == voter.signature:
         return message.model_copy(update={"response_metadata": {**message.response_metadata, **author}})
-    return message.model_copy(update={"content": str(message.text), "additional_kwargs": {}})
+    return message.model_copy(
+        update={"content": str(message.text), "id": None, "additional_kwargs": {}, "response_metadata": {}}
+    )
 
 
 def thinking_kwargs(message: AIMessage) -> dict[str, Any]:

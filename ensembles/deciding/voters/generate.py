@@ -30,7 +30,7 @@ class Generate(Voter):
 
     def ask(self, poll: Poll, proposed: Sequence[Completion]) -> Steps[None]:
         if self.key not in poll.votes:
-            yield from self._generate(poll, [self.seed])
+            yield from self._generate(poll, [self.seed], is_final=poll.is_lone and not poll.labels)
 
     def features(self, poll: Poll, part: Part, proposed: Sequence[Completion]) -> Mapping[Hashable, Features]:
         """The share of its replies that give each answer, and how sure of their tokens it was."""
@@ -66,9 +66,9 @@ class Generate(Voter):
     def needs(self) -> frozenset[Voter]:
         return frozenset([self, *(Generate((model,), self.exemplars) for model in self.models)])
 
-    def _generate(self, poll: Poll, seeds: Sequence[int | None]) -> Steps[None]:
+    def _generate(self, poll: Poll, seeds: Sequence[int | None], *, is_final: bool = False) -> Steps[None]:
         def calls_with(exemplars: Sequence[Any]) -> list[Call]:
-            call = replace(self.call(poll, exemplars), temperature=self.temperature)
+            call = replace(self.call(poll, exemplars), temperature=self.temperature, is_final=is_final)
             return [replace(call, seed=seed).with_options(call.options) for seed in seeds]
 
         vote = poll.votes.setdefault(self.key, Vote())

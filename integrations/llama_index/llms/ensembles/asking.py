@@ -1,37 +1,38 @@
 """Making PEDAL's calls on any LlamaIndex LLM."""
 
 import asyncio
+import contextlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from llama_index.core.base.llms.types import ChatMessage, ChatResponse, CompletionResponse
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.callbacks.base_handler import BaseCallbackHandler
-from llama_index.core.callbacks.token_counting import get_tokens_from_response
 from llama_index.core.llms import LLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import BaseTool, FunctionTool
-from pydantic import BaseModel
 
 from ensembles.adapters.fields import AdapterFields
 from ensembles.adapters.ptoco import PTocoFields
 from ensembles.backends.calls import Completion
+from ensembles.backends.given import Reading, as_given, is_built_in
 from ensembles.backends.hosted import backend, replies, tools
-from ensembles.backends.hosted.request import Feature, Request, instructed, with_settings
+from ensembles.backends.hosted.ollama import check_read_whole
+from ensembles.backends.hosted.request import Feature, Request, attempts_of, instructed, is_a, with_settings
+from ensembles.backends.hosted.schemas import Form
+from ensembles.backends.streaming import Piece
 from ensembles.errors import InvalidInputError
-from ensembles.reply import ToolCall, Usage, call_id
+from ensembles.reply import ToolCall, call_id
 from llama_index.llms.ensembles.providers import provider_of
+from llama_index.llms.ensembles.responses import Listener, Response, details_of, text_of, usage_of, without_logprobs
 from llama_index.llms.ensembles.tools import SchemaMetadata, mended
 from llama_index.llms.ensembles.translate import chat_message
-
-Response = ChatResponse | CompletionResponse
 
 
 @dataclass(frozen=True)
 class Context(backend.Context):
-    tools: Mapping[str, BaseTool] = field(default_factory=dict)
     handlers: Sequence[BaseCallbackHandler] = ()
     """These hear of the question's summed usage, and so must not hear of its parts too."""
 
@@ -56,6 +57,7 @@ class Asker(backend.FrameworkBackend):
     def __init__(self, model: Any) -> None:
         name = model.ensemble.name if isinstance(model, PTocoFields) else getattr(model, "model", None)
         super().__init__(model, model, name if isinstance(name, str) else type(model).__name__)
+        self.attempts = attempts_of(model)
 
     @property
     def window(self) -> int:
@@ -69,6 +71,24 @@ class Asker(backend.FrameworkBackend):
         run = await asyncio.to_thread(_Run, self, request, context)  # metadata may take a download
         return run.read(await getattr(run.model, f"a{run.method}")(run.input, **run.keywords))
 
+    def _stream_one(self, request: Request, context: Any) -> Generator[Piece | Completion, None, None]:
+        run = _Run(self, request, context)
+        if run.can_stream:
+            with contextlib.suppress(NotImplementedError):
+                for response in getattr(run.model, f"stream_{run.method}")(run.input, **run.keywords):
+                    yield run.listener.piece(response)
+        yield run.read_stream() if run.listener.last else self._ask_one(request, context)
+
+    async def _astream_one(self, request: Request, context: Any) -> AsyncGenerator[Piece | Completion, None]:
+        run = await asyncio.to_thread(_Run, self, request, context)
+        if run.can_stream:
+            with contextlib.suppress(NotImplementedError):
+                stream = await getattr(run.model, f"astream_{run.method}")(run.input, **run.keywords)
+                async with contextlib.aclosing(stream) as responses:
+                    async for response in responses:
+                        yield run.listener.piece(response)
+        yield run.read_stream() if run.listener.last else await self._aask_one(request, context)
+
 
 class _Run:
     """A request as a method of the model and its arguments."""
@@ -76,7 +96,8 @@ class _Run:
     def __init__(self, asker: Asker, request: Request, context: Any) -> None:
         context = context if isinstance(context, Context) else Context()
         self._asker, self._request, self._provider = asker, request, provider_of(asker.model)
-        self._offer, self._is_native = tools.Offer([]), False
+        self._offer, self.listener = tools.Offer([]), Listener()
+        self._form: Form = "asked"
         self.model = _unheard(with_settings(asker.model, request), context.handlers)
         self.keywords = request.options
         if Feature.LOGPROBS in request.features:
@@ -86,24 +107,36 @@ class _Run:
         elif not isinstance(self.model, AdapterFields):
             self._translate_options()
         self.method, self.input = self._method(context)
+        self._check_ollama()
+
+    @property
+    def can_stream(self) -> bool:
+        return isinstance(self.model, PTocoFields) or tools.can_stream(self._request, self._form)
 
     def _translate_options(self) -> None:
-        model, provider = self.model, self._provider
+        model, provider, request = self.model, self._provider, self._request
         options = {name: value for name, value in self.keywords.items() if name not in tools.OPTIONS}
-        schema = tools.native_schema(self._request)
+        schema, given = tools.native_schema(request), self.keywords.get("json_schema")
         native = provider.schema_options(model, schema) if schema else None
-        self._is_native = native is not None
-        if native is None:
+        if native is not None:
+            own = (
+                isinstance(given, Reading)
+                and is_a(model, "OpenAI")
+                and isinstance(given.given["response_format"], dict)
+            )
+            native, self._form = (given.given, "own") if own else (native, "native")
+        else:
             can_call = isinstance(model, FunctionCallingLLM) and self._asker.model.metadata.is_function_calling_model
-            self._offer = tools.Offer.of(self._request, model, can_call=can_call)
+            self._offer = tools.Offer.of(request, model, can_call=can_call, takes_choice=provider.takes_choice)
+        self.model, self.keywords = provider.configure(model, request, options | (native or {}))
         if self._offer.tools:
-            options |= provider.tool_options([tool.get("function", tool) for tool in self._offer.tools])
-        self.model, self.keywords = provider.configure(model, self._request, options | (native or {}))
+            strict = request.call.options.get("strict")
+            self.model, self.keywords = provider.offer(self.model, self._offer, strict, self.keywords)
 
     def _method(self, context: Context) -> tuple[str, Any]:
         """Its name, and its first argument."""
         model, offer = self._asker.model, self._offer
-        prompt = instructed(self._request.call.prompt, offer.instruction)
+        prompt = instructed(self._request.prompt, offer.instruction)
         if isinstance(prompt, str) and not (offer.tools or model.system_prompt or model.metadata.is_chat_model):
             return "complete", prompt
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -117,24 +150,37 @@ class _Run:
         self.keywords |= {
             "chat_history": messages,
             "allow_parallel_tool_calls": self._request.call.options.get("parallel_tool_calls", True),
-            "tool_required": offer.choice != "auto",
+            "tool_required": offer.choice not in (None, "auto", "none"),
         }
-        return "chat_with_tools", [_tool(tool.get("function", tool), context) for tool in offer.tools]
+        return "chat_with_tools", [_tool(tool) for tool in offer.tools if not is_built_in(tool)]
 
-    def read(self, response: Response) -> Completion:
-        text = response.text if isinstance(response, CompletionResponse) else response.message.content
-        details, usage = _details(response), Usage(*(count or 0 for count in get_tokens_from_response(response)))
+    def read_stream(self) -> Completion:
+        assert self.listener.last
+        return self.read(self.listener.last, self.listener.details)
+
+    def read(self, response: Response, details: Mapping[str, Any] | None = None) -> Completion:
+        details = details or details_of(response)
+        refusal = details.get("refusal")
+        text, thinking = text_of(response)
         completion = Completion(
-            text or "",
-            usage,
-            replies.finish_reason(details),
+            text or refusal or "",
+            usage_of(response, details),
+            "content_filter" if refusal else replies.finish_reason(details),
             self._tool_calls(response),
-            original=response if self._shows_logprobs() else _without_logprobs(response),
-            logprobs=replies.token_logprobs(details),
+            original=response if self._shows_logprobs() else without_logprobs(response),
+            logprobs=replies.token_logprobs(details, text, thinking),
+            model=details.get("model") or details.get("model_version"),
+            provider=self._provider.name,
         )
         if isinstance(self.model, AdapterFields):
             return completion
-        return replies.finished(completion, self._request, self._asker.name, is_native=self._is_native)
+        self._check_ollama(completion.usage.input_tokens)
+        return replies.finished(completion, self._request, self._asker.name, self._form)
+
+    def _check_ollama(self, read: int = 0) -> None:
+        if is_a(self.model, "Ollama"):
+            window = vars(self.model)["additional_kwargs"].get("num_ctx") or self._asker.window
+            check_read_whole(self._asker.name, self._request.call.prompt, window, read)
 
     def _tool_calls(self, response: Response) -> list[ToolCall]:
         if not (isinstance(response, ChatResponse) and isinstance(self.model, FunctionCallingLLM)):
@@ -148,24 +194,6 @@ class _Run:
         return Feature.LOGPROBS not in self._request.features or bool(self._request.call.options.get("logprobs", own))
 
 
-def _details(response: Response) -> dict[str, Any]:
-    """Most wrappers leave the finish reason and the log-probabilities in the provider's own reply."""
-    raw = response.raw.model_dump(warnings=False) if isinstance(response.raw, BaseModel) else response.raw
-    if not isinstance(raw, Mapping):
-        return response.additional_kwargs
-    choice = (raw.get("choices") or [{}])[0]
-    return {**raw, **dict(choice), **response.additional_kwargs}
-
-
-def _without_logprobs(response: Response) -> Response:
-    def others(details: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in details.items() if key not in replies.LOGPROBS_KEYS}
-
-    raw = others(response.raw) if isinstance(response.raw, Mapping) else response.raw
-    update = {"logprobs": None, "raw": raw, "additional_kwargs": others(response.additional_kwargs)}
-    return response.model_copy(update=update)
-
-
 def _unheard(model: LLM, handlers: Sequence[BaseCallbackHandler]) -> LLM:
     others = [handler for handler in model.callback_manager.handlers if handler not in handlers]
     if others == model.callback_manager.handlers:
@@ -173,9 +201,10 @@ def _unheard(model: LLM, handlers: Sequence[BaseCallbackHandler]) -> LLM:
     return model.model_copy(update={"callback_manager": CallbackManager(others)})
 
 
-def _tool(function: Mapping[str, Any], context: Context) -> BaseTool:
-    if tool := context.tools.get(function["name"]):
-        return mended(tool)
+def _tool(tool: Mapping[str, Any]) -> BaseTool:
+    if isinstance(given := as_given(tool), BaseTool):
+        return mended(given)
+    function = tool.get("function", tool)
     parameters = json.dumps(function.get("parameters", {"type": "object", "properties": {}}))
     metadata = SchemaMetadata(function.get("description", ""), function["name"], parameters=parameters)
     return FunctionTool(lambda **arguments: arguments, metadata)

@@ -37,6 +37,23 @@ class StreamingLLM(AdapterFields, LLM):
     @abstractmethod
     def _arespond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> AsyncResponses: ...
 
+    def _answer(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> ChatResponse:
+        return deque(self._respond(prompt, formatted, options), maxlen=1)[0]
+
+    async def _aanswer(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> ChatResponse:
+        async with aclosing(self._arespond(prompt, formatted, options)) as responses:
+            async for response in responses:
+                last = response
+        return last
+
+    def _whole(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> ChatResponse:
+        with llama_index_errors():
+            return self._answer(prompt, formatted, options).model_copy(update={"delta": None})
+
+    async def _awhole(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> ChatResponse:
+        with llama_index_errors():
+            return (await self._aanswer(prompt, formatted, options)).model_copy(update={"delta": None})
+
     def _responses(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> Responses:
         with llama_index_errors():
             yield from self._respond(prompt, formatted, options)
@@ -49,11 +66,11 @@ class StreamingLLM(AdapterFields, LLM):
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return _last(self._responses(messages, False, kwargs))
+        return self._whole(messages, False, kwargs)
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return await _alast(self._aresponses(messages, False, kwargs))
+        return await self._awhole(messages, False, kwargs)
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> Responses:
@@ -65,11 +82,11 @@ class StreamingLLM(AdapterFields, LLM):
 
     @llm_completion_callback()
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return _completion(_last(self._responses(prompt, formatted, kwargs)))
+        return _completion(self._whole(prompt, formatted, kwargs))
 
     @llm_completion_callback()
     async def acomplete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return _completion(await _alast(self._aresponses(prompt, formatted, kwargs)))
+        return _completion(await self._awhole(prompt, formatted, kwargs))
 
     @llm_completion_callback()
     def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseGen:
@@ -97,16 +114,6 @@ class StreamingLLM(AdapterFields, LLM):
         # LlamaIndex's own would delete whatever does not pickle, from the living object too.
         state = BaseModel.__getstate__(self)
         return {**state, "__dict__": {**state["__dict__"], "callback_manager": CallbackManager()}}
-
-
-def _last(responses: Responses) -> ChatResponse:
-    return deque(responses, maxlen=1)[0].model_copy(update={"delta": None})
-
-
-async def _alast(responses: AsyncResponses) -> ChatResponse:
-    async for response in responses:
-        last = response
-    return last.model_copy(update={"delta": None})
 
 
 def _completion(response: ChatResponse) -> CompletionResponse:

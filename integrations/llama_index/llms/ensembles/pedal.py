@@ -1,28 +1,32 @@
 """A Pedal as a LlamaIndex LLM."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing, closing
 from typing import Any, ClassVar
 
-from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata, ToolCallBlock
 from llama_index.core.llms import LLM
 from llama_index.core.tools import BaseTool
 from llama_index.core.types import PydanticProgramMode
 from llama_index.core.utils import get_tokenizer
 from pydantic import BaseModel, Field
 
-from ensembles.adapters.pedal import PedalFields, content, details, overheads
+from ensembles.adapters.pedal import PedalFields, content, details, is_as_written, overheads
 from ensembles.backends.calls import Steps
+from ensembles.backends.hosted.backend import FrameworkBackend
 from ensembles.backends.local import Local
+from ensembles.backends.streaming import Piece
 from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError
-from ensembles.options import CallOptions, ReplyOptions
-from ensembles.reply import Reply
+from ensembles.options import ReplyOptions
+from ensembles.reply import Chunk, Reply
+from ensembles.scoring.values import as_value
 from llama_index.llms.ensembles.asking import Asker, Context, adapt, text_arguments
 from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses
 from llama_index.llms.ensembles.ptoco import USABLE_WINDOW
 from llama_index.llms.ensembles.thinking import message_with_thinking
 from llama_index.llms.ensembles.tools import EnsembleLLM, Output
-from llama_index.llms.ensembles.translate import core_messages, core_tool, logprobs_of
+from llama_index.llms.ensembles.translate import Transcript, core_messages, core_tool, logprobs_of
 
 
 class PedalLLM(PedalFields, EnsembleLLM):
@@ -95,23 +99,30 @@ class PedalLLM(PedalFields, EnsembleLLM):
         )
         return {**keywords, "tools": list(tools)}
 
+    def _answer(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> ChatResponse:
+        return _response(self.pedal.run(*self._start(prompt, options)))
+
+    async def _aanswer(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> ChatResponse:
+        return _response(await self.pedal.arun(*self._start(prompt, options)))
+
     def _respond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> Responses:
-        yield _response(self.pedal.run(*self._start(prompt, options)))
+        relay = _Relay()
+        with closing(self.pedal.run_streaming(*self._start(prompt, options))) as items:
+            yield from map(relay.response, items)
 
     async def _arespond(self, prompt: Input, formatted: bool, options: dict[str, Any]) -> AsyncResponses:
-        yield _response(await self.pedal.arun(*self._start(prompt, options)))
+        relay = _Relay()
+        async with aclosing(self.pedal.arun_streaming(*self._start(prompt, options))) as items:
+            async for item in items:
+                yield relay.response(item)
 
     def _start(self, prompt: Input, keywords: dict[str, Any]) -> tuple[Steps[Decision], Context]:
         messages = [ChatMessage(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
-        turns, options, tools = core_messages(messages), self._call_options(keywords), {}
+        turns, options = core_messages(messages), self._call_options(keywords)
         if given := options.get("tools"):
             options["tools"] = [core_tool(tool) if isinstance(tool, BaseTool) else tool for tool in given]
-            pairs = zip(options["tools"], given, strict=True)
-            tools = {ours["function"]["name"]: tool for ours, tool in pairs if ours is not tool}
-        if self.llm is None:  # one LLM may have keywords of its own
-            CallOptions.of(options)
-        context = Context(list(zip(turns, messages, strict=True)), tools, self.callback_manager.handlers)
-        return self.pedal.steps(turns, self._variables(keywords), options), context
+        context = Context(list(zip(turns, messages, strict=True)), self.callback_manager.handlers)
+        return self.pedal.steps(turns, self._variables(keywords), self._for_voters(options)), context
 
     # By JSON Schema rather than through a tool, since that is what a fit measures and what every model can do.
 
@@ -138,16 +149,54 @@ def _metadata(model: Any) -> LLMMetadata:
     window: dict[str, Any] = {"context_window": int(model.window * USABLE_WINDOW)} if model.window else {}
     limit = getattr(model, "defaults", {}).get("max_tokens", ReplyOptions().max_tokens)
     return LLMMetadata(
-        **window, num_output=limit, is_function_calling_model=isinstance(model, Local), model_name=model.name
+        **window,
+        num_output=limit,
+        is_function_calling_model=isinstance(model, Local | FrameworkBackend),
+        model_name=model.name,
     )
 
 
+class _Relay:
+    """A lone voter's responses as they come, and then the decision's."""
+
+    def __init__(self) -> None:
+        self._transcript, self._has_text = Transcript(), False
+
+    def response(self, item: Piece | Decision) -> ChatResponse:
+        if isinstance(item, Decision):
+            return _response(item).model_copy(update={"delta": "" if self._has_text else content(item)})
+        self._has_text |= bool(item.text)
+        if isinstance(item.original, ChatResponse):
+            return item.original.model_copy(update={"logprobs": None})
+        return self._transcript.add(Chunk(item.text, item.reasoning))
+
+
+class _Raw(dict[str, Any]):
+    """The provider's own reply by attribute, as from its wrapper. By key it has the decision's details too."""
+
+    def __init__(self, ours: Any = (), own: Any = None) -> None:
+        super().__init__({**(dict(own) if isinstance(own, BaseModel | Mapping) else {}), **dict(ours)})
+        self._own = own
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._own, name)
+
+
 def _response(decision: Decision) -> ChatResponse:
-    original = decision.answer.original
-    return ChatResponse(
-        message=message_with_thinking(original, content(decision), decision.tool_calls),
-        delta=content(decision),
-        raw={**details(decision), "usage": decision.usage.openai_style()},
-        logprobs=logprobs_of(original) if isinstance(original, Reply) else getattr(original, "logprobs", None),
-        additional_kwargs=details(decision),
+    """The winner's own response where it has one, with the decision's details added."""
+    original, added = decision.answer.original, details(decision)
+    message = message_with_thinking(original, content(decision), decision.tool_calls)
+    logprobs = logprobs_of(original) if isinstance(original, Reply) else getattr(original, "logprobs", None)
+    response = original if isinstance(original, ChatResponse) else ChatResponse(message=message, logprobs=logprobs)
+    blocks = [block for block in response.message.blocks if isinstance(block, ToolCallBlock)]
+    said = [(block.tool_name, as_value(block.tool_kwargs or {})) for block in blocks]
+    if all(block.tool_call_id for block in blocks) and is_as_written(decision, response.message.content or "", said):
+        message = response.message
+    own = getattr(original, "raw", None)
+    usage = _Raw(decision.usage.openai_style(), _Raw((), own).get("usage"))  # token counters read the sum from here
+    kwargs = {**getattr(original, "additional_kwargs", {}), **added}
+    return response.model_copy(
+        update={"message": message, "raw": _Raw({**added, "usage": usage}, own), "additional_kwargs": kwargs}
     )

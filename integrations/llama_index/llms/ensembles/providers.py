@@ -1,14 +1,20 @@
 """Each of LlamaIndex's wrappers has keywords of its own, and some drop those that they do not know."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from llama_index.core.base.llms.types import ChatMessage, ThinkingBlock
+from llama_index.core.base.llms.types import ChatMessage, ThinkingBlock, ToolCallBlock
 from llama_index.core.llms import LLM
 
-from ensembles.backends.hosted.request import Request, with_fields
+from ensembles.backends.given import BUILT_IN, as_given, is_built_in
+from ensembles.backends.hosted.request import RESPONSES_LOGPROBS, Feature, Request, has_field, with_fields
 from ensembles.backends.hosted.schemas import ANSWER_TOOL, AnswerSchema
+from ensembles.backends.hosted.tools import Offer
 from ensembles.errors import InvalidInputError
+from ensembles.scoring.values import as_value
 
 SIGNATURES = "thought_signatures"
 """Where Gemini's wrapper keeps one for each block of a message."""
@@ -18,16 +24,30 @@ Keywords = dict[str, Any]
 class Provider:
     """Any LLM that has no class here."""
 
+    name: str | None = None
+    takes_choice = False
+    """Whether it can be offered every tool and told which to call."""
+
     def configure(self, model: LLM, request: Request, options: Keywords) -> tuple[LLM, Keywords]:
         """The model and the keywords that carry the caller's options, and those of `schema_options`."""
-        return with_fields(model, options), options
+        model = with_fields(model, options)
+        fields = {name: options.pop(name) for name in list(options) if has_field(model, name)}
+        if unread := options.keys() - inspect.signature(model.chat).parameters.keys() - {"stop"}:
+            warnings.warn(
+                f"{type(model).__name__} has no field for {', '.join(sorted(unread))}, and may drop it as a keyword. "
+                "Set it on that LLM itself.",
+                stacklevel=2,
+            )
+        return model.model_copy(update=fields) if fields else model, options
+
+    def offer(self, model: LLM, offer: Offer, strict: bool | None, keywords: Keywords) -> tuple[LLM, Keywords]:
+        """The model, and `keywords` with what `chat_with_tools` needs besides the functions."""
+        _refuse(model, {"strict": strict, BUILT_IN: _built_in(offer)}, "strict", BUILT_IN)
+        return model, keywords
 
     def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
         """What makes the provider enforce the schema, if it can."""
         return None
-
-    def tool_options(self, functions: Sequence[Mapping[str, Any]]) -> Keywords:
-        return {}
 
     def wrote(self, block: ThinkingBlock) -> bool:
         """Whether the block is this provider's own. It would refuse another's."""
@@ -36,18 +56,55 @@ class Provider:
     def readable(self, message: ChatMessage) -> ChatMessage:
         """An earlier message, without the thinking of other providers."""
         blocks = [block for block in message.blocks if not isinstance(block, ThinkingBlock) or self.wrote(block)]
+        blocks = [self._with_arguments(one) if isinstance(one, ToolCallBlock) else one for one in blocks]
         others = {key: value for key, value in message.additional_kwargs.items() if key != SIGNATURES}
         return message.model_copy(update={"blocks": blocks, "additional_kwargs": others})
 
+    def _with_arguments(self, call: ToolCallBlock) -> ToolCallBlock:
+        """OpenAI's wrappers leave them as JSON text, which no other reads."""
+        is_text = isinstance(call.tool_kwargs, str) and self.name != "openai"
+        return call.model_copy(update={"tool_kwargs": as_value(call.tool_kwargs or "{}")}) if is_text else call
 
-class OpenAI(Provider):
+
+class Forwarding(Provider):
+    """It hands its keywords to its provider's client, which refuses those that it does not know."""
+
+    takes_choice = True
+
+    def configure(self, model: LLM, request: Request, options: Keywords) -> tuple[LLM, Keywords]:
+        own, given = vars(model)["additional_kwargs"], {*options, *request.settings}
+        if own.keys() & given:  # they would outrank the call's
+            model = model.model_copy(update={"additional_kwargs": {key: own[key] for key in own.keys() - given}})
+        return with_fields(model, options), options
+
+
+class OpenAI(Forwarding):
+    name = "openai"
+
+    def offer(self, model: LLM, offer: Offer, strict: bool | None, keywords: Keywords) -> tuple[LLM, Keywords]:
+        super().offer(model, offer, None, keywords)
+        return model, keywords | {
+            "strict": strict,
+            "tool_choice": "required" if offer.choice == "any" else offer.choice,
+        }
+
     def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
         if not model._should_use_structure_outputs():  # type: ignore[attr-defined]
             return None
         return {"response_format": {"type": "json_schema", "json_schema": _openai_format(schema)}}
 
 
-class OpenAIResponses(Provider):
+class OpenAIResponses(OpenAI):
+    def configure(self, model: LLM, request: Request, options: Keywords) -> tuple[LLM, Keywords]:
+        if Feature.LOGPROBS in request.features:
+            included = options.get("include") or vars(model)["include"] or []
+            options["include"] = list(dict.fromkeys([*included, RESPONSES_LOGPROBS]))
+        return super().configure(model, request, options)
+
+    def offer(self, model: LLM, offer: Offer, strict: bool | None, keywords: Keywords) -> tuple[LLM, Keywords]:
+        model = _with_more(model, "built_in_tools", _built_in(offer))
+        return super().offer(model, replace(offer, tools=[]), strict, keywords)
+
     def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
         return {"text": {"format": {"type": "json_schema", **_openai_format(schema)}}}
 
@@ -60,11 +117,21 @@ def _openai_format(schema: AnswerSchema) -> Keywords:
     return {"name": ANSWER_TOOL, "schema": strict or schema.parameters, "strict": strict is not None}
 
 
-class Anthropic(Provider):
+class Anthropic(Forwarding):
+    name = "anthropic"
+
     def configure(self, model: LLM, request: Request, options: Keywords) -> tuple[LLM, Keywords]:
         if "stop" in options:
             options["stop_sequences"] = options.pop("stop")
         return super().configure(model, request, options)
+
+    def offer(self, model: LLM, offer: Offer, strict: bool | None, keywords: Keywords) -> tuple[LLM, Keywords]:
+        _refuse(model, {"strict": strict}, "strict")
+        choice = {"type": "none"} if offer.choice == "none" else {"type": "tool", "name": offer.choice}
+        is_implied = offer.choice in (None, "auto", "any")
+        return _with_more(model, "tools", _built_in(offer)), keywords if is_implied else keywords | {
+            "tool_choice": choice
+        }
 
     def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
         from anthropic import transform_schema  # installed with the wrapper
@@ -83,13 +150,19 @@ class Anthropic(Provider):
 class Ollama(Provider):
     """It sends only `additional_kwargs`, as the request's options."""
 
+    name = "ollama"
     _NAMES: Mapping[str, str] = {"max_tokens": "num_predict", "repetition_penalty": "repeat_penalty"}
+    _FIELDS: Mapping[str, str] = {"think": "thinking", "keep_alive": "keep_alive"}
 
     def configure(self, model: LLM, request: Request, options: Keywords) -> tuple[LLM, Keywords]:
-        _refuse(model, options, "timeout", "logprobs", "top_logprobs")
-        keywords: Keywords = {name: options.pop(name) for name in ("format", "think") if name in options}
+        from ollama import Options  # installed with the wrapper
+
+        keywords: Keywords = {"format": options.pop("format")} if "format" in options else {}
+        fields = {field: options.pop(name) for name, field in self._FIELDS.items() if name in options}
+        _refuse(model, options, *options.keys() - {*Options.model_fields, *self._NAMES, "min_p"})
         sent = {self._NAMES.get(name, name): value for name, value in {**request.settings, **options}.items()}
-        return model.model_copy(update={"additional_kwargs": {**vars(model)["additional_kwargs"], **sent}}), keywords
+        fields["additional_kwargs"] = {**vars(model)["additional_kwargs"], **sent}
+        return model.model_copy(update=fields), keywords
 
     def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
         return {"format": schema.parameters}
@@ -98,6 +171,7 @@ class Ollama(Provider):
 class GoogleGenAI(Provider):
     """It copies its fields into a config when it is made, and after that reads only `generation_config`."""
 
+    name, takes_choice = "google_genai", True
     _NAMES: Mapping[str, str] = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
 
     def configure(self, model: LLM, request: Request, options: Keywords) -> tuple[LLM, Keywords]:
@@ -111,8 +185,13 @@ class GoogleGenAI(Provider):
     def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
         return {"response_mime_type": "application/json", "response_json_schema": schema.parameters}
 
-    def tool_options(self, functions: Sequence[Mapping[str, Any]]) -> Keywords:
+    def offer(self, model: LLM, offer: Offer, strict: bool | None, keywords: Keywords) -> tuple[LLM, Keywords]:
         """The wrapper would describe a tool only by its pydantic class, and a schema has none."""
+        _refuse(model, {"strict": strict}, "strict")
+        keywords = {**keywords, "tool_choice": offer.choice}
+        if all(getattr(getattr(as_given(tool), "metadata", None), "fn_schema", None) for tool in offer.tools):
+            return model, keywords
+        functions = [tool.get("function", tool) for tool in offer.tools if not is_built_in(tool)]
         declarations = [
             {
                 "name": one["name"],
@@ -121,13 +200,23 @@ class GoogleGenAI(Provider):
             }
             for one in functions
         ]
-        return {"tools": [{"function_declarations": declarations}]}
+        own = [{"function_declarations": declarations}] if declarations else []
+        keywords["generation_config"]["tools"] = [*own, *_built_in(offer)]
+        return model, keywords
 
     def wrote(self, block: ThinkingBlock) -> bool:
         return "thought" in block.additional_information
 
     def readable(self, message: ChatMessage) -> ChatMessage:
         return message if SIGNATURES in message.additional_kwargs else super().readable(message)
+
+
+def _built_in(offer: Offer) -> list[dict[str, Any]]:
+    return list(filter(is_built_in, offer.tools))
+
+
+def _with_more(model: LLM, field: str, tools: list[dict[str, Any]]) -> LLM:
+    return model.model_copy(update={field: [*(vars(model)[field] or ()), *tools]}) if tools else model
 
 
 def _refuse(model: LLM, options: Keywords, *names: str) -> None:

@@ -124,7 +124,7 @@ class EnsembleLLM(StreamingLLM, FunctionCallingLLM):
 def _objects(output_cls: type[BaseModel], response: ChatResponse, written: PartialJSON) -> list[BaseModel]:
     """The unfinished object if it has grown, or on the last response the validated whole."""
     text = response.message.content or ""
-    if response.raw is not None:
+    if response.additional_kwargs.keys() & {"agreement", "pedal"}:
         return [output_cls.model_validate_json(text)]
     fields = written.advance(text)
     if not isinstance(fields, dict):

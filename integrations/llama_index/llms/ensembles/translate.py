@@ -8,6 +8,7 @@ from llama_index.core.base.llms.types import (
     ChatMessage,
     ChatResponse,
     ContentBlock,
+    ImageBlock,
     LogProb,
     TextBlock,
     ThinkingBlock,
@@ -16,12 +17,15 @@ from llama_index.core.base.llms.types import (
 from llama_index.core.tools import BaseTool
 from pydantic_core import to_jsonable_python
 
+from ensembles.backends.given import Reading
 from ensembles.backends.hosted.schemas import rooted
 from ensembles.chat.messages import read_messages
 from ensembles.chat.schemas import schema_of
+from ensembles.deciding.given import attachments, text_only
 from ensembles.reply import Chunk, Reply, ToolCall
 
 _ROLES = {"chatbot": "assistant", "model": "assistant", "function": "tool"}
+_UNREAD = (ToolCallBlock, ThinkingBlock, CachePoint)
 _PARAMETERS = {"type", "properties", "required", "$defs"}
 
 
@@ -38,12 +42,15 @@ def _core_message(message: ChatMessage) -> dict[str, Any]:
     earlier = to_jsonable_python(message.additional_kwargs.get("tool_calls") or [], fallback=str)
     calls = calls or [call for call in earlier if "function" in call]  # as stored histories and OpenAI's LLM have them
     content = [
-        block.text if isinstance(block, TextBlock) else {"type": block.block_type}  # which the core refuses by name
+        block.text if isinstance(block, TextBlock) else _attachment(block)
         for block in message.blocks
-        if not isinstance(block, ToolCallBlock | ThinkingBlock | CachePoint)
+        if isinstance(block, TextBlock) or not (message.role == "assistant" or isinstance(block, _UNREAD))
     ]
     role = _ROLES.get(message.role.value, message.role.value)
-    is_one_text = len(content) == 1 and isinstance(content[0], str)
+    is_marked = "cache_control" in message.additional_kwargs or any(
+        isinstance(one, CachePoint) for one in message.blocks
+    )
+    is_one_text = len(content) == 1 and isinstance(content[0], str) and not (is_marked and role == "system")
     turn: dict[str, Any] = {"role": role, "content": content[0] if is_one_text else content}
     if calls:
         turn["tool_calls"] = calls
@@ -52,11 +59,21 @@ def _core_message(message: ChatMessage) -> dict[str, Any]:
     return turn
 
 
+def _attachment(block: ContentBlock) -> dict[str, Any]:
+    """An image is in OpenAI's shape, which a model that is not LlamaIndex's reads too."""
+    if isinstance(block, ImageBlock) and (block.url or block.image):
+        data = f"data:{block.image_mimetype};base64,{bytes(block.image or b'').decode()}"  # type: ignore[arg-type]
+        detail = {"detail": block.detail} if block.detail else {}
+        return Reading({"type": "image_url", "image_url": {"url": str(block.url or data), **detail}}, block)
+    return Reading({"type": block.block_type}, block)
+
+
 def chat_message(turn: Mapping[str, Any]) -> ChatMessage:
-    (message,) = read_messages([turn], may_be_empty=True)
+    own = [part.given for part in attachments(turn) if isinstance(part, Reading)]
+    (message,) = read_messages([text_only(turn) if own else turn], may_be_empty=True)
     text = [TextBlock(text=message.content)] if message.content or not message.tool_calls else []
     ids = {key: turn[key] for key in ("tool_call_id", "name") if key in turn}
-    return ChatMessage(role=message.role, blocks=[*text, *call_blocks(message.tool_calls)], additional_kwargs=ids)
+    return ChatMessage(role=message.role, blocks=[*own, *text, *call_blocks(message.tool_calls)], additional_kwargs=ids)
 
 
 def core_tool(tool: BaseTool) -> dict[str, Any]:
@@ -65,7 +82,7 @@ def core_tool(tool: BaseTool) -> dict[str, Any]:
     if kind := tool.metadata.fn_schema:
         schema = rooted(schema_of(kind))
         converted["function"]["parameters"] |= {key: schema[key] for key in schema if key in _PARAMETERS}
-    return converted
+    return Reading(converted, tool)
 
 
 def call_blocks(calls: Sequence[ToolCall]) -> list[ContentBlock]:
