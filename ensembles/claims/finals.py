@@ -32,6 +32,7 @@ _SECOND_THOUGHT = re.compile(
 _CLOSING_OPTION = re.compile(r"\b(?:is|be):\s+\**(\(?[A-Z][.)] .{1,300})$")
 _SUPPOSED = re.compile(r"\b(?:if|whether|not|n't|think that|thought|assum\w+|suppose)\b[^.,:\n]{0,30}$", re.I)
 _NEXT_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
+_LIST = re.compile(r"[-*•]\s|1[.)]\s.*\s2[.)]\s", re.S)
 _LETTER = re.compile(r"(?:[Oo]ption |[Cc]hoice )?(?:[(\[]([A-Za-z])[)\]]|([A-Z])(?:\)|[.:](?=\s|$)|$| - ))")
 _MORE_LETTERS = re.compile(r"\W*(?:,|/|and|or|&)\s*(?:[Oo]ption )?\(?[A-Z]\b")
 _ASKS_FOR_ONE_VALUE = re.compile(r"\b(?:how \w+|what|find|calculate|compute|determine|solve|evaluate)\b", re.I)
@@ -67,7 +68,7 @@ def letter_of(text: str) -> str | None:
 def bare(text: str) -> str:
     """Without Markdown, LaTeX's typesetting and a final stop."""
     text = re.sub(r"\\[()\[\]]|(?<!\w)\*\*|\*\*(?![\w(])|`", "", _unboxed(text)).strip().rstrip(".。")
-    return latex.plain(re.sub(r"^\$+([^$]+)\$+$", r"\1", text)).rstrip(". ")
+    return " ".join(latex.plain(re.sub(r"^\$+([^$]+)\$+$", r"\1", text)).split()).rstrip(". ")
 
 
 def _unboxed(text: str) -> str:
@@ -139,7 +140,7 @@ def _stated(rest: str) -> str | None:
     if not plain or _SECOND_THOUGHT.search(more):
         return None
     is_value = len(plain.split()) <= 2 or re.match(r"[^\w\s]{0,2}\d|[\\\[({]", plain)
-    is_listed = _NEXT_ITEM.match(rest) or clause.rstrip().endswith((",", ":"))
+    is_listed = _LIST.match(rest) or clause.rstrip().endswith((",", ":"))
     return (clause if letter_of(plain) or (is_value and not is_listed) else rest).strip()
 
 
