@@ -313,7 +313,7 @@ class Pedal(Asking, Fittable):
         if self.fitted is None:
             return self._arguments() | _set({"cascade": self.cascade and self.cascade.entry()})
         embedder = self.fitted.panel.labelled.embedder
-        return {**self._arguments(), "embedder": embedder and embedder.source, "fit": stored.entry_of(self.fitted)}
+        return {**self._arguments(), "embedder": embedder and embedder.source, "fit": stored.with_vectors(self.fitted)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._of, (self._configuration(),)

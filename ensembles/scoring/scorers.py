@@ -132,7 +132,7 @@ def scorer_for(scorer: ScorerLike, answers: Iterable[Any], schema: labels.Schema
 
 
 def _suited(answers: Sequence[Any], schema: labels.Schema | None) -> str:
-    kinds = set(map(_kind, answers))
+    kinds = set(map(_kind, {repr(answer): answer for answer in answers}.values()))
     if "tool_call" in kinds:
         return "tool_call"
     if labels.set_enum_of(schema):
