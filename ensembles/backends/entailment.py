@@ -1,6 +1,8 @@
 """Whether evidence entails a claim, by a classifier of text pairs or by a function of the user's."""
 
 import functools
+import itertools
+import json
 import logging
 import math
 import time
@@ -8,7 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ensembles.backends.calls import Backend, Call, Completion, Results
-from ensembles.errors import InvalidInputError, MemberUnavailableError
+from ensembles.backends.identity import identity_of
+from ensembles.backends.threads import Caller
+from ensembles.errors import InvalidInputError, MemberError
 from ensembles.members.tokens.pretrained import announce_download, loading
 from ensembles.reply import Usage
 from ensembles.runtime.forks import Lock
@@ -17,7 +21,7 @@ ENGLISH = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 MULTILINGUAL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 Pair = tuple[str, str]
 """Evidence, and a claim."""
-PairFunction = Callable[[list[Pair]], Sequence[Any]]
+PairFunction = Callable[[list[Pair]], Any]
 RETRY_AFTER = 600  # seconds
 
 _failures: dict[str, tuple[float, str]] = {}
@@ -25,43 +29,60 @@ _lock = Lock()  # a tokenizer takes one thread at a time
 
 
 class Entailment(Backend):
-    """A call's prompt is the evidence and its continuation is the claim.
+    """A classifier. A call's prompt is a JSON list of pairs.
 
-    The result's `numbers` are the probability of entailment and, if the checker gives it, that of contradiction.
+    The result's `numbers` have each pair's probability of entailment and, if the model gives it, of contradiction.
     """
 
-    def __init__(self, source: str | PairFunction, *, is_optional: bool = False) -> None:
-        self.source, self.is_optional = source, is_optional
-        self.name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
+    def __init__(self, name: str, *, is_optional: bool = False) -> None:
+        self.name, self.is_optional = name, is_optional
 
     def ask(self, calls: list[Call], context: Any) -> Results:
-        pairs = [(str(call.prompt), call.continuations[0]) for call in calls]
-        distinct = list(dict.fromkeys(pairs))
+        asked = list(map(_pairs, calls))
+        distinct = list(dict.fromkeys(itertools.chain(*asked)))  # candidates often share a sentence
         try:
-            scores = list(self._predict(distinct) if isinstance(self.source, str) else self.source(distinct))
-            if len(scores) != len(distinct):
-                raise InvalidInputError(
-                    f"The checker {self.name} gave {len(scores)} results for {len(distinct)} pairs."
-                )
-            found = dict(zip(distinct, map(self._probabilities, scores), strict=True))
+            found = dict(zip(distinct, _probabilities(self._predict(distinct), distinct, self.name), strict=True))
         except Exception as error:
             return [error] * len(calls)
-        return [Completion("", Usage(), numbers=found[pair]) for pair in pairs]
-
-    def _probabilities(self, score: Any) -> list[float]:
-        given = [score.get("entailment"), score.get("contradiction", 0)] if isinstance(score, Mapping) else [score]
-        try:
-            if all(0 <= float(one) <= 1 for one in given):
-                return list(map(float, given))
-        except (TypeError, ValueError):
-            pass
-        raise InvalidInputError(
-            f"The checker {self.name} must give each pair a probability from 0 to 1; got {score!r:.60}."
-        )
+        return [Completion("", Usage(), numbers=[found[pair] for pair in pairs]) for pairs in asked]
 
     def _predict(self, pairs: list[Pair]) -> Sequence[Any]:
         with _lock:
             return (_load_optional if self.is_optional else _load)(self.name).predict(pairs)
+
+
+class EntailmentFunction(Caller):
+    """Like `Entailment`, for a function of pairs. It may be async."""
+
+    def __init__(self, function: PairFunction) -> None:
+        super().__init__(function, getattr(function, "__name__", type(function).__name__))
+
+    @property
+    def identity(self) -> str:
+        return identity_of(self.function)
+
+    async def answer(self, call: Call) -> Completion:
+        pairs = _pairs(call)
+        return Completion("", Usage(), numbers=_probabilities(await self.result_of(pairs), pairs, self.name))
+
+
+def _pairs(call: Call) -> list[Pair]:
+    return [(evidence, claim) for evidence, claim in json.loads(str(call.prompt))]
+
+
+def _probabilities(scores: Any, pairs: Sequence[Pair], name: str) -> list[list[float]]:
+    try:
+        found = [
+            [float(one["entailment"]), float(one.get("contradiction", 0))] if isinstance(one, Mapping) else [float(one)]
+            for one in scores
+        ]
+        if len(found) == len(pairs) and all(0 <= chance <= 1 for chance in itertools.chain(*found)):
+            return found
+    except (TypeError, ValueError, KeyError):
+        pass
+    raise InvalidInputError(
+        f"The checker {name} must return a probability from 0 to 1 for each of {len(pairs)} pairs; got {scores!r:.60}."
+    )
 
 
 def is_language_model(name: str) -> bool:
@@ -85,7 +106,7 @@ def _load_optional(name: str) -> Any:
             if not message:
                 logging.getLogger("ensembles").warning("Claims are checked by exact values and words alone. %s", error)
             _failures[name] = time.monotonic(), (message := str(error))
-    raise MemberUnavailableError(f"The entailment model is missing, so only values and words were checked. {message}")
+    raise MemberError(f"The entailment model is missing, so only values and words were checked. {message}")
 
 
 @functools.lru_cache(maxsize=3)

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ensembles.backends.calls import Backend, Call, Steps, completed
-from ensembles.backends.entailment import ENGLISH, MULTILINGUAL, Entailment, Pair, PairFunction, is_language_model
+from ensembles.backends.entailment import (
+    ENGLISH,
+    MULTILINGUAL,
+    Entailment,
+    EntailmentFunction,
+    Pair,
+    PairFunction,
+    is_language_model,
+)
 from ensembles.backends.kinds import ModelLike, backends_of
 from ensembles.errors import InvalidInputError, InvalidOutputError
 
@@ -33,6 +41,7 @@ class Score:
     """None from a checker that only tells support from its lack, as those trained for this task do."""
 
 
+_DEFAULTS = {True: Entailment(ENGLISH, is_optional=True), False: Entailment(MULTILINGUAL, is_optional=True)}
 _VERDICTS = {"supported": Score(0.95, 0.0), "contradicted": Score(0.02, 0.95)}
 
 
@@ -44,16 +53,20 @@ class Checker:
         self.is_off = source is False
         self.backend = None if isinstance(source, bool | None) else _backend(source)
 
+    @property
+    def identity(self) -> str:
+        return self.backend.identity if self.backend else "default" if self.is_default else "off"
+
     def scores(self, pairs: Sequence[Pair], passages: Sequence[str], language: str) -> Steps[list[Score]]:
-        backend = self.backend or Entailment(ENGLISH if language == "en" else MULTILINGUAL, is_optional=True)
-        if isinstance(backend, Entailment):
-            results = yield [Call(evidence, continuations=(claim,), to=backend) for evidence, claim in pairs]
-            return [Score(*completed(result).numbers) for result in results]
+        """A language model is asked once, and reads the whole `passages` in place of each pair's evidence."""
+        backend = self.backend or _DEFAULTS[language == "en"]
+        if isinstance(backend, Entailment | EntailmentFunction):
+            (result,) = yield [Call(json.dumps(pairs), to=backend)]
+            return [Score(*numbers) for numbers in completed(result).numbers]
         claims = {str(number): claim for number, (_, claim) in enumerate(pairs, 1)}
         shown = {"passages": list(passages), "claims": claims}
         prompt = PROMPT.format(**{name: json.dumps(part, ensure_ascii=False, indent=0) for name, part in shown.items()})
-        (result,) = yield [Call(prompt, judge=True, to=backend)]
-        reply = completed(result).text
+        reply = completed((yield from backend.steps(Call(prompt, judge=True, to=backend)))).text
         verdicts = {number: verdict.lower() for number, verdict in _LINE.findall(reply)}
         if not verdicts.keys() >= claims.keys():
             raise InvalidOutputError(f"The checker {backend.name} did not judge every claim. It wrote {reply!r:.200}.")
@@ -68,7 +81,7 @@ def _backend(source: Any) -> Backend:
     if isinstance(source, str | os.PathLike) and not is_language_model(os.fspath(source)):
         return Entailment(os.fspath(source))
     if callable(source) and not hasattr(source, "invoke"):
-        return Entailment(source)
+        return EntailmentFunction(source)
     try:
         (backend,) = backends_of([source])
     except InvalidInputError as error:

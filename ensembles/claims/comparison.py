@@ -16,6 +16,11 @@ from ensembles.text.words import tokens
 SAME_SUBJECT = 0.6
 """A sentence with this share of a claim's words speaks of the same thing, and so can contradict it."""
 LEAST_COPIED = 6  # words, of a claim that is only a part of a sentence
+_CONVERSION = re.compile(r"\d ?[^\d(),.]{1,20} \(([\d.,-]+ ?(?:°|degrees|[kcm]?[gml]\b)[^()]{0,10})\)")
+"""As in "79 °F (26 °C)"."""
+_AS_IF_NEGATED = frozenset(
+    ["avoid", "rather", "instead", "lack", "lacks", "unable", "failed", "except", "if", "unless"]
+)
 
 
 class Comparison:
@@ -63,18 +68,18 @@ class Comparison:
         """Capitals mark no name in German, in a title, or in a list item's label."""
         label, _, rest = self.claim.text.partition(": ")
         written = tokens(rest if rest and len(label) < 50 else self.claim.text)
-        capitals = [word for word in written[0 if self.about.text else 1 :] if word[0].isupper() and len(word) > 2]
         if self.evidence.language == "de" and not self.about.text:
             return []
-        return [
-            word for word in capitals if self.new_words.intersection(stems([word.casefold()], self.evidence.language))
-        ]
+        names = [word for word in written[0 if self.about.text else 1 :] if word[0].isupper() and len(word) > 2]
+        new = [name for name in names if self.new_words.intersection(stems([name.casefold()], self.evidence.language))]
+        return [name for name in new if not self.evidence.has_form_of(name)]
 
     @cached_property
     def new_values(self) -> list[Value]:
         """Those that no passage has. One from the question is new only if the evidence has another in its place."""
         asked = Values([self.question.text], self.evidence.language)
-        new = [value for value in self.claim.values if not self._holds_value(value)]
+        converted = " ".join(_CONVERSION.findall(self.claim.text))
+        new = [value for value in self.claim.values if not self._holds_value(value) and value.text not in converted]
         return [value for value in new if not asked.get(value) or self._rival(value, self.closest)]
 
     @cached_property
@@ -143,6 +148,8 @@ class Comparison:
         return premise, self.statement.hypothesis
 
     def _reverses(self, sentence: Reading) -> bool:
+        if _AS_IF_NEGATED.intersection(self.claim.words) != _AS_IF_NEGATED.intersection(sentence.words):
+            return False
         if self.claim.denied:
             return not any(one.denied for one in (sentence, *self.nearest)) and not self.claim.denied.isdisjoint(
                 sentence.stems

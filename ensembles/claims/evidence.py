@@ -1,18 +1,18 @@
 """Passages as sentences, and the few of them that are nearest to a claim."""
 
 import itertools
-import json
 import math
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ensembles.claims.split import in_words
 from ensembles.claims.values import Value, Values, values_in
 from ensembles.text.language import NEGATIONS, stems
-from ensembles.text.leaves import Path, leaves
+from ensembles.text.leaves import Path, as_json, leaves
 from ensembles.text.passages import Passage
 from ensembles.text.sentences import sentences
 from ensembles.text.words import tokens
@@ -99,6 +99,16 @@ class Evidence:
             return chosen
         return list(range(min(NEAREST, len(self.sentences))))  # it may be a paraphrase, or in another language
 
+    def has_form_of(self, name: str) -> bool:
+        """Whether it has "Europe" for "European", or "CA" for "California"."""
+        name = name.casefold()
+        return any(name.startswith(form) for form in self._forms if form[0] == name[0])
+
+    @cached_property
+    def _forms(self) -> set[str]:
+        capitals = {word for one in self.sentences for word in tokens(one.text) if word[0].isupper()}
+        return {word.casefold()[:6] for word in capitals if len(word) > 4 or (len(word) == 2 and word.isupper())}
+
     def premise(self, places: Sequence[int]) -> str:
         """The sentences in their own order. One that opens with a pronoun comes with the one before it."""
         if places and (best := places[0]) and _PRONOUNS.intersection(self.sentences[best].words[:1]):
@@ -117,7 +127,7 @@ def _denied(words: list[str], language: str) -> frozenset[str]:
 
 
 def _statements(text: str, language: str) -> Iterator[str]:
-    value = _as_json(text)
+    value = as_json(text)
     for sentence in sentences(text, language) if value is None else _facts(value, language):
         words = sentence.split(" ")
         if len(words) <= LONGEST_SENTENCE:
@@ -125,13 +135,6 @@ def _statements(text: str, language: str) -> Iterator[str]:
         else:
             step = LONGEST_SENTENCE // 2
             yield from (" ".join(words[start : start + 50]) for start in range(0, len(words) - 15, step))
-
-
-def _as_json(text: str) -> Any:
-    try:
-        return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
-    except (ValueError, RecursionError):
-        return None
 
 
 def _facts(value: Any, language: str) -> Iterator[str]:

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from ensembles.claims.checkers import Score
 from ensembles.claims.comparison import Comparison
+from ensembles.claims.values import Value
 from ensembles.claims.weights import WEIGHTS
 
-COPIED = Score(0.995, 0.001)
+COPIED, REFUTED = Score(0.995, 0.001), Score(0.001, 0.995)
 SURE = 0.9
 VETOED, DOUBTED = 0.05, 0.3
 """The most support for a claim that is contradicted, and for one with a value or a name that is in no passage."""
@@ -28,17 +29,21 @@ def features(claim: Comparison, score: Score | None) -> tuple[str, dict[str, flo
     return kind, claim.features | of_model
 
 
+def is_settled(claim: Comparison) -> bool:
+    """Whether its values contradict it, whatever a model would say."""
+    return bool(claim.instead) and claim.statement.polarity is None and not all(map(_is_count, claim.new_values))
+
+
 def is_contradicted(claim: Comparison, score: Score | None) -> bool:
+    is_opposed = bool(claim.instead) or claim.is_reversed
     if claim.statement.polarity is not None:
         return bool(score and (score.contradiction or 0) > SURE and claim.closest)
-    if score is None or score.contradiction is None:
-        is_plain = claim.is_reversed and claim.features["share of far words"] < 0.2
-        return (bool(claim.instead) and (score is None or score.entailment < 0.5 or bool(claim.new_values))) or (
-            is_plain and (score is None or score.entailment < 0.5)
-        )
-    if claim.instead or claim.is_reversed:
-        return score.contradiction > 0.5 or bool(claim.instead and claim.new_values and not _is_excused(claim, score))
-    return score.contradiction > SURE and claim.closest is not None
+    if is_settled(claim):
+        return True
+    if score and score.contradiction is not None:
+        return score.contradiction > (0.5 if is_opposed else SURE) and claim.closest is not None
+    is_plain = bool(claim.instead) or claim.features["share of far words"] < 0.2
+    return is_opposed and is_plain and (score is None or score.entailment < 0.5)
 
 
 def ceiling(claim: Comparison, score: Score | None) -> float:
@@ -84,5 +89,16 @@ def logit(probability: float) -> float:
 
 def _is_excused(claim: Comparison, score: Score | None) -> bool:
     """Whether its new values are only small counts, as in "three ways", which a reply may work out for itself."""
-    are_counts = all(one.amount in range(11) and not one.unit for one in claim.new_values)
-    return are_counts and (score.entailment > SURE if score else not claim.instead and not claim.statement.about)
+    if claim.statement.about:
+        return False
+    if score and score.entailment > SURE:
+        return all(map(_is_count, claim.new_values))
+    text = claim.claim.text
+    are_idioms = all(
+        one.amount in range(11) and (one.text not in text or f"out of {one.text}" in text) for one in claim.new_values
+    )
+    return are_idioms and not (score and (score.contradiction or 0) > 0.5)
+
+
+def _is_count(value: Value) -> bool:
+    return value.amount in range(11) and not value.unit

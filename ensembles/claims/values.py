@@ -39,7 +39,8 @@ _VALUE = re.compile(
         |\.(?P<minute2>[0-5]\d)(?=\ ?{_HALF}|\ uhr))(?:\ ?(?P<half>{_HALF}))?
     |(?<![a-z\d_])(?P<sign>(?<![\w)%°.,/-])(?:-|minus\ ))?(?P<currency>[$€£¥]\ ?)?
         (?P<digits>\d{{1,3}}(?:[\ '](?:\d{{3}})(?!\d))+(?:[.,]\d+)?|\d+(?:[.,]\d+)*(?:e-?\d\d?)?|(?<![\w.])\.\d+)
-        (?:\ ?(?P<scale>{_any_of(SCALES)}){_END}\.??)?(?:[\ -]?(?P<unit>{_any_of(UNITS)})|st|nd|rd|th|s|x)?{_END}
+        (?:\ ?(?P<scale>{_any_of(SCALES)}){_END}\.??)?
+        (?:(?:\ degrees?\ |[\ -])?(?P<unit>{_any_of(UNITS)})|st|nd|rd|th|s|x)?{_END}
     |(?<![a-z\d_])(?P<id>[a-z_]*\d[a-z\d_]*(?:-[a-z]*\d[a-z\d]*|\.\d+)*|[a-z]+(?:-[a-z]*\d[a-z\d]*)+)""",
     re.VERBOSE | re.IGNORECASE,
 )

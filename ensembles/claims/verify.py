@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ensembles.backends.calls import Steps
@@ -13,8 +14,9 @@ from ensembles.claims.evidence import Evidence, Reading
 from ensembles.claims.silence import gives_up
 from ensembles.claims.split import Statement, split
 from ensembles.text.language import language_of
-from ensembles.text.leaves import leaves
+from ensembles.text.leaves import as_json, leaves
 from ensembles.text.passages import Passage
+from ensembles.text.words import tokens
 
 NOTHING_CLAIMED = 0.5
 DISPUTED = 0.8
@@ -27,55 +29,56 @@ def verify(
 ) -> Steps[Checked]:
     """`reply` is a text or a JSON value. With `citations`, a sentence that ends in [2] must rest on that passage."""
     texts = [passage.text for passage in passages]
+    reply = (isinstance(reply, str) and as_json(reply)) or reply
     if gives_up(reply, "\n".join(texts)):
         return Checked(0.0)
-    claims, language = compare(reply, passages, question, citations=citations)
-    if not claims:
-        return Checked(NOTHING_CLAIMED if passages else 0.0)
-    errors: list[Exception] = []
-    scores: Sequence[Score | None] = [None] * len(claims)
+    claims = compare(reply, passages, question, citations=citations)
     try:
-        if not checker.is_off:
-            scores = yield from score(claims, checker, language)
+        scores = [None] * len(claims) if checker.is_off or not claims else (yield from score(claims, checker))
     except Exception as error:
         if not checker.is_default:
             raise
-        errors.append(error)
+        return replace(conclude(claims, [None] * len(claims), checker), errors=[error])
+    return conclude(claims, scores, checker)
+
+
+def compare(reply: Any, passages: Sequence[Passage], question: str, *, citations: bool = True) -> list[Comparison]:
+    """Each claim beside its nearest evidence."""
+    said = " ".join([*(str(value)[:1000] for _, value in leaves(reply)), question])
+    theirs = language_of(" ".join(passage.text[:500] for passage in passages[:4]))
+    own = language_of(said) if len(tokens(said[:200])) > 3 else theirs
+    is_data = all(passage.text.lstrip().startswith(("{", "[{")) for passage in passages)
+    language = own if is_data or theirs == "en" else theirs
+    evidence, asked = Evidence(passages, language), Reading.of(question, language)
+    return [
+        Comparison(one, evidence, asked, _cited(one, passages) if citations else ())
+        for one in split(reply, question, own)
+    ]
+
+
+def score(claims: Sequence[Comparison], checker: Checker) -> Steps[Sequence[Score | None]]:
+    """No checker is asked about what has no evidence, and the default is not asked about what is plain anyway."""
+    evidence = claims[0].evidence
+    scores = {claim: rules.COPIED for claim in claims if claim.is_copied and checker.is_default}
+    scores |= {claim: rules.REFUTED for claim in claims if rules.is_settled(claim) and checker.is_default}
+    if asked := [claim for claim in claims if claim.premise and claim not in scores]:
+        texts = [passage.text for passage in evidence.passages]
+        given = yield from checker.scores([claim.pair() for claim in asked], texts, evidence.language)
+        scores |= {claim: _oriented(one, claim.statement) for claim, one in zip(asked, given, strict=True)}
+    return [scores.get(claim, Score(0.0, 0.0)) for claim in claims]
+
+
+def conclude(claims: Sequence[Comparison], scores: Sequence[Score | None], checker: Checker) -> Checked:
+    """A reply is never likelier to be supported than its weakest claim."""
+    if not claims:
+        return Checked(NOTHING_CLAIMED)
     judged = [_judged(claim, one, checker) for claim, one in zip(claims, scores, strict=True)]
     supports = [claim.support for claim in judged]
     confidence = min(supports)
     if not checker.backend and len(claims) > 1:
         kind = "reply" if any(scores) else "reply by words"
         confidence = min(confidence, rules.chance(kind, rules.reply_features(claims, supports)))
-    return Checked(confidence, judged, _sources(claims, judged), errors)
-
-
-def compare(
-    reply: Any, passages: Sequence[Passage], question: str, *, citations: bool = True
-) -> tuple[list[Comparison], str]:
-    """Each claim beside its evidence, and the language of the model that can read both."""
-    own = language_of(" ".join([*(str(value)[:1000] for _, value in leaves(reply)), question]))
-    theirs = language_of(" ".join(passage.text[:500] for passage in passages[:4]))
-    is_data = all(passage.text.lstrip().startswith(("{", "[{")) for passage in passages)
-    language = own if is_data or theirs == "en" else theirs
-    evidence, asked = Evidence(passages, language), Reading.of(question, language)
-    claims = [
-        Comparison(one, evidence, asked, _cited(one, passages) if citations else ())
-        for one in split(reply, question, own)
-    ]
-    return claims, language
-
-
-def score(claims: Sequence[Comparison], checker: Checker, language: str) -> Steps[list[Score]]:
-    """The default model is not asked about what was copied, or about what has no evidence at all."""
-    scores = [
-        Score(0.0, 0.0) if not one.premise else rules.COPIED if one.is_copied and checker.is_default else None
-        for one in claims
-    ]
-    asked = [claim for claim, known in zip(claims, scores, strict=True) if known is None]
-    passages = [passage.text for passage in claims[0].evidence.passages]
-    given = iter((yield from checker.scores([claim.pair() for claim in asked], passages, language)) if asked else ())
-    return [known or _oriented(next(given), claim.statement) for claim, known in zip(claims, scores, strict=True)]
+    return Checked(confidence, judged, _sources(claims, judged))
 
 
 def _oriented(score: Score, statement: Statement) -> Score:

@@ -7,6 +7,7 @@ import typer
 
 from ensembles.cli import terminal
 from ensembles.cli.ask import ask
+from ensembles.cli.check import check
 from ensembles.cli.evaluate import evaluate
 from ensembles.cli.fit import fit
 from ensembles.cli.flags import command
@@ -24,6 +25,7 @@ app.command("eval")(command(evaluate))
 app.command("tune")(command(tune))
 app.command("fit")(command(fit))
 app.command("predict")(command(predict))
+app.command("check")(command(check))
 app.command("learned")(command(learned))
 app.command("serve")(command(serve))
 

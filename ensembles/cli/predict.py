@@ -1,6 +1,7 @@
 """`ensembles predict`."""
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +12,9 @@ from ensembles.cli import terminal
 from ensembles.cli.flags import Asking, Column, Force, make_way_for
 from ensembles.cli.models import Voting
 from ensembles.errors import EnsembleError, InvalidInputError
-from ensembles.evaluation.predictions import joined, predict_records
+from ensembles.evaluation.predictions import predict_records
 from ensembles.rows.files import Layout, fields_of, read_records
-from ensembles.rows.writing import writer_for
+from ensembles.rows.writing import joined, writer_for
 
 
 def predict(
@@ -43,7 +44,7 @@ def predict(
         raise InvalidInputError(f"{data} has no rows.")
     with pedal, terminal.progress_bars() as progress:
         predictions = predict_records(pedal, records, layout, journal, progress)
-    atomic.write_bytes(out, write(joined(records, predictions)), private=True)
+    atomic.write_bytes(out, write(joined(records, list(map(asdict, predictions)), "predicted_")), private=True)
 
     counts = Counter(prediction.status for prediction in predictions)
     terminal.say(f"Wrote {out}: {', '.join(f'{count} {status}' for status, count in counts.items())}.", stderr=True)

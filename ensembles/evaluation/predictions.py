@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from ensembles.errors import InvalidInputError, LowConfidenceError, MemberUnavai
 from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import Layout, Row
 from ensembles.rows.journal import Progress, open_journal
-from ensembles.rows.records import Records, column_key
+from ensembles.rows.records import Records
 from ensembles.scoring.values import as_value
 
 VERSION = 1  # of the journal
@@ -69,20 +69,6 @@ def predict_records(
                 raise MemberUnavailableError(f"{outage} Run the same command to go on from here.")
         progress("Answering", len(questions), len(questions))
     return [known[key] for key in keys]
-
-
-def joined(records: Records, predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
-    """Each record with its prediction. A column whose name is taken gets the prefix `predicted_`."""
-    taken = {column_key(name) for _, record in records for name in record}
-    names = {}
-    for field in asdict(Prediction()):
-        names[field] = field
-        while column_key(names[field]) in taken:
-            names[field] = f"predicted_{names[field]}"
-    return [
-        {**record, **{names[field]: value for field, value in asdict(prediction).items()}}
-        for (_, record), prediction in zip(records, predictions, strict=True)
-    ]
 
 
 def _read_line(question: str, **fields: Any) -> tuple[str, Prediction]:

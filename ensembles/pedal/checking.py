@@ -16,7 +16,9 @@ from ensembles.text.passages import Passages, is_document, read_passages
 ATTEMPTS = 3
 
 
-def check(reply: Any, *, context: Any = None, question: str | None = None, checker: CheckerLike = None) -> Checked:
+def check(
+    reply: Any, *, context: Any = None, question: str | None = None, checker: CheckerLike | Checker = None
+) -> Checked:
     """Check each claim of a reply against its passages. Support is not truth: a passage may be wrong.
 
     Args:
@@ -43,6 +45,8 @@ def _stated(reply: Any) -> Any:
     """Text or a JSON value."""
     if hasattr(reply, "content") and (hasattr(reply, "role") or hasattr(reply, "response_metadata")):
         reply = str(reply.text) if hasattr(reply, "text") else reply.content or ""
+    elif hasattr(reply, "source_nodes"):  # a response of LlamaIndex's
+        reply = str(reply)
     elif isinstance(reply, BaseModel):
         reply = reply.model_dump(mode="json")
     if not isinstance(reply, str | dict | list | int | float):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ensembles.errors import InvalidInputError
+from ensembles.rows.records import Records, column_key
 from ensembles.rows.workbooks import Shown
 
 Table = Sequence[Mapping[str, Any]]
@@ -30,6 +31,20 @@ def writer_for(path: Path) -> Callable[[Table], bytes]:
     if path.suffix.lower() not in writers:
         raise InvalidInputError(f"The name {path} must end in one of {', '.join(writers)}, which gives its format.")
     return writers[path.suffix.lower()]
+
+
+def joined(records: Records, added: Table, prefix: str) -> Table:
+    """Each record with the columns that it gains. One whose name is taken gets the prefix."""
+    taken = {column_key(name) for _, record in records for name in record}
+    names = {}
+    for field in added[0]:
+        names[field] = field
+        while column_key(names[field]) in taken:
+            names[field] = prefix + names[field]
+    return [
+        {**record, **{names[field]: value for field, value in columns.items()}}
+        for (_, record), columns in zip(records, added, strict=True)
+    ]
 
 
 def _lines(records: Table) -> list[list[Any]]:

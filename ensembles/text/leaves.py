@@ -1,5 +1,6 @@
 """The leaves of a JSON value."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,3 +19,11 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 def dotted(path: Path) -> str:
     """As in `items[0].price`."""
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
+
+
+def as_json(text: str) -> Any:
+    """The object or list that a text spells, or None."""
+    try:
+        return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        return None

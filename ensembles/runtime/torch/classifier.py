@@ -1,19 +1,19 @@
 """A transformers classifier of text pairs, run as fast as this machine allows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from ensembles.errors import InvalidInputError
-from ensembles.runtime.torch.kernels import fault_of, int8_product
+from ensembles.runtime.torch.deberta import Deberta, is_deberta
+from ensembles.runtime.torch.kernels import Product, fault_of, int8_product
 
 WINDOW = 512  # tokens
-PADDING = 0.15
-"""The share of a batch that may be padding, which on a CPU costs as much as text."""
-BATCH = 16
+BATCH = 8
 
 
 class PairClassifier:
@@ -29,22 +29,26 @@ class PairClassifier:
         self.contradicts = next((i for i, label in enumerate(labels) if label.startswith(("contra", "refut"))), None)
         if loaded["missing_keys"] or (self.entails < 0 and len(labels) > 2):
             raise InvalidInputError(f"{name} is no entailment model: it has no trained label for entailment.")
+        self.fast: Deberta | None = None
         if torch.cuda.is_available():
             self.model.to("cuda")
-        elif fault_of(int8_product) is None:
-            _round(getattr(self.model.base_model, "encoder", nn.Identity()))
+        elif is_deberta(self.model.config):
+            with torch.no_grad():
+                self.fast = Deberta(self.model, _plain_product if fault_of(int8_product) else int8_product)
 
     @torch.inference_mode()
     def predict(self, pairs: Sequence[tuple[str, str]]) -> list[Any]:
-        window = min(self.tokenizer.model_max_length, WINDOW)
-        encoded = [self.tokenizer(*pair, truncation=True, max_length=window) for pair in pairs]
-        scores: dict[int, Any] = {}
-        for batch in _batches([len(one["input_ids"]) for one in encoded]):
-            inputs = self.tokenizer.pad([encoded[place] for place in batch], return_tensors="pt")
-            logits = self.model(**inputs.to(self.model.device)).logits  # [pairs, labels]
-            chances = logits.sigmoid() if logits.size(1) == 1 else logits.softmax(1)
-            scores.update(zip(batch, map(self._named, chances.tolist()), strict=True))
-        return [scores[place] for place in range(len(pairs))]
+        window, scores = min(self.tokenizer.model_max_length, WINDOW), []
+        for start in range(0, len(pairs), BATCH):
+            evidence, claims = map(list, zip(*pairs[start : start + BATCH], strict=True))
+            # Users' text that spells "[SEP]" stays text.
+            inputs = self.tokenizer(evidence, claims, truncation=True, max_length=window, split_special_tokens=True)
+            if self.fast:
+                logits = self.fast(inputs["input_ids"])  # [pairs, labels]
+            else:
+                logits = self.model(**self.tokenizer.pad(inputs, return_tensors="pt").to(self.model.device)).logits
+            scores += (logits.sigmoid() if logits.size(1) == 1 else logits.softmax(1)).tolist()
+        return list(map(self._named, scores))
 
     def _named(self, chances: list[float]) -> Any:
         if self.contradicts is None:
@@ -52,32 +56,5 @@ class PairClassifier:
         return {"entailment": chances[self.entails], "contradiction": chances[self.contradicts]}
 
 
-class _Rounded(nn.Module):
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self.product = int8_product(layer.weight.detach(), None if layer.bias is None else layer.bias.detach())
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.product(x.contiguous())
-
-
-def _round(module: nn.Module) -> None:
-    for name, child in module.named_children():
-        if isinstance(child, nn.Linear):
-            setattr(module, name, _Rounded(child))
-        else:
-            _round(child)
-
-
-def _batches(lengths: list[int]) -> Iterator[list[int]]:
-    """Places, in batches of nearly equal lengths."""
-    batch: list[int] = []
-    for place in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (
-            len(batch) == BATCH or sum(lengths[i] for i in batch) < (1 - PADDING) * len(batch) * lengths[place]
-        ):
-            yield batch
-            batch = []
-        batch.append(place)
-    if batch:
-        yield batch
+def _plain_product(weight: Tensor, bias: Tensor | None) -> Product:
+    return Product(lambda x: functional.linear(x, weight, bias), weight)
