@@ -54,7 +54,7 @@ class Bench:
         tools = request.tools
         if SIDES[side]:
             functions = [tool["function"] for tool in tools]
-            [cosines] = yield from similarities([text_of(request.row)], functions, self.panel.tool_embedders[:1])
+            [cosines] = yield from similarities([text_of(request.row)], functions, self.panel.tool_embedders[0])
             tools = [tools[index] for index in np.argsort(-cosines, kind="stable")[: SIDES[side]]]
         [result] = yield [Generate((0,)).call(self.poll(request, tools), [])]
         return completed(result).tool_calls, np.exp(min(result.logprobs))
@@ -168,6 +168,7 @@ def main():
     parser.add_argument("--boxes", nargs="+", default=["30", "100"], choices=["30", "100"])
     parser.add_argument("--sides", nargs="+", default=list(SIDES), choices=SIDES)
     parser.add_argument("--rows", type=int)
+    parser.add_argument("--least-calls", type=int, default=0, help="for mcp, only requests that need so many")
     arguments = parser.parse_args()
     model = Recorded(arguments.model, arguments.replies, time.monotonic() + arguments.seconds, MAX_TOKENS)
     if arguments.what == "single":
@@ -175,7 +176,7 @@ def main():
     elif arguments.what == "mcp":
         from benchmarks.mcp_agents import report
 
-        report(Pedal(model), arguments.folder)
+        report(Pedal(model), arguments.folder, arguments.least_calls)
     elif arguments.what == "weights":
         weights(Bench(model), requests_of(arguments.folder)["weights"])
     else:

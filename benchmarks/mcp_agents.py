@@ -58,7 +58,8 @@ def is_right(made, expected):
     return len(made) == len(expected) and all(map(fits, made, expected))
 
 
-def report(pedal, folder):
+def report(pedal, folder, least_calls=0):
+    requests = [(request, calls) for request, calls in REQUESTS if len(calls) >= least_calls]
     definitions = [json.loads(path.read_text()) for path in sorted(folder.glob("*.snap"))]
 
     def attempt(run, request, expected):
@@ -75,8 +76,8 @@ def report(pedal, folder):
 
     for run in (in_langchain, in_llama_index):
         with ThreadPoolExecutor(10) as pool:  # the engine merges their calls
-            right = list(pool.map(attempt, [run] * len(REQUESTS), *zip(*REQUESTS, strict=True)))
-        finished = [(hit, len(calls)) for hit, (_, calls) in zip(right, REQUESTS, strict=True) if hit is not None]
+            right = list(pool.map(attempt, [run] * len(requests), *zip(*requests, strict=True)))
+        finished = [(hit, len(calls)) for hit, (_, calls) in zip(right, requests, strict=True) if hit is not None]
         print(f"{run.__name__}, {len(definitions)} tools: {sum(hit for hit, _ in finished)} of {len(finished)} right")
         for steps in (0, 1, 2):
             own = [hit for hit, count in finished if count == steps]

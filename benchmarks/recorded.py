@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from dataclasses import asdict
 
@@ -24,7 +25,8 @@ class Recorded(Local):
     """After the `deadline`, by `time.monotonic`, a call that was never made raises `NotRecordedError`."""
 
     def __init__(self, model, path, deadline, max_tokens):
-        super().__init__(PToco([HuggingFaceMember(model, quantization="int8")]), {"max_tokens": max_tokens})
+        member = HuggingFaceMember(model, quantization="int8", cache_bytes=4 * 2**30)
+        super().__init__(PToco([member]), {"max_tokens": max_tokens})
         self.path, self.deadline = path, deadline
         self.records = {record["key"]: record for record in read_lines(path)}
         self.used = []
@@ -55,16 +57,34 @@ class Recorded(Local):
     def _record(self, calls):
         self.ensemble.load()
         tools = calls[0].options.get("tools") or ()
-        if len(tools) > BATCH:  # a whole toolbox is read once and then cached, so that is not timed
-            self.ensemble.generate("Hello", tools=tools, max_tokens=1)
+        if len(tools) >= BATCH:  # a whole toolbox is read once and then cached, so that is not timed
+            system = [turn for turn in calls[0].prompt if turn["role"] == "system"]
+            self.ensemble.generate([*system, {"role": "user", "content": "Hello"}], tools=tools, max_tokens=1)
         started = time.process_time()
         results = super().ask(calls, None)
         seconds = (time.process_time() - started) / len(calls)
         with self.path.open("a") as file:
             for call, result in zip(calls, results, strict=True):
-                record = {"key": self.key(call), "seconds": seconds, **as_record(result)}
+                record = {"key": self.key(call), "seconds": seconds, **self.as_record(result)}
                 self.records[record["key"]] = record
                 print(json.dumps(record), file=file)
+
+    def as_record(self, result):
+        return as_record(result)
+
+
+class Naming(Recorded):
+    """It stops once a tool's name has been written, which halves the time. Its calls have no arguments."""
+
+    def __init__(self, model, path, deadline):
+        super().__init__(model, path, deadline, max_tokens=14)
+        self.defaults["trace"] = True
+
+    def as_record(self, result):
+        if isinstance(result, Exception):
+            return as_record(result)
+        written = b"".join(one.winner for one in result.original.trace).decode(errors="replace")
+        return as_record(result) | {"calls": [[name, {}] for name in re.findall(r'"name": "(\w+)"', written)]}
 
 
 def without_ids(message):

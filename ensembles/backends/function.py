@@ -13,7 +13,7 @@ from ensembles.backends.hosted.schemas import AnswerSchema
 from ensembles.backends.identity import identity_of, signature_of
 from ensembles.backends.threads import Caller
 from ensembles.chat.schemas import Schema
-from ensembles.chat.tools import Toolbox
+from ensembles.chat.tools import Toolbox, functions_of
 from ensembles.errors import InvalidInputError, InvalidOutputError
 from ensembles.options import CallOptions
 from ensembles.reply import ToolCall, Usage, call_id
@@ -79,7 +79,7 @@ class Function(Caller):
 
 
 def checked_calls(calls: Sequence[Mapping[str, Any]], tools: Any) -> list[ToolCall]:
-    schemas = Toolbox.of(CallOptions.of({"tools": tools})).schemas()
+    schemas = Toolbox.of(CallOptions.of({"tools": list(functions_of(tools).values())})).schemas()
     made = [ToolCall(call_id(), call["name"], as_value(call["arguments"])) for call in calls]
     for call in made:
         problem = schemas[call.name].violation(call.arguments) if call.name in schemas else "there is no such tool."

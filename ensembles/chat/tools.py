@@ -1,6 +1,6 @@
 """The tools of one call, checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,10 +19,7 @@ class Toolbox:
     @classmethod
     def of(cls, call: CallOptions) -> Self:
         tools = [_read_tool(tool) for tool in call.tools or ()]
-        names = [tool["name"] for tool in tools]
-        if len(set(names)) < len(names):
-            raise InvalidInputError(f"Two tools share a name, among {names}. Rename one.")
-        choice = call.tool_choice
+        names, choice = list(functions_of(tools)), call.tool_choice
         if choice in ("auto", "none"):
             return cls(tools if choice == "auto" else [], False, call.parallel_tool_calls)
         if not tools:
@@ -39,6 +36,26 @@ class Toolbox:
             tool["name"]: Schema.of(tool["parameters"], f"The schema of tool {tool['name']!r}", arguments=True)
             for tool in self.tools
         }
+
+
+def name_of(tool: Mapping[str, Any]) -> str | None:
+    """None for a provider's built-in tool, such as its web search, which the provider runs and describes itself."""
+    function = tool.get("function", tool)
+    is_function = isinstance(function, Mapping) and ("input_schema" in tool or tool.get("type") in (None, "function"))
+    return function.get("name") if is_function else None
+
+
+def functions_of(tools: Iterable[Mapping[str, Any]] | None) -> dict[str, dict[str, Any]]:
+    """The app's own tools by name, in OpenAI's shape or Anthropic's, each with a description and parameters."""
+    functions = {}
+    for tool in tools or ():
+        if (name := name_of(tool)) in functions:
+            raise InvalidInputError(f"Two tools share a name, {name!r}. Rename one.")
+        if name is not None:
+            own = tool.get("function", tool)
+            parameters = own.get("parameters") or own.get("input_schema") or {}
+            functions[name] = {"name": name, "description": own.get("description") or "", "parameters": parameters}
+    return functions
 
 
 def _read_tool(tool: Mapping[str, Any]) -> dict[str, Any]:

@@ -51,6 +51,7 @@ class Checker:
     def __init__(self, source: CheckerLike = None) -> None:
         self.is_default = source is None or source is True
         self.is_off = source is False
+        self.is_chosen = source is not None and source is not False
         self.backend = None if isinstance(source, bool | None) else _backend(source)
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ensembles.backends.calls import Completion
+from ensembles.chat.tools import name_of
 from ensembles.deciding import answers
 from ensembles.deciding.question import Question
 from ensembles.errors import InvalidInputError
@@ -18,9 +19,9 @@ _DEEPEST = 12  # a schema may refer to itself
 def forced_tool(question: Question) -> Mapping[str, Any] | None:
     """The one tool that must be called, which is how frameworks often ask for an object."""
     tools = [tool.get("function", tool) for tool in question.options.get("tools") or ()]
-    choice = question.options.get("tool_choice")
+    choice = question.options.get("tool_choice") or "auto"
     forced = [tool for tool in tools if choice in ("any", "required", tool.get("name"))]
-    return forced[0] if len(forced) == 1 else None
+    return forced[0] if len(forced) == 1 and name_of(forced[0]) else None
 
 
 def asked_schema(question: Question) -> answers.Schema:

@@ -25,7 +25,7 @@ class Threshold:
             return None
         if self.min_accuracy is not None and not decision.calibrated:
             return f"is not calibrated, so min_accuracy={self.min_accuracy} cannot be promised for it"
-        if not (decision.informed or self.may_be_informed):
+        if not (decision.informed or self.may_be_informed or decision.finding.is_owed):
             raise InvalidInputError(_NEVER_INFORMED)  # only a reply tells whether a hosted model gives probabilities
         if not decision.informed:
             return "is from a lone voter that gives no probabilities, and there is no evidence to check it against"

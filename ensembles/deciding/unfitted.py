@@ -6,8 +6,8 @@ from ensembles.deciding.panel import Panel
 from ensembles.deciding.passages.plan import passages_stage, votes_on_passages
 from ensembles.deciding.plan import Stage
 from ensembles.deciding.question import Question
+from ensembles.deciding.tools.lists import is_shortlisted
 from ensembles.deciding.tools.plan import shortlist_stage
-from ensembles.deciding.voters.tools import is_shortlisted
 
 
 def unfitted_stage(question: Question, panel: Panel, judge: Backend | None) -> Stage:

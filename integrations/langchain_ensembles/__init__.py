@@ -4,7 +4,7 @@ from langchain_ensembles.chat import ChatPToco
 from langchain_ensembles.chat_pedal import ChatPedal
 from langchain_ensembles.decision_model import PedalDecisionModel
 from langchain_ensembles.llm import PTocoLLM
-from langchain_ensembles.middleware import PedalToolRetriever, is_doubtful
+from langchain_ensembles.middleware import PedalToolRetriever, is_doubtful, why_doubtful
 from langchain_ensembles.pedal import PedalChain
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "PedalDecisionModel",
     "PedalToolRetriever",
     "is_doubtful",
+    "why_doubtful",
 ]

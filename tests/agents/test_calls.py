@@ -5,7 +5,7 @@ from llama_index.core.tools import FunctionTool
 
 from ensembles import IncompleteOutputError, PToco
 from ensembles.chat.messages import read_messages
-from ensembles.deciding.tools.grounding import Mentions, leaves_out_a_number
+from ensembles.deciding.tools.mentions import Mentions, leaves_out_a_number
 from ensembles.members import FakeMember
 from ensembles.reply import ToolCall
 from llama_index.llms.ensembles import PedalLLM, PTocoLLM

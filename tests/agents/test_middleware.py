@@ -12,7 +12,7 @@ from langgraph.types import Command
 
 from ensembles import InvalidInputError
 from ensembles.members import FakeMember
-from langchain_ensembles import ChatPedal, PedalToolRetriever, is_doubtful
+from langchain_ensembles import ChatPedal, PedalToolRetriever, is_doubtful, why_doubtful
 from tests.agents.toolbox import CITY, TOOLS, call, called, embed
 from tests.support.fakes import call_text
 
@@ -97,3 +97,16 @@ def test_the_pedal_of_a_bound_model_has_its_tools():
     bound = model.bind_tools(TOOLS[:2], tool_choice="get_time").with_config(tags=["kept"])
     assert called(bound.pedal.ask("In Oslo?")) == [("get_time", "Oslo")]
     assert model.pedal.ask("In Oslo?").text == "No."
+
+
+@pytest.mark.parametrize(
+    ("city", "reason"),
+    [("Oslo", "Nothing tells how likely"), ("Rome", 'get_weather: city = "Rome" is unsupported.')],
+)
+def test_a_lone_voter_with_no_probabilities_waits_for_a_person_who_is_told_why(city, reason):
+    runs, model = [], ChatPedal(models=[lambda messages, tools: {"name": "get_weather", "arguments": {"city": city}}])
+    rule = {"allowed_decisions": ["approve"], "when": is_doubtful(0.1), "description": why_doubtful}
+    approval = HumanInTheLoopMiddleware({"get_weather": rule})
+    agent = create_agent(model, runnable(TOOLS[:1], runs), middleware=[approval], checkpointer=InMemorySaver())
+    [held] = agent.invoke({"messages": "The weather in Oslo?"}, {"configurable": {"thread_id": "1"}})["__interrupt__"]
+    assert (runs, reason in held.value["action_requests"][0]["description"]) == ([], True)

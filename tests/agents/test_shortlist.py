@@ -70,7 +70,7 @@ def test_a_follow_up_and_a_reply_after_a_result():
     decision, lists = ask(turns, min_confidence=0.99)
     assert (decision.text, len(lists)) == ("In words.", 1)
     turns += [{"role": "assistant", "content": decision.text}, user("And for Oslo?")]
-    assert called(ask(turns)[0]) == [("get_ferry", "Oslo")]
+    assert called(ask(turns, shortlist=True)[0]) == [("get_ferry", "Oslo")]
 
 
 @pytest.mark.parametrize("tools", [TOOLS, TOOLS[-1:]], ids=["many", "one"])
@@ -91,7 +91,7 @@ def test_when_all_tools_are_shown(count, options, expected):
     assert len(names) == expected
 
 
-@pytest.mark.parametrize(("window", "expected"), [(None, 11), (100_000, 11), (300, 1)])
+@pytest.mark.parametrize(("window", "expected"), [(None, 11), (100_000, 11), (300, 5)])
 def test_other_models_get_all_the_tools_that_their_window_holds(window, expected):
     class Hosted(Function):
         def ask(self, calls, context):

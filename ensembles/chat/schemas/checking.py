@@ -1,7 +1,10 @@
 """Whether a finished value fits, by jsonschema, at a bounded cost."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -9,7 +12,7 @@ from jsonschema.exceptions import best_match
 
 from ensembles.chat.schemas.effort import limited_to, seconds_left
 from ensembles.chat.schemas.patterns import FORMATS, matches
-from ensembles.chat.schemas.reading import NOTHING, Node
+from ensembles.chat.schemas.reading import NOTHING, Node, as_text, read
 
 _SECONDS = 2.0
 
@@ -26,10 +29,29 @@ def violation(node: Node, value: Any) -> str | None:
         return f"it cannot be checked against {reference}, which is never fetched"
     if error is None:
         return None
+    return f"{_message(error)} (at {error.json_path!a:.200})" if error.absolute_path else _message(error)
+
+
+def violations(schema: Mapping[str, Any], value: Any) -> dict[str, str]:
+    """Why each part does not fit, by its path, such as `items[0].price`. Empty if there is no telling."""
+    found: dict[str, str] = {}
+    with suppress(ValueError, TimeoutError, RecursionError, _ExternalError), limited_to(_SECONDS):
+        for error in _Validator(_read(as_text(schema))).iter_errors(value):
+            missing = set(error.validator_value) - set(error.instance) if error.validator == "required" else ()
+            path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.absolute_path)
+            own = {f"{path}.{name}": f"{name!r} is required" for name in sorted(missing)} or {path: _message(error)}
+            found |= {at.removeprefix("."): message for at, message in own.items()}
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _read(text: str) -> Node:
+    return read(json.loads(text))
+
+
+def _message(error: ValidationError) -> str:
     message = f"{error.instance!r} is not allowed" if error.schema is NOTHING else error.message
-    if len(message) > 300:
-        message = f"{message[:150]} ... {message[-150:]}"
-    return f"{message} (at {error.json_path!a:.200})" if error.absolute_path else message
+    return f"{message[:150]} ... {message[-150:]}" if len(message) > 300 else message
 
 
 def fitting(node: Node, values: list[Any]) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from ensembles.backends.calls import Completion
+from ensembles.claims.sameness import same_answer
 from ensembles.deciding import forms
 from ensembles.deciding.combiners import logit
 from ensembles.deciding.combiners.parts import Candidates
@@ -24,7 +25,8 @@ class _Shipped(Weighted):
         if answer.tool_calls:
             return answer, self._belief_in_calls(poll, answer, parts[WHOLE])
         # The weights say whether a tool fits. Whether a text is right depends on its words too.
-        return answer, token_confidence(answer.logprobs) * (1.0 if poll.question.after else probability)
+        belief = _agreement(poll, voters, answer) if poll.question.after else probability
+        return answer, token_confidence(answer.logprobs) * belief
 
     def _belief_in_calls(self, poll: Poll, answer: Completion, candidates: Candidates) -> float:
         """No call may be right even if no model said so."""
@@ -32,6 +34,13 @@ class _Shipped(Weighted):
         if all(one.value.tool_calls for one in candidates.values()) and not forms.requires_call(poll.question):
             options.append(step.without_call())
         return logit.probabilities(self.weights, options)[list(candidates).index(poll.key(answer))]
+
+
+def _agreement(poll: Poll, voters: Sequence[Voter], text: Completion) -> float:
+    """The share of the voters that report a result as this text does."""
+    own = [voter.answer(poll) for voter in voters]
+    texts = [one.text for one in own if one and not one.tool_calls]
+    return max(1, sum(same_answer(one, text.text, poll.question.text) for one in texts)) / len(own)
 
 
 def shortlist_stage(voters: Sequence[Voter]) -> Stage:

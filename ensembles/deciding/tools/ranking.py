@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from ensembles.backends.calls import Steps
 from ensembles.backends.embedding import Embedder
 from ensembles.chat.messages import Message
+from ensembles.reply import ToolCall
 
 Tool = Mapping[str, Any]
-"""A name and a description."""
+"""A name, a description and parameters."""
 
+NEAR = 0.6
+"""A tool that is more similar than this is no likelier to be the right one."""
 EARLIER_REQUESTS = 3
 EARLIER_DISCOUNT = 0.15
 """A tool must be this much nearer to the recent requests together, to beat one that suits the latest alone."""
@@ -46,7 +50,7 @@ _ENGLISH = {
     "that",
 }
 _THEN = re.compile(r"(?:[,.;]|\band)\s+(?:then|after that|afterwards)\b,?", re.IGNORECASE)
-_CLAUSE_END = re.compile(r"[.?!;]\s+|\n+|\s(?:and|also)\s", re.IGNORECASE)
+CLAUSE_END = re.compile(r"[.?!;]\s+|\n+|\s(?:and|also)\s", re.IGNORECASE)
 _LITERAL = re.compile(r"""(?<!\w)(?:'[^'\n]+'|"[^"\n]+")(?!\w)|(?<!\S)\S*\w[/@]\w\S*""")
 _NAME_PART = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+|\d+")
 
@@ -64,17 +68,18 @@ class Ranking:
 
 
 def rank(
-    messages: Sequence[Message], tools: Sequence[Tool], embedders: Sequence[Embedder], suggested: Mapping[str, float]
+    messages: Sequence[Message],
+    tools: Sequence[Tool],
+    embedders: Sequence[Embedder],
+    suggested: Mapping[str, float],
+    clause_end: re.Pattern[str] = CLAUSE_END,
 ) -> Steps[Ranking]:
     """The tools for the step that follows these messages. A tool is at least as similar as `suggested` says."""
     names = [tool["name"] for tool in tools]
-    asked = [place for place, message in enumerate(messages) if message.role == "user"] or [0]
-    requests = [_intent(messages[place].content) for place in reversed(asked[-EARLIER_REQUESTS - 1 :])]
-    steps_taken = [message.tool_calls for message in messages[asked[-1] :] if message.tool_calls]
-    request = _current_step(requests[0], len(steps_taken))
-    recent = " ".join(requests)
-    texts = [recent, request, *_clauses(request)]
-    to_recent, to_request, *to_clauses = yield from similarities(texts, tools, embedders)
+    requests, steps_taken, request = recent_requests(messages), _steps_taken(messages), current_request(messages)
+    texts = [" ".join(requests), request, *_clauses(request, clause_end)]
+    embedder = yield from reader_of(texts, tools, embedders)
+    to_recent, to_request, *to_clauses = yield from similarities(texts, tools, embedder)
 
     scores = np.maximum(to_request, [suggested.get(name, -1.0) for name in names])
     last_called = _last_called(messages, names)
@@ -97,14 +102,19 @@ def rank(
     return Ranking({names[place]: float(scores[place]) for place in order}, [names[place] for place in needed])
 
 
-def similarities(texts: Sequence[str], tools: Sequence[Tool], embedders: Sequence[Embedder]) -> Steps[NDArray[Any]]:
-    """The cosine of each text with each tool: [texts, tools]. A second embedder is for other languages than English."""
-    for embedder in embedders:
-        vectors = yield from embedder.embed([*texts, *map(_described, tools)])
-        cosines: NDArray[Any] = vectors[: len(texts)] @ vectors[len(texts) :].T
-        if cosines.max(initial=0) >= UNDERSTOOD or _may_be_english(texts[0]):
-            break
+def similarities(texts: Sequence[str], tools: Sequence[Tool], embedder: Embedder) -> Steps[NDArray[Any]]:
+    """The cosine of each text with each tool: [texts, tools]."""
+    vectors = yield from embedder.embed([*texts, *map(_described, tools)])
+    cosines: NDArray[Any] = vectors[: len(texts)] @ vectors[len(texts) :].T
     return cosines
+
+
+def reader_of(texts: Sequence[str], tools: Sequence[Tool], embedders: Sequence[Embedder]) -> Steps[Embedder]:
+    """The embedder that can read these texts. A second one is for other languages than English."""
+    for embedder in embedders[:-1]:
+        if _may_be_english(texts[0]) or (yield from similarities(texts, tools, embedder)).max(initial=0) >= UNDERSTOOD:
+            return embedder
+    return embedders[-1]
 
 
 def _may_be_english(text: str) -> bool:
@@ -123,14 +133,26 @@ def _intent(request: str) -> str:
     return re.sub(" +", " ", _LITERAL.sub("", request)).strip() or request
 
 
-def _current_step(request: str, steps_taken: int) -> str:
+def current_request(messages: Sequence[Message]) -> str:
     """Of "do this, then that", the part whose turn it is. Shown both tools, a model guesses the first one's result."""
+    request, taken = recent_requests(messages)[0], len(_steps_taken(messages))
     steps = _THEN.split(request)
-    return steps[steps_taken] if steps_taken < len(steps) else request
+    return steps[taken] if taken < len(steps) else request
 
 
-def _clauses(request: str) -> list[str]:
-    clauses = [clause for clause in _CLAUSE_END.split(request) if len(clause.split()) > 2]
+def recent_requests(messages: Sequence[Message]) -> list[str]:
+    """The latest first."""
+    asked = [message.content for message in reversed(messages) if message.role == "user"]
+    return list(map(_intent, asked[: EARLIER_REQUESTS + 1]))
+
+
+def _steps_taken(messages: Sequence[Message]) -> list[tuple[ToolCall, ...]]:
+    since = takewhile(lambda message: message.role != "user", reversed(messages))
+    return [message.tool_calls for message in since if message.tool_calls]
+
+
+def _clauses(request: str, end: re.Pattern[str]) -> list[str]:
+    clauses = [clause for clause in end.split(request) if len(clause.split()) > 2]
     return clauses[-MOST_CLAUSES:] if len(clauses) > 1 else []
 
 

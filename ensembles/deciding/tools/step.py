@@ -1,24 +1,26 @@
 """One step of an agent: its tools, their ranking, and what speaks for a call whichever model made it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from ensembles.backends.calls import Completion, Messages, Steps
+from ensembles.backends.given import BUILT_IN
 from ensembles.chat.messages import Message, read_messages
-from ensembles.chat.tools import Toolbox
+from ensembles.chat.tools import functions_of, name_of
+from ensembles.claims.calls import Transcript
 from ensembles.deciding import forms
+from ensembles.deciding.panel import Panel
 from ensembles.deciding.poll import Features, Poll
-from ensembles.deciding.tools.grounding import Mentions, leaves_out_a_number
-from ensembles.deciding.tools.ranking import Ranking, rank
-from ensembles.options import CallOptions
+from ensembles.deciding.question import Question
+from ensembles.deciding.tools.mentions import Mentions, leaves_out_a_number
+from ensembles.deciding.tools.ranking import NEAR, Ranking, Tool, reader_of, similarities
 from ensembles.rows.files import Row
 from ensembles.scoring.values import as_calls
 
-NEAR = 0.6
-"""A tool that is more similar than this is no likelier to be the right one."""
-MADE_UP = 0.5
-"""The most that a call with a made-up argument is trusted."""
+LOOKUPS = 4
+"""So many tools are added to a list, for the values that its call lacked."""
 ROW_DISCOUNT = 0.15
 """Two requests are more alike than a request and a description, by about this much."""
 
@@ -27,33 +29,57 @@ class Step:
     def __init__(self, poll: Poll) -> None:
         self._poll = poll
         self._ranking: Ranking | None = None
+        self._lookups: dict[str, float] = {}
 
     @classmethod
     def of(cls, poll: Poll) -> "Step":
         return poll.once("step", lambda: cls(poll))
 
     @cached_property
-    def given(self) -> dict[str, Mapping[str, Any]]:
-        """The tools by name, as the caller spelt them. A provider's built-in tool may have no name."""
-        return {tool.get("function", tool).get("name"): tool for tool in self._poll.question.options.get("tools") or ()}
+    def tools(self) -> dict[str, Tool]:
+        return dict(functions_of(self._poll.question.options.get("tools")))
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        return messages_of(self._poll.panel, self._poll.question)
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        options = self._poll.question.options
+        return Transcript(self.messages, [*(options.get("tools") or ()), *options.get(BUILT_IN, {}).values()])
 
     def offer(self, names: Sequence[str] | None) -> dict[str, Any]:
-        """The question's options with only these tools. None stands for all."""
+        """The question's options with only these tools, or for None with all. A provider's built-in ones stay."""
         question = self._poll.question
         if names is None:
             return dict(question.options)
-        if not names:
-            return dict(forms.without_tools(question).options)
-        return {**question.options, "tools": [self.given[name] for name in names]}
+        given = question.options["tools"]
+        own = {name_of(tool): tool for tool in given}
+        shown = [own[name] for name in names] + [tool for tool in given if name_of(tool) is None]
+        return {**question.options, "tools": shown} if shown else dict(forms.without_tools(question).options)
 
-    def rank(self) -> Steps[Ranking]:
+    def rank(self, ranker: Callable[..., Steps[Ranking]], messages: Sequence[Message]) -> Steps[Ranking]:
         if self._ranking is None:
             suggested: dict[str, float] = {}
             for row, similarity, _ in reversed(self.precedents):
                 suggested |= dict.fromkeys(tools_in(row), similarity - ROW_DISCOUNT)
-            tools = Toolbox.of(CallOptions.of({"tools": self._poll.question.options["tools"]})).tools
-            self._ranking = yield from rank(self._messages, tools, self._poll.panel.tool_embedders, suggested)
+            tools, embedders = list(self.tools.values()), self._poll.panel.tool_embedders
+            self._ranking = yield from ranker(messages, tools, embedders, suggested)
         return self._ranking
+
+    def lacking(self, answer: Completion) -> list[str]:
+        """The arguments that these calls need, and for which the conversation has no value."""
+        return [name for call in answer.tool_calls for name in self.transcript.lacking(call)]
+
+    def lookups(self, answer: Completion) -> Steps[list[str]]:
+        """The tools that may find what the calls lack. They suit the step as well as the tools that wait for them."""
+        others = [tool for name, tool in self.tools.items() if all(call.name != name for call in answer.tool_calls)]
+        wanted = [f"Find the {' and '.join(self.lacking(answer)).replace('_', ' ')}."]
+        embedder = yield from reader_of(wanted, others, self._poll.panel.tool_embedders)
+        [cosines] = yield from similarities(wanted, others, embedder)
+        names = [others[place]["name"] for place in (-cosines).argsort(kind="stable")[:LOOKUPS]]
+        self._lookups |= dict.fromkeys(names, min(self._distance(call.name) for call in answer.tool_calls))
+        return names
 
     @cached_property
     def precedents(self) -> list[tuple[Row, float, float]]:
@@ -65,8 +91,7 @@ class Step:
 
     def has_made_up_arguments(self, answer: Completion, *, required: bool = True) -> bool:
         for call in answer.tool_calls:
-            tool = self.given.get(call.name, {})
-            if self._mentions.made_up(call, tool.get("function", tool).get("parameters") or {}, required=required):
+            if self._mentions.made_up(call, self.tools.get(call.name, {}).get("parameters", {}), required=required):
                 return True
         return False
 
@@ -84,7 +109,7 @@ class Step:
     def without_call(self) -> Features:
         return {
             "no call": 1.0,
-            "no call: far": min(map(self._distance, self.given), default=0.0),
+            "no call: far": min(map(self._distance, self.tools), default=0.0),
             "tools of the nearest rows": self._support(set()),
         }
 
@@ -94,20 +119,25 @@ class Step:
         return not question.after and leaves_out_a_number(question.query, answer.tool_calls)
 
     def _distance(self, name: str) -> float:
-        return max(0.0, NEAR - self._ranking.similarities.get(name, 0.0)) if self._ranking else 0.0
+        own = max(0.0, NEAR - self._ranking.similarities.get(name, 0.0)) if self._ranking else 0.0
+        return min(own, self._lookups.get(name, own))
 
     def _support(self, names: set[str]) -> float:
         return sum(say for row, _, say in self.precedents if tools_in(row) == names)
 
     @cached_property
-    def _messages(self) -> list[Message]:
-        question = self._poll.question
-        system = {"role": "system", "content": self._poll.panel.layout.wording.system_text(question)}
-        return read_messages([system, *question.turns], may_be_empty=True)
-
-    @cached_property
     def _mentions(self) -> Mentions:
-        return Mentions(self._messages)
+        return Mentions(self.messages)
+
+
+def messages_of(panel: Panel, question: Question) -> list[Message]:
+    system = {"role": "system", "content": panel.layout.wording.system_text(question)}
+    return read_messages([system, *question.turns], may_be_empty=True)
+
+
+def requests_of(panel: Panel, question: Question) -> list[Message]:
+    """Without the passages, which say nothing of what the user wants done."""
+    return messages_of(panel, replace(question, text=question.sought) if question.passages_in else question)
 
 
 def tools_in(row: Row) -> set[str]:

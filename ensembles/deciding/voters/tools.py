@@ -1,38 +1,35 @@
 """A model that is shown only the few tools that suit this step, and may call none.
 
-It answers under the shortest list first. It is asked again with a longer one if it declines, or if it is unsure
-and the ranking was close. It is asked with no tools at all if its calls are less believable than that no tool fits.
+It answers under the shortest list first. It is asked again with a longer one if its call lacks a value, if it declines,
+or if it is unsure and the ranking was close. It is asked with no tools at all if its calls are less believable than
+that no tool fits.
 """
 
-import json
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from ensembles.backends.calls import Backend, Call, Completion, Steps
-from ensembles.backends.local import Local
+from ensembles.backends.calls import Call, Completion, Steps
 from ensembles.deciding import forms
 from ensembles.deciding.combiners import logit
 from ensembles.deciding.examples import within_window
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.poll import Features, Part, Poll, Vote
-from ensembles.deciding.question import Question
-from ensembles.deciding.tools.ranking import Ranking
-from ensembles.deciding.tools.step import Step, tools_in
+from ensembles.deciding.tools.lists import FEW, MANY, fitting, may_shortlist
+from ensembles.deciding.tools.ranking import Ranking, rank
+from ensembles.deciding.tools.step import Step, requests_of, tools_in
+from ensembles.deciding.tools.subject import rank_step
 from ensembles.deciding.voters.base import Standings, Voter
 from ensembles.deciding.voters.generate import Generate
 from ensembles.errors import InvalidToolCallError
 from ensembles.rows.files import Row
 
-FEW = 4
-"""So many tools are all shown. It is also the length of the longer list."""
 PLAUSIBLE, CLOSE, SURE = 0.35, 0.08, 0.8
 """A plausible second tool is shown if the first was declined, or if it is close behind and the call was not sure."""
 FAR = 0.4
 """Only a call of a less similar tool can give way to text. Any other is kept, and may be doubted."""
 EXEMPLARS = 3
-CHARACTERS_PER_TOKEN = 3  # in JSON, at least
 
 # `python -m benchmarks.agents weights` fits these. A voter's own features have its key in front.
 SHARED_WEIGHTS = {
@@ -50,18 +47,24 @@ OWN_WEIGHTS = {"sure": 3.84, "declined": 2.29}
 
 @dataclass(frozen=True)
 class Shortlist(Generate):
-    kind: ClassVar[str] = "shortlist"
+    kind: ClassVar[str] = "tools"
 
     def name(self, panel: Panel) -> str:
         return f"{super().name(panel)}, shown a shortlist of tools"
 
     def ask(self, poll: Poll, proposed: Sequence[Completion]) -> Steps[None]:
-        if not is_shortlisted(poll.panel, poll.question, poll.panel.backend(self.models)):
+        step, model = Step.of(poll), poll.panel.backend(self.models)
+        if not may_shortlist(poll.panel, poll.question, model):
             yield from self._answer(poll, self.key, None)
             return
-        ranking = yield from Step.of(poll).rank()
-        yield from self._answer(poll, self.key, ranking.needed)
-        if self._needs_more(poll, ranking):
+        ranking, first = yield from self._first_list(poll)
+        yield from self._answer(poll, self.key, first)
+        if stuck := self._stuck(poll, ranking):
+            lookups = yield from step.lookups(stuck)
+            others = step.tools if len(step.tools) <= MANY else ranking.nearest(FEW)
+            if len(wider := fitting(poll, model, [*first, *lookups, *others])) > len(first):
+                yield from self._answer(poll, self._longer_key, wider)
+        elif len(first) <= len(ranking.needed) and self._needs_more(poll, ranking):
             yield from self._answer(poll, self._longer_key, ranking.nearest(FEW))
         if not forms.requires_call(poll.question) and self._is_unconvincing(poll, ranking):
             yield from self._answer(poll, self._toolless_key, [])
@@ -71,8 +74,11 @@ class Shortlist(Generate):
 
     def proposals(self, poll: Poll) -> Sequence[Completion]:
         """All of its texts say the same, which is that no tool fits."""
+        calls = [reply for reply in self.replies(poll) if reply.tool_calls]
         texts = [reply for reply in self.replies(poll) if not reply.tool_calls]
-        return [reply for reply in self.replies(poll) if reply.tool_calls] + texts[:1]
+        if len(calls) > 1 and self._lacks_a_value(poll, calls[0]) and not self._lacks_a_value(poll, calls[1]):
+            del calls[0]  # it was a guess, for want of the tool that the longer list had
+        return calls + texts[:1]
 
     def features(self, poll: Poll, part: Part, proposed: Sequence[Completion]) -> Mapping[Hashable, Features]:
         return {part.key(poll, answer): self._features(poll, answer) for answer in proposed}
@@ -88,7 +94,7 @@ class Shortlist(Generate):
             cls((index,), exemplars)
             for exemplars in trial.exemplars
             for index, model in enumerate(panel.models)
-            if exemplars != "fixed" and any(is_shortlisted(panel, poll.question, model) for poll in trial.polls)
+            if exemplars != "fixed" and any(may_shortlist(panel, poll.question, model) for poll in trial.polls)
         ]
 
     @property
@@ -109,6 +115,26 @@ class Shortlist(Generate):
     @property
     def _toolless_key(self) -> str:
         return f"{self.key}, no tools"
+
+    def _first_list(self, poll: Poll) -> Steps[tuple[Ranking, list[str]]]:
+        """A model that gains nothing from a short list is shown all that its window holds."""
+        ranking = yield from Step.of(poll).rank(rank_step, requests_of(poll.panel, poll.question))
+        model = poll.panel.backend(self.models)
+        if not (model.is_local or poll.panel.options.shortlist):
+            return ranking, fitting(poll, model, [*ranking.needed, *ranking.similarities])
+        kept = fitting(poll, model, [name for name in ranking.similarities if name in ranking.needed])
+        return ranking, [name for name in ranking.needed if name in kept]
+
+    def _lacks_a_value(self, poll: Poll, reply: Completion) -> bool:
+        return bool(Step.of(poll).lacking(reply))
+
+    def _stuck(self, poll: Poll, ranking: Ranking) -> Completion | None:
+        """Its first reply, if that calls a tool that suits the step and lacks a value for it."""
+        for reply in self._replies(poll, self.key):
+            suits = any(ranking.similarities.get(call.name, 0.0) > PLAUSIBLE for call in reply.tool_calls)
+            if suits and len(ranking.needed) < len(ranking.similarities) and self._lacks_a_value(poll, reply):
+                return reply
+        return None
 
     def _answer(self, poll: Poll, key: str, names: Sequence[str] | None) -> Steps[None]:
         """Ask the model with these tools, or for None with all, unless the poll holds its reply."""
@@ -173,6 +199,24 @@ class Shortlist(Generate):
         return [reply for key in keys if key in poll.votes for reply in poll.votes[key].replies]
 
 
+@dataclass(frozen=True)
+class StoredShortlist(Shortlist):
+    """As older files were fitted: tools are ranked on the user's words alone, and no list widens for a value."""
+
+    kind: ClassVar[str] = "shortlist"
+
+    @classmethod
+    def entrants(cls, trial: Standings) -> Sequence[Voter]:
+        return []
+
+    def _first_list(self, poll: Poll) -> Steps[tuple[Ranking, list[str]]]:
+        ranking = yield from Step.of(poll).rank(rank, Step.of(poll).messages)
+        return ranking, ranking.needed
+
+    def _lacks_a_value(self, poll: Poll, reply: Completion) -> bool:
+        return False
+
+
 def _least_probability(reply: Completion) -> float:
     return math.exp(min(reply.logprobs, default=0.0))
 
@@ -181,19 +225,3 @@ def shipped_weights(voters: Sequence[Voter]) -> dict[str, float]:
     """They were fitted for one voter, so several share its say."""
     own = {f"{voter.key}: {name}": weight / len(voters) for voter in voters for name, weight in OWN_WEIGHTS.items()}
     return SHARED_WEIGHTS | own
-
-
-def is_shortlisted(panel: Panel, question: Question, model: Backend) -> bool:
-    """Whether the model is shown fewer than all of the question's tools."""
-    tools, choice = question.options.get("tools") or (), question.options.get("tool_choice", "auto")
-    if len(tools) < 2 or choice not in ("auto", "any", "required"):
-        return False
-    if panel.options.shortlist is not None:
-        return panel.options.shortlist
-    if len(tools) <= FEW:
-        return False
-    # An agent that must always call ends with a tool for its final answer, which is like no request.
-    may_be_ending = choice != "auto" and bool(question.after)
-    if isinstance(model, Local) and not may_be_ending:
-        return True
-    return len(json.dumps(tools, default=str)) / CHARACTERS_PER_TOKEN > (model.window or math.inf)

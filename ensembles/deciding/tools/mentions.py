@@ -1,4 +1,7 @@
-"""Whether the arguments of a call come from the conversation, or were made up."""
+"""How loosely a call's arguments echo the conversation: features for a shortlist's weights, shipped or stored.
+
+Those weights were fitted on exactly these, so they never change. What doubts an argument is `claims/calls.py`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
