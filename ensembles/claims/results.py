@@ -29,7 +29,7 @@ def report_checked(text: str, transcript: Transcript, checker: Checker) -> Steps
         said = [Passage(one) for one in transcript.evidence if Passage(one) not in results]
         checked = yield from verify(text, [*results, *said], request, checker, citations=False)
         return Checked(checked.confidence if checked.claims else 1.0, checked.claims, errors=checked.errors)
-    compared, _ = compare(text, results, "", citations=False)
+    compared = compare(text, results, "", citations=False)
     claims = [_judged(one, transcript) for one in compared]
     return Checked(least_support(claims), claims)
 
