@@ -1,4 +1,4 @@
-"""Questions with five passages each, from XQuAD, SQuAD 2.0 and HotpotQA. No article is both fitted and reported."""
+"""Questions with their passages, from XQuAD, SQuAD 2.0, HotpotQA and a web search."""
 
 import itertools
 import json
@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 RETRIEVER = "sentence-transformers/all-MiniLM-L6-v2"
 PASSAGES = 5
 QUESTIONS = 150
-"""Of each set, on each side of the split."""
+"""Of each set, at most."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,11 @@ class Item:
 
 
 def load(folder, results):
-    """The items under "fitted" and "reported", the sets taking turns, so that any first few are balanced."""
-    saved = results / "questions.json"
+    """The sets take turns, so that any first few items are balanced."""
+    saved = results / "items.json"
     if not saved.exists():
-        sides = {side: list(map(asdict, items)) for side, items in _build(folder).items()}
-        saved.write_text(json.dumps(sides))
-    return {side: [Item(**item) for item in items] for side, items in json.loads(saved.read_bytes()).items()}
+        saved.write_text(json.dumps(list(map(asdict, _build(folder)))))
+    return [Item(**item) for item in json.loads(saved.read_bytes())]
 
 
 def _build(folder):
@@ -39,16 +38,13 @@ def _build(folder):
     xquad = json.loads((folder / "xquad/xquad.en.json").read_bytes())["data"]
     shared = sorted(article["title"] for article in squad)
     others = sorted({article["title"] for article in xquad} - set(shared))
-    fitted_titles = {*shared[::2], *others[::2]}
-    hotpot = _hotpotqa(folder)
-    sides = {}
-    for side, is_fitted, two_hop in (("fitted", True, hotpot[:QUESTIONS]), ("reported", False, hotpot[-QUESTIONS:])):
-        retrieved = [
-            _retrieved(source, [one for one in articles if (one["title"] in fitted_titles) == is_fitted], encoder)
-            for source, articles in (("xquad", xquad), ("squad2", squad))
-        ]
-        sides[side] = list(itertools.chain.from_iterable(zip(*retrieved, two_hop, strict=True)))
-    return sides
+    titles = {*shared[1::2], *others[1::2]}  # half of the articles are enough, and take half as long to embed
+    sets = [
+        _retrieved(source, [one for one in articles if one["title"] in titles], encoder)
+        for source, articles in (("xquad", xquad), ("squad2", squad))
+    ]
+    turns = itertools.zip_longest(*sets, _hotpotqa(folder)[-QUESTIONS:], _snippets(folder))
+    return [item for turn in turns for item in turn if item]
 
 
 def _retrieved(source, articles, encoder):
@@ -87,4 +83,12 @@ def _hotpotqa(folder):
         answers = record["answers_objects"][0]["spans"]
         items.append(Item("hotpotqa", record["question_text"].strip(), passages, answers, supporting))
     luck.shuffle(items)
+    return items
+
+
+def _snippets(folder):
+    items = []
+    for record in map(json.loads, (folder / "search/snippets.jsonl").read_bytes().splitlines()):
+        gold = [place for place, is_gold in enumerate(record["gold"]) if is_gold]
+        items.append(Item("snippets", record["question"], record["passages"], record["answers"] if gold else [], gold))
     return items

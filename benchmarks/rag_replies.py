@@ -1,4 +1,4 @@
-"""A model's replies and the reranker's scores, saved by the exact prompt, so that a run is replayed without either."""
+"""A model's replies and the helper models' scores, saved by the exact input, so that a run is replayed without them."""
 
 import hashlib
 import json
@@ -6,8 +6,10 @@ import time
 from dataclasses import replace
 from functools import cached_property
 
-from ensembles import Pedal, PToco, Usage
+from ensembles import Pedal, PToco, Usage, check
 from ensembles.backends.calls import Backend, Completion, completed
+from ensembles.backends.dispatch import dispatch
+from ensembles.backends.entailment import Entailment
 from ensembles.backends.local import Local
 from ensembles.backends.reranker import MS_MARCO, Reranker
 from ensembles.members import HuggingFaceMember
@@ -73,14 +75,12 @@ class Store:
 
 
 class Saved(Backend):
-    """Unless it `is_live`, a prompt that is not saved is an error."""
+    """Unless it `is_live`, a prompt that is not saved is an error, and so is a score unless it `may_score`."""
 
-    can_score = True
-
-    def __init__(self, name, results, *, is_live):
-        self.name, self.is_live = name, is_live
+    def __init__(self, name, results, *, is_live, may_score):
+        self.name, self.is_live, self.may_score = name, is_live, may_score
         self.replies = Store(results / f"{name.rpartition('/')[2]}.jsonl")
-        self.scores = Store(results / "relevance.jsonl")
+        self.scores = Store(results / "scores.jsonl")
 
     @property
     def seconds(self):
@@ -93,38 +93,45 @@ class Saved(Backend):
         return Local(PToco([HuggingFaceMember(self.name, quantization="int8")]))
 
     def pedal(self, style, **options):
-        """It decides as a Pedal of the local model itself does by default."""
-        return Pedal(self, **{**prompting(style), "passages": "context", "reranker": self.rerank, **options})
+        pedal = Pedal(self, **prompting(style), **options)
+        pedal.dispatch = self._dispatch
+        return pedal
 
     def warm_up(self, style):
         """Loading the models and reading the exemplars are no part of a question's time."""
-        Pedal(self.model, **prompting(style)).ask("Who built it?", context=["Ada Voss built it.", "It is old."])
+        if self.is_live:
+            Pedal(self.model, **prompting(style)).ask("Who built it?", context="Ada Voss built it.")
+        if self.may_score:
+            check("Ada Voss", context=["Ada Voss built it."], question="Who built it?")
+            Reranker(MS_MARCO).score("Who built it?", ["Ada Voss built it."])
 
     def rerank(self, question, texts):
         def compute(pairs):
-            if not self.is_live:
+            if not self.may_score:
                 raise NotSavedError
             return [{"score": score} for score in Reranker(MS_MARCO).score(question, [text for _, text in pairs])]
 
         return [entry["score"] for entry in self.scores.get([[question, text] for text in texts], compute)]
 
     def ask(self, calls, context):
-        if calls[0].continuations:
-            return list(map(self._score, calls))
-
         def compute(prompts):
             replies = self.model.ask([replace(calls[0], prompt=prompt) for (prompt,) in prompts], context)
             return [_entry(completed(reply)) for reply in replies]
 
         return list(map(_completion, self.replies.get([[call.prompt] for call in calls], compute)))
 
-    def _score(self, call):
-        def compute(pairs):
-            (scored,) = self.model.ask([replace(call, continuations=tuple(text for _, text in pairs))], None)
-            return [{"numbers": list(numbers)} for numbers in completed(scored).numbers]
+    def _dispatch(self, calls, context=None):
+        if not isinstance(checker := calls[0].to, Entailment):
+            return self.ask(calls, context) if calls[0].to is self else dispatch(calls, context)
 
-        entries = self.replies.get([[call.prompt, text] for text in call.continuations], compute)
-        return Completion("", Usage(), numbers=[entry["numbers"] for entry in entries])
+        def compute(missing):
+            if not self.may_score:
+                raise NotSavedError
+            asked = [replace(calls[0], prompt=evidence, continuations=(claim,)) for _, evidence, claim in missing]
+            return [{"numbers": list(completed(result).numbers)} for result in checker.ask(asked, context)]
+
+        entries = self.scores.get([[checker.name, call.prompt, *call.continuations] for call in calls], compute)
+        return [Completion("", Usage(), numbers=entry["numbers"]) for entry in entries]
 
 
 def _entry(reply):

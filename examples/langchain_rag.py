@@ -1,4 +1,4 @@
-"""Retrieval with LangChain: the documents vote, an answer names its source, and a question they lack is declined."""
+"""Retrieval with LangChain: an answer is checked and names its source, and a question without one is declined."""
 
 from pathlib import Path
 

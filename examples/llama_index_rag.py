@@ -1,4 +1,4 @@
-"""Retrieval with LlamaIndex: the nodes vote, an answer names its source, and a question they lack is declined.
+"""Retrieval with LlamaIndex: an answer is checked and names its source, and a question the nodes lack is declined.
 
 The index needs an embedder: pip install llama-index-embeddings-huggingface
 """

@@ -27,7 +27,7 @@ Adapt = Callable[[Any], Any]
 """Makes a backend of a framework's model, and leaves any other model as it is."""
 File = str | os.PathLike[str]
 
-_MODELS = ("models", "judge", "escalate_to", "second_opinions")
+_MODELS = ("models", "judge", "escalate_to", "checker", "second_opinions")
 _BOUND = ("tools", "tool_choice", "parallel_tool_calls")  # each framework has its own way to give these
 ARGUMENTS = (*_MODELS, "examples", *(name for name in PedalOptions.model_fields if name not in _BOUND))
 _FOR_A_FILE = ("embedder", "trust_remote_code")

@@ -1,15 +1,20 @@
 """Finding the passages for a question, with a function or with either framework's retriever."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ensembles.backends.calls import Call, Completion, Steps, completed
+from ensembles.backends.calls import Call, Completion, Messages, Steps, completed
 from ensembles.backends.threads import Caller
+from ensembles.chat.messages import read_messages
 from ensembles.errors import InvalidInputError
 from ensembles.reply import Usage
 from ensembles.rows.files import Row
 from ensembles.text.passages import Passages, read_passages
+
+EARLIER_TURNS = 4
+LONGEST_TURN = 200  # characters; an embedder reads only so far, and the question comes last
 
 
 class Retriever(Caller):
@@ -26,9 +31,15 @@ class Retriever(Caller):
             )
         super().__init__(search, self.name)
 
-    def passages(self, question: str) -> Steps[Passages]:
-        (result,) = yield [Call(question, to=self)]
-        return Passages(completed(result).value)
+    def passages(self, question: str, before: Messages) -> Steps[Passages]:
+        """A later turn may be a follow-up or a new subject, so it is searched both with the turns before and alone."""
+        earlier = _earlier_turns(before)
+        queries = ["\n".join([*earlier, question]), question] if earlier else [question]
+        results = yield [Call(query, to=self) for query in queries]
+        if not earlier:
+            return Passages(completed(results[0]).value)
+        ranks = itertools.zip_longest(*(completed(result).value for result in results))
+        return Passages({passage.text: passage for rank in ranks for passage in rank if passage}.values())
 
     def filled(self, rows: Sequence[Row], name: str) -> list[Row]:
         """The rows with passages in the column `name`. Those that bring their own keep them."""
@@ -43,3 +54,10 @@ class Retriever(Caller):
     async def answer(self, call: Call) -> Completion:
         found = await self.result_of(call.prompt)
         return Completion("", Usage(), value=read_passages(found, f"The result of the retriever {self.name}"))
+
+
+def _earlier_turns(before: Messages) -> list[str]:
+    """How the user's and the assistant's last turns began."""
+    said = [turn for turn in before if turn.get("role") in ("user", "assistant")]
+    texts = [message.content for message in read_messages(said, may_be_empty=True)] if said else []
+    return [text[:LONGEST_TURN] for text in texts if text][-EARLIER_TURNS:]

@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from ensembles.backends.calls import Completion
 from ensembles.backends.prices import ModelCall, total
-from ensembles.claims.claim import Claim, plain
+from ensembles.claims.claim import Claim, Source, plain
 from ensembles.deciding.finding import Finding
-from ensembles.deciding.passages.sources import Source
 from ensembles.reply import ToolCall, Usage
 
 DecidedBy = Literal[

@@ -19,6 +19,8 @@ class Finding:
     """Whether the reply can do no harm, so that no threshold applies."""
     is_owed: bool = False
     """Whether the user must get a reply, since a tool has run. It may be escalated, but not declined or raised."""
+    errors: list[Exception] = field(default_factory=list)
+    """What went wrong for a check that the others went on without."""
 
     def __add__(self, other: "Finding") -> "Finding":
         supports = [one for one in (self.support, other.support) if one is not None]
@@ -31,4 +33,5 @@ class Finding:
             is_veto,
             (self.is_exempt or other.is_exempt) and not is_veto,
             self.is_owed or other.is_owed,
+            self.errors + other.errors,
         )

@@ -32,7 +32,9 @@ class Layout(ABC):
 
 class Turns(Layout):
     def __init__(self, options: PedalOptions, examples: Any) -> None:
-        self.wording = Wording(options.system, options.prompt, options.for_models, options.passages)
+        self.wording = Wording(
+            options.system, options.prompt, options.for_models, options.passages, options.system_part
+        )
         self.prompts = Prompts(None, None, "\n\n", options.selection_prompt, options.stop or [])
         self.examples = rows_of(examples, self.wording.fields, passages=options.passages) if examples else []
         self._checks_variables = bool(options.selection_prompt)

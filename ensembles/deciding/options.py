@@ -20,6 +20,8 @@ ASKED_OF_MODELS = ("json_schema", "tools", "tool_choice", "max_tokens", "paralle
 class PedalOptions(Options):
     system: str | None = None
     prompt: str | None = None
+    system_part: str | None = None
+    """The first paragraphs of `prompt`, if they are to be a system message."""
     layout: Literal["turns", "text"] = "turns"
     example_prompt: str | None = None
     example_separator: str = "\n\n"
@@ -38,6 +40,7 @@ class PedalOptions(Options):
     passages: str | Literal[False] | None = None
     retriever: Any = None
     reranker: str | Callable[[str, list[str]], Any] | Literal[False] | None = None
+    checker: Any = None
 
     method: Literal["pedal", "greedy", "usc", "ude"] = "pedal"
     n_prompts: int = Field(3, ge=1)
@@ -113,6 +116,8 @@ class PedalOptions(Options):
         if given and (self.layout == "text" or self.passages is False):
             rival = "passages=False" if self.passages is False else "the paper's one text prompt"
             raise InvalidInputError(f"{given[0]} is for a vote on passages, so it has no effect with {rival}.")
+        if self.system_part and (self.layout == "text" or not str(self.prompt).startswith(f"{self.system_part}\n\n")):
+            raise InvalidInputError("system_part must be the start of a chat prompt, up to a blank line.")
         is_needed = self.passages or self.retriever is not None
         if is_needed and self.prompt is not None and self.retrieves_into not in fields_of(self.prompt):
             raise InvalidInputError(f"prompt must contain {{{self.retrieves_into}}}, where the passages go.")

@@ -32,6 +32,8 @@ class Panel:
         self.models, self.layout, self.options, self.scorer = models, layout, options, scorer
         self.labelled = labelled or Labelled()
         self.tool_embedders = embedders_for(options.tool_embedder or self.labelled.embedder)
+        self.checks_prompt = options.checker is True
+        """Whether a reply that has no passages is checked against its prompt."""
         self.row_keys: dict[Hashable, Hashable] = {}
         """A cache of how the labelled rows' answers read."""
         self._ensembles: dict[tuple[int, ...], Local] = {}
@@ -44,8 +46,12 @@ class Panel:
         return Reranker(self.options.reranker or MS_MARCO)
 
     @cached_property
+    def truncating_reranker(self) -> Reranker:
+        return Reranker(self.reranker.source, reads_all=False)
+
+    @cached_property
     def checker(self) -> Checker:
-        return Checker()
+        return Checker(self.options.checker)
 
     @cached_property
     def labels(self) -> dict[Hashable, Completion]:
@@ -91,5 +97,7 @@ class Panel:
         return self._ensembles[models]
 
     def close(self) -> None:
+        if "checker" in vars(self):
+            self.checker.close()
         for backend in filter(None, [*self._ensembles.values(), self.labelled.embedder, *self.tool_embedders]):
             backend.close()

@@ -43,7 +43,7 @@ class Stage:
             **vars(verdict),
             candidates=list(map(answers.spell, poll.candidates)),
             selected=selected,
-            errors=list(poll.errors),
+            errors=poll.errors + verdict.finding.errors,
             usage=poll.usage,
             longest_reply=max(poll.candidates, key=lambda reply: reply.usage.total_tokens),
         )

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ensembles.backends.calls import Completion, Messages
+from ensembles.backends.calls import Messages
 from ensembles.chat.messages import Prompt, read_messages
 from ensembles.deciding import answers
 from ensembles.deciding.given import Given, attachments, text_only
-from ensembles.deciding.passages.sources import Source, find_sources
+from ensembles.deciding.passages.quotes import places_of
 from ensembles.errors import InvalidInputError
 from ensembles.rows.files import Row, fields_in
 from ensembles.scoring.values import as_calls, as_text, as_value
@@ -72,9 +72,6 @@ class Question:
         """What the passages should answer: the question itself, or where there is none, the turn without them."""
         question = self.variables["question"]
         return self.text.replace(str(self.passages), "") if question is self.text else as_text(question)
-
-    def sources(self, answer: Completion, backing: Sequence[float] = ()) -> list[Source]:
-        return find_sources(answer, self.sought, self.passages, backing) if self.passages else []
 
 
 class Wording:
@@ -176,7 +173,7 @@ class Wording:
     def _turns(self, row: Row, number: int, schema: answers.Schema) -> Messages:
         question = self.of_row(row)
         if question.passages:  # those that hold the answer are enough to show its style
-            places = [source.index for source in question.sources(answers.written(row.answer, schema))]
+            places = places_of(answers.written(row.answer, schema), question.sought, question.passages)
             question = self.with_passages(question, question.passages.at(places[:2] or [0]))
         asked = question.turns
         if not (calls := as_calls(row.answer)):
@@ -224,4 +221,4 @@ def _with_turns(question: Question, turns: Messages) -> Question:
 
 
 def _without_passages(turn: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in turn.items() if key != "passages"}
+    return {key: value for key, value in turn.items() if key != "passages"} if "passages" in turn else turn

@@ -3,7 +3,7 @@
 from ensembles.backends.calls import Backend
 from ensembles.deciding.method import paper_stage
 from ensembles.deciding.panel import Panel
-from ensembles.deciding.passages.plan import passages_stage, votes_on_passages
+from ensembles.deciding.passages.plan import by_evidence
 from ensembles.deciding.plan import Stage
 from ensembles.deciding.question import Question
 from ensembles.deciding.tools.lists import is_shortlisted
@@ -16,4 +16,4 @@ def unfitted_stage(question: Question, panel: Panel, judge: Backend | None) -> S
     stage = paper_stage(panel, judge or panel.models[0], doubtful_below)
     if any(is_shortlisted(panel, question, model) for model in panel.models):
         return shortlist_stage(stage.voters)
-    return passages_stage(panel) if votes_on_passages(question, panel) else stage
+    return by_evidence(stage, question, panel)

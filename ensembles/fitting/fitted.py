@@ -136,7 +136,7 @@ class Fitted:
             question = forms.in_plain_form(asked, self.panel.options.json_schema)
         near = yield from self.panel.labelled.around(question)
         decision = yield from self.stage.decide(poll.about(question, self.panel, near, allowed))
-        calibrated = self._is_as_fitted(question) and all(map(is_lasting, decision.errors))
+        calibrated = self._is_as_fitted(question) and all(map(is_lasting, poll.errors))
         if not is_reworded:
             return replace(decision, calibrated=calibrated)
         answer = replace(forms.in_asked_form(_bare(decision.answer), asked), usage=decision.answer.usage)

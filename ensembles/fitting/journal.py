@@ -12,11 +12,13 @@ from typing import Any
 from ensembles.backends.calls import Backend, Call, Completion, Results, is_lasting
 from ensembles.backends.dispatch import dispatch
 from ensembles.backends.embedding import Embedder
+from ensembles.backends.entailment import Entailment
 from ensembles.errors import ContextOverflowError, IncompleteOutputError, InvalidOutputError, InvalidToolCallError
 from ensembles.reply import ToolCall, Usage
 from ensembles.rows.journal import Line, open_journal
 
 VERSION = 1
+_UNKEPT = Embedder, Entailment
 _LASTING: dict[str, type[Exception]] = {
     kind.__name__: kind for kind in (ContextOverflowError, IncompleteOutputError, InvalidOutputError)
 } | {InvalidToolCallError.__name__: InvalidOutputError}
@@ -31,11 +33,11 @@ class Journal:
         """What all calls so far took when they were first made."""
 
     def ask(self, calls: list[Call], context: Any = None) -> Results:
-        """Embeddings are cheap, and are not kept."""
-        to_embed = [call for call in calls if isinstance(call.to, Embedder)]
+        """Embeddings and entailments are cheap, and are not kept."""
+        to_embed = [call for call in calls if isinstance(call.to, _UNKEPT)]
         embedded = iter(dispatch(to_embed, context) if to_embed else ())
-        answered = iter(self._ask([call for call in calls if not isinstance(call.to, Embedder)], context))
-        return [next(embedded if isinstance(call.to, Embedder) else answered) for call in calls]
+        answered = iter(self._ask([call for call in calls if not isinstance(call.to, _UNKEPT)], context))
+        return [next(embedded if isinstance(call.to, _UNKEPT) else answered) for call in calls]
 
     def _ask(self, calls: list[Call], context: Any) -> Results:
         keys = [_keys(call, self._identity(call.to)) for call in calls if call.to]

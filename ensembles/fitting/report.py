@@ -10,7 +10,7 @@ import numpy as np
 from ensembles.backends.calls import Completion
 from ensembles.deciding import answers
 from ensembles.deciding.decision import Decision
-from ensembles.deciding.passages.sources import holds
+from ensembles.deciding.passages.quotes import holds
 from ensembles.deciding.poll import Poll
 from ensembles.deciding.voters.base import Voter
 from ensembles.fitting.search import Outcome

@@ -52,8 +52,7 @@ class Search:
         outcome, baseline = self._search(voters, None), self._trial.baseline
         if baseline:
             lead, error = paired(outcome.scores, self._trial.scores(baseline))
-            is_default = self._trial.rows[0].has_passages  # their vote is the default, so any lead keeps it
-            outcome = outcome if lead > (0 if is_default else CLEAR * error) else self._search(voters, baseline)
+            outcome = outcome if lead > CLEAR * error else self._search(voters, baseline)
         right = list(map(self._trial.scorer.is_right, outcome.scores))
         return replace(outcome, combiner=replace(outcome.combiner, calibration=calibrate(outcome.probabilities, right)))
 

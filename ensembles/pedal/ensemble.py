@@ -26,7 +26,7 @@ from ensembles.deciding.options import PedalOptions
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.plan import Plan, Stage
 from ensembles.deciding.poll import Poll
-from ensembles.deciding.question import Question
+from ensembles.deciding.question import Purpose, Question
 from ensembles.deciding.threshold import Threshold
 from ensembles.deciding.unfitted import unfitted_stage
 from ensembles.errors import InvalidInputError, LowConfidenceError
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 _DOUBT = ("min_confidence", "min_accuracy", "decline_with", "escalate_to", "learn")
 _AFTER_FIT = {*_DOUBT, "judge", "max_attempts", "max_tokens", "retriever", "timeout", "prices"}
-_LIVE = {"models", "embedder", "tool_embedder", "extract_answer", "reranker"}  # a file may be unable to hold them
+_LIVE = {"models", "embedder", "tool_embedder", "extract_answer", "reranker", "checker"}  # not in a file
 
 
 class Pedal(Asking, Fittable):
@@ -71,7 +71,7 @@ class Pedal(Asking, Fittable):
             locally once `min_accuracy` can be promised for them.
         judge: The model that picks among candidates that have no majority. By default it is the first.
         second_opinions: Models that are asked at the same time, and only weigh on the answer's confidence.
-        **options: `passages`, `retriever` and `reranker`, which docs/rag.md describes; `tools`, `tool_choice`,
+        **options: `passages`, `retriever`, `reranker` and `checker`, which docs/rag.md describes; `tools`,
             `max_tokens`, `n_prompts`, `n_shots`, `seed`, `extract_answer`, `prices`, `method` and the rest of the docs.
     """
 
@@ -118,6 +118,10 @@ class Pedal(Asking, Fittable):
         self._escalations = Escalations()
         self.dispatch = dispatch
         self._panel = Panel(self.models, self.layout, self.options)
+        if self.options.checker:
+            _ = self._panel.checker  # a bad one is refused now
+            # With several voters, a named checker may be there only to compare their replies.
+            self._panel.checks_prompt |= len(self.models) + len(self.second_opinions) == len(self.layout.sets) == 1
         if decline_with is not None:
             forms.in_asked_form(self.options.decline_with, Question({}, "", self.options.for_models))
 
@@ -128,11 +132,12 @@ class Pedal(Asking, Fittable):
         question: Prompt | None,
         variables: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
+        purpose: Purpose | None = None,
     ) -> Steps[Decision]:
         """One question as a generator of calls, for `run` or `arun`. `options` go to the models."""
         bill: list[ModelCall] = []
         try:
-            decision = yield from metered(self._decide(question, variables, options), self.prices, bill)
+            decision = yield from metered(self._decide(question, variables, options, purpose), self.prices, bill)
         except LowConfidenceError as error:
             error.decision = replace(error.decision, calls=bill)
             raise
@@ -141,13 +146,18 @@ class Pedal(Asking, Fittable):
         return replace(decision, calls=bill)
 
     def _decide(
-        self, question: Prompt | None, variables: Mapping[str, Any] | None, options: Mapping[str, Any] | None
+        self,
+        question: Prompt | None,
+        variables: Mapping[str, Any] | None,
+        options: Mapping[str, Any] | None,
+        purpose: Purpose | None,
     ) -> Steps[Decision]:
         self._check_ready()
         if variables and question == []:  # a template need not have a {question}
             question = None
         variables = yield from self._with_retrieved(question, variables or {})
         asked = self.layout.question(question, variables, _set(options or {}))
+        asked = replace(asked, purpose=purpose) if purpose else asked
         poll = Poll(asked, self._panel, given=(question, variables))
         if self.learner:
             return (yield from self.learner.steps(poll, Plan(self._last_stages(asked))))
@@ -159,8 +169,8 @@ class Pedal(Asking, Fittable):
         name = self.options.retrieves_into
         if self.retriever is None or variables.get(name) is not None:
             return variables
-        sought = self.layout.question(question, {**variables, name: []}, {}).sought
-        return {**variables, name: (yield from self.retriever.passages(sought))}
+        asked = self.layout.question(question, {**variables, name: []}, {})
+        return {**variables, name: (yield from self.retriever.passages(asked.sought, asked.before))}
 
     def _plan(self, question: Question) -> Plan:
         if self.cascade:
@@ -172,7 +182,10 @@ class Pedal(Asking, Fittable):
             raise InvalidInputError("This Pedal has no model, so it can only answer with one of its fitted labels.")
         if self.second_opinions:
             stage = with_opinions(stage, self.second_opinions)
-        return Plan((replace(stage, threshold=self._threshold), *self._last_stages(question)))
+        threshold = self._threshold
+        if threshold and question.purpose != Purpose():  # a later step may have passages
+            threshold = replace(threshold, may_be_informed=True)
+        return Plan((replace(stage, threshold=threshold), *self._last_stages(question)))
 
     def _last_stages(self, question: Question) -> tuple[Stage, ...]:
         labels = self.fitted.labels_for(question) if self.fitted and self.escalate_to else ()
@@ -185,7 +198,8 @@ class Pedal(Asking, Fittable):
     @cached_property
     def _threshold(self) -> Threshold | None:
         min_confidence, min_accuracy = self.options.min_confidence, self.options.min_accuracy
-        may_be_informed = bool(self.fitted or self.second_opinions or self.options.passages or self.retriever)
+        has_evidence = self.options.passages or self.retriever or self._panel.checks_prompt
+        may_be_informed = bool(self.fitted or self.second_opinions or has_evidence)
         if min_accuracy is None or self.fitted is None or self.options.learn:
             return Threshold(min_confidence, may_be_informed=may_be_informed) if min_confidence else None
         try:

@@ -1,5 +1,6 @@
 """Passages, from either framework's documents, from dicts or from texts, and the one way in which they are worded."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from ensembles.errors import InvalidInputError
 
 CONTEXT = "context"
 """The variable in which plain texts are passages too."""
+LONGEST_PASSAGE = 500_000  # characters
 _TEXT_KEYS = ("text", "page_content")
 
 
@@ -16,10 +18,12 @@ class Passage:
     text: str
     id: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    body: str | None = field(default=None, compare=False)
+    """A node's own text. Its `text` also has the metadata that LlamaIndex shows a model."""
 
 
 class Passages(tuple[Passage, ...]):
-    """The value of a prompt's variable. A model is shown only the texts, with a blank line between them."""
+    """The value of a prompt's variable. A model is shown the texts, with a blank line between them."""
 
     __slots__ = ()
 
@@ -54,8 +58,18 @@ def read_passages(value: Any, source: str) -> Passages:
             raise InvalidInputError(
                 f'{source} must hold passages: texts, Documents, nodes or dicts with a "text". It has {item!r:.60}.'
             )
+        if len(passage.text) > LONGEST_PASSAGE:
+            raise InvalidInputError(
+                f"{source} has a passage of {len(passage.text):,} characters, and the limit is {LONGEST_PASSAGE:,}. "
+                "Split it, and pass the parts that a retriever finds."
+            )
         passages.append(passage)
     return Passages(passages)
+
+
+def paragraphs(text: str) -> list[str]:
+    """The passages of a text that was joined from them."""
+    return [part.strip() for part in re.split(r"\n\s*\n", text) if part.strip()]
 
 
 def is_document(item: Any) -> bool:
@@ -73,7 +87,7 @@ def _as_passage(item: Any) -> Passage | None:
     if hasattr(item, "page_content"):
         return Passage(item.page_content, getattr(item, "id", None), item.metadata)
     if hasattr(item, "node_id"):
-        return Passage(item.get_content(), item.node_id, item.metadata)
+        return Passage(item.get_content(metadata_mode="llm"), item.node_id, item.metadata, item.get_content())
     return None
 
 

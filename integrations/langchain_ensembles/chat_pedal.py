@@ -1,7 +1,7 @@
 """A Pedal as a LangChain chat model."""
 
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -23,11 +23,12 @@ from ensembles.backends.langchain.wrappers import unbound
 from ensembles.backends.local import Local
 from ensembles.backends.streaming import Piece
 from ensembles.deciding.decision import Decision
+from ensembles.deciding.question import Purpose
 from ensembles.errors import InvalidToolCallError
 from ensembles.pedal.ensemble import Pedal
 from langchain_ensembles.chat_model import EnsembleChatModel
 from langchain_ensembles.decisions import decided, is_counted, read_input, refused
-from langchain_ensembles.documents import core_variables, prompt_options, turns_with_passages
+from langchain_ensembles.documents import core_variables, is_inner_call, is_search, prompt_options, turns_with_passages
 from langchain_ensembles.errors import langchain_errors
 from langchain_ensembles.relay import Relay
 from langchain_ensembles.translate import core_tool
@@ -100,6 +101,12 @@ class ChatPedal(EnsembleChatModel, PedalFields):
 
     def bind(self, **kwargs: Any) -> Any:
         return _Bound(bound=self, kwargs=kwargs, config={})
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Any:
+        """It notes which of them are searches, since a call has only their schemas."""
+        bound: Any = super().bind_tools(tools, **kwargs)
+        searches = [tool.name for tool in tools if is_search(tool)]
+        return self.bind(**bound.kwargs, searches=searches) if searches else bound
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
         """Also takes a dict with "question", the prompt's other variables, and optionally "chat_history"."""
@@ -205,11 +212,13 @@ class ChatPedal(EnsembleChatModel, PedalFields):
 
     @langchain_errors()
     def _steps(self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]) -> Steps[Decision]:
+        kwargs = dict(kwargs)
+        purpose = Purpose(frozenset(kwargs.pop("searches", ())), is_inner_call(self._config or {}))
         if isinstance(tools := kwargs.get("tools"), list | tuple):
-            kwargs = {**kwargs, "tools": list(map(core_tool, tools))}
+            kwargs["tools"] = list(map(core_tool, tools))
         options = self._for_voters(self._options(stop, kwargs))
         variables = core_variables(self.pedal, self._variables(kwargs))
-        return self.pedal.steps(turns_with_passages(self.pedal, messages), variables, options)
+        return self.pedal.steps(turns_with_passages(messages, purpose.searches), variables, options, purpose)
 
     def _context(self, messages: list[BaseMessage], run_manager: Any) -> Context:
         config = self._config or {}

@@ -1,6 +1,6 @@
 """A RAG chain's documents and prompt, as a `Pedal` takes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.documents import Document
@@ -12,16 +12,19 @@ from langchain_core.prompts import (
     PromptTemplate,
     SystemMessagePromptTemplate,
 )
+from langchain_core.tools.retriever import RetrieverInput
 
+from ensembles.adapters.documents import literal, template_options, with_found
 from ensembles.backends.langchain.messages import core_messages
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
-from ensembles.rows.files import fields_of
 from ensembles.text.passages import passages_variable
 from langchain_ensembles.few_shot import template_text
 from langchain_ensembles.translate import as_text
 
 HISTORY = ("chat_history", "history", "messages")
+_SEARCHING = ("search", "retriev", "lookup", "look_up", "find")
+_INNER = frozenset(["ls_retriever_name", "lc_internal_call"])
 
 
 def core_variables(pedal: Pedal, variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,39 +33,46 @@ def core_variables(pedal: Pedal, variables: Mapping[str, Any]) -> dict[str, Any]
     return {name: value if name == passages else as_text(value) for name, value in variables.items()}
 
 
-def turns_with_passages(pedal: Pedal, messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-    """A retriever tool's result since the last question brings the Documents of its artifact."""
-    turns = core_messages(messages)
-    for turn, message in zip(reversed(turns), reversed(messages), strict=True):
-        if turn["role"] == "user" or pedal.layout.wording.passages is False:
-            break
+def turns_with_passages(messages: Sequence[BaseMessage], searches: Collection[str]) -> list[dict[str, Any]]:
+    """A retriever tool's result brings the Documents of its artifact."""
+    turns = []
+    for turn, message in zip(core_messages(messages), messages, strict=True):
         artifact = getattr(message, "artifact", None)
         is_result = isinstance(artifact, list) and (artifact or not message.content)
-        if is_result and all(isinstance(item, Document) for item in artifact or ()):
-            turn["passages"] = artifact
-    return turns
+        are_documents = is_result and all(isinstance(item, Document) for item in artifact or ())
+        turns.append({**turn, "passages": artifact} if are_documents else turn)
+    return with_found(turns, searches)
+
+
+def is_search(tool: Any) -> bool:
+    """Whether `create_retriever_tool` made it, or it has an artifact and is named as a search."""
+    if getattr(tool, "args_schema", None) is RetrieverInput:
+        return True
+    return getattr(tool, "response_format", None) == "content_and_artifact" and tool.name.startswith(_SEARCHING)
+
+
+def is_inner_call(config: Mapping[str, Any]) -> bool:
+    """Whether a retriever or one of LangChain's middlewares asks, going by the metadata that they pass down."""
+    inherited = getattr(config.get("callbacks"), "inheritable_metadata", {})
+    return not _INNER.isdisjoint([*inherited, *(config.get("metadata") or ())])
 
 
 def prompt_options(prompt: Any, system: str | None) -> dict[str, Any]:
-    """`system` and `prompt` from a template. A system message with variables opens the user's turn instead."""
+    """A Pedal's options from a template."""
     if isinstance(prompt, PromptTemplate):
         prompt = ChatPromptTemplate([HumanMessagePromptTemplate(prompt=prompt)])
     if not isinstance(prompt, ChatPromptTemplate):
         return {"prompt": prompt, "system": system}
-    fixed, asked = [system] if system else [], []
+    messages = []
     for message in prompt.messages:
         if isinstance(message, SystemMessage):
-            fixed.append(str(message.text))
+            messages.append(("system", literal(message.text)))
         elif not (isinstance(message, MessagesPlaceholder) and message.variable_name in HISTORY):
-            text = _template_of(message, prompt.partial_variables)
-            if isinstance(message, SystemMessagePromptTemplate) and not fields_of(text):
-                fixed.append(text.format())
-            else:
-                asked.append(text)
-    turn = "\n\n".join(asked)
-    if "question" not in fields_of(turn):
-        turn = turn.replace("{input}", "{question}")
-    return {"prompt": turn or None, "system": "\n\n".join(fixed) or None}
+            role = "system" if isinstance(message, SystemMessagePromptTemplate) else "user"
+            messages.append((role, _template_of(message, prompt.partial_variables)))
+    if "question" not in prompt.input_variables:
+        messages = [(role, text.replace("{input}", "{question}")) for role, text in messages]
+    return {name: value for name, value in template_options(messages, system).items() if value}
 
 
 def _template_of(message: Any, partials: Mapping[str, Any]) -> str:

@@ -144,4 +144,4 @@ def test_the_synthesizer_copes_with_more_context_than_fits():
     texts = ["a " * 1500, "The code is 7.", "b " * 1500]
     answer = PedalSynthesizer(PTocoLLM(models=[member], max_tokens=20), EXAMPLES).get_response("Code?", texts)
     assert answer == "The code is 7."
-    assert "Unknown." in member.prompts[-1]
+    assert max(map(len, member.prompts)) < 2000

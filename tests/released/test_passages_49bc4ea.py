@@ -22,7 +22,7 @@ def test_its_fit_decides_as_it_did_also_once_saved_again(name, tmp_path):
         then = read(STORED / "passages_decisions.json")[name]
         for decision, (text, confidence) in zip(pedal.ask_many(ASKED), then, strict=True):
             assert (decision.text, decision.calibrated) == (text, True)
-            if any(claim.verdict == "contradicted" for claim in getattr(decision, "claims", ())):
+            if any(claim.verdict == "contradicted" for claim in decision.claims):
                 assert decision.confidence <= confidence + 1e-5
             else:
                 assert decision.confidence == pytest.approx(confidence, abs=1e-5)

@@ -42,8 +42,9 @@ def distracted(prompt):
 
 class Counted:
     def __init__(self, model):
-        self.model, self.asked = model, []
+        self.model, self.asked, self.messages = model, [], []
 
     def __call__(self, messages):
         self.asked.append(messages[-1]["content"])
+        self.messages.append(list(messages))
         return self.model(messages)

@@ -1,4 +1,4 @@
-"""Telling a model's "the text does not say" from an answer."""
+"""A model's "the text does not say", as stored fits know it. Anything new asks `claims.silence`."""
 
 import re
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ensembles.backends.calls import Completion, Steps
+from ensembles.claims.silence import gives_up
 from ensembles.deciding import answers
-from ensembles.deciding.passages.silence import is_silence
-from ensembles.deciding.passages.sources import quote, stated
+from ensembles.deciding.passages.quotes import quote, stated
 from ensembles.errors import ContextOverflowError
 from ensembles.scoring.values import as_text
 from ensembles.text.passages import Passage, Passages
@@ -22,7 +22,9 @@ Parts = list[tuple[Passages, Completion]]
 def read_together(ask: Ask, passages: Passages, question: str, schema: answers.Schema) -> Steps[Completion]:
     """If the parts give different answers, objects are merged by field, and texts are the passages of a last prompt."""
     parts = yield from _read_parts(ask, passages, len(str(passages)))
-    answered = [(part, reply) for part, reply in parts if not is_silence(stated(reply), str(part))]
+    if len(parts) == 1:
+        return parts[0][1]
+    answered = [(part, reply) for part, reply in parts if not gives_up(stated(reply), str(part))]
     distinct = list({answers.spell(reply): (part, reply) for part, reply in answered}.values())
     if len(distinct) < 2:
         return (distinct or parts)[0][1]

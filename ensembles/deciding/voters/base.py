@@ -81,10 +81,6 @@ class Voter(ABC):
     def features(self, poll: Poll, part: Part, proposed: Sequence[Completion]) -> Mapping[Hashable, Features]:
         """What speaks for each candidate, by its key in `part`."""
 
-    def backing(self, poll: Poll, answer: Completion) -> Sequence[float]:
-        """How firmly it found each of the question's passages behind the answer, if it can tell."""
-        return ()
-
     # Being fitted.
 
     @classmethod

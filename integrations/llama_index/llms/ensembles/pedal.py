@@ -6,23 +6,26 @@ from typing import Any, ClassVar
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, LLMMetadata, ToolCallBlock
 from llama_index.core.llms import LLM
-from llama_index.core.tools import BaseTool
+from llama_index.core.tools import BaseTool, RetrieverTool
 from llama_index.core.types import PydanticProgramMode
 from llama_index.core.utils import get_tokenizer
 from pydantic import BaseModel, Field
 
+from ensembles.adapters.documents import with_found
 from ensembles.adapters.pedal import PedalFields, content, details, is_as_written, overheads
 from ensembles.backends.calls import Steps
 from ensembles.backends.hosted.backend import FrameworkBackend
 from ensembles.backends.local import Local
 from ensembles.backends.streaming import Piece
 from ensembles.deciding.decision import Decision
+from ensembles.deciding.question import Purpose
 from ensembles.errors import InvalidInputError
 from ensembles.options import ReplyOptions
 from ensembles.reply import Chunk, Reply
 from ensembles.scoring.values import as_value
 from llama_index.llms.ensembles.asking import Asker, Context, adapt, text_arguments
 from llama_index.llms.ensembles.base import AsyncResponses, Input, Responses
+from llama_index.llms.ensembles.documents import is_inner_question
 from llama_index.llms.ensembles.ptoco import USABLE_WINDOW
 from llama_index.llms.ensembles.thinking import message_with_thinking
 from llama_index.llms.ensembles.tools import EnsembleLLM, Output
@@ -122,7 +125,9 @@ class PedalLLM(PedalFields, EnsembleLLM):
         if given := options.get("tools"):
             options["tools"] = [core_tool(tool) if isinstance(tool, BaseTool) else tool for tool in given]
         context = Context(list(zip(turns, messages, strict=True)), self.callback_manager.handlers)
-        return self.pedal.steps(turns, self._variables(keywords), self._for_voters(options)), context
+        searches = frozenset(tool.metadata.get_name() for tool in given or () if isinstance(tool, RetrieverTool))
+        turns, purpose = with_found(turns, searches), Purpose(searches, is_inner_question())
+        return self.pedal.steps(turns, self._variables(keywords), self._for_voters(options), purpose), context
 
     # By JSON Schema rather than through a tool, since that is what a fit measures and what every model can do.
 

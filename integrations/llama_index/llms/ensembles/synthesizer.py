@@ -1,5 +1,6 @@
-"""PEDAL as the last step of a query engine."""
+"""A Pedal as the last step of a query engine."""
 
+import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -8,22 +9,25 @@ from typing import Any
 from llama_index.core.base.response.schema import RESPONSE_TYPE
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM
-from llama_index.core.prompts import PromptTemplate
+from llama_index.core.prompts import BasePromptTemplate, PromptTemplate
+from llama_index.core.prompts.default_prompt_selectors import DEFAULT_TEXT_QA_PROMPT_SEL
 from llama_index.core.response_synthesizers.base import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.core.types import RESPONSE_TEXT_TYPE
 
 from ensembles.adapters.pedal import details, overheads
-from ensembles.backends import calls
-from ensembles.backends.calls import Steps
+from ensembles.backends.calls import Completion, Steps
 from ensembles.deciding.decision import Decision
+from ensembles.deciding.passages.together import read_together
 from ensembles.errors import ContextOverflowError, InvalidInputError
 from ensembles.reply import Usage
 from ensembles.rows.files import fields_of
+from ensembles.text.passages import Passages, read_passages
 from llama_index.llms.ensembles.asking import Context
+from llama_index.llms.ensembles.documents import prompt_options
 from llama_index.llms.ensembles.pedal import PedalLLM
 
-SHORTEST_PART = 200  # characters
+_CITES = re.compile(r"[\[【]\W*\d|\bsources? \d", re.IGNORECASE)
 # The base class hands only text from get_response to the response object, so the rest goes around it.
 _decision: ContextVar[Decision] = ContextVar("decision")
 # Given no nodes, the base class says "Empty Response" without asking, so no threshold would be applied.
@@ -31,12 +35,13 @@ _NOTHING = NodeWithScore(node=TextNode(text=""))
 
 
 class PedalSynthesizer(BaseSynthesizer):
-    """Lets the retrieved nodes vote. A response has them in order of support, and `confidence` in its `metadata`.
+    """Answers from the retrieved nodes, and checks the answer against them. A response's `metadata` says how it went.
 
     Args:
         llm: Any LlamaIndex LLM. `models=[...]`, `pedal=` or `config_file=` may take its place.
         examples: With `llm`, these select the paper's method, which reads all nodes as one text.
         judge: The LLM that picks among the candidates of the paper's method.
+        text_qa_template: LlamaIndex's template, by default the one that its own synthesizer uses.
         streaming: Whether to return a stream, which holds the whole answer as its one piece.
         callback_manager: LlamaIndex's, for tracing.
         **options: What `PedalLLM` takes, such as `prompt`, `min_confidence` and `decline_with`.
@@ -48,6 +53,7 @@ class PedalSynthesizer(BaseSynthesizer):
         examples: Any = None,
         *,
         judge: LLM | None = None,
+        text_qa_template: BasePromptTemplate | None = None,
         streaming: bool = False,
         callback_manager: CallbackManager | None = None,
         **options: Any,
@@ -56,24 +62,45 @@ class PedalSynthesizer(BaseSynthesizer):
             raise InvalidInputError(f"{min(inherited)} is an option of the LLM. Pass it there.")
         is_paper = examples is not None or llm is None
         self._voter = voter = PedalLLM(llm if is_paper else [llm], examples, judge=judge, **options)
-        self._variable, prompt = voter.pedal.options.retrieves_into, voter.pedal.options.prompt
-        if prompt is not None and self._variable not in fields_of(prompt):
-            raise InvalidInputError(f"prompt must contain {{{self._variable}}}.")
-        fitted = voter.pedal.fitted
-        is_fitted_on_one_text = fitted is not None and not fitted.panel.labelled.rows[0].has_passages
-        self._takes_passages = voter.pedal.layout.wording.passages is not False and not is_fitted_on_one_text
-        # Most parts of a long context do not hold the answer, so only the final answer can be too doubtful.
-        self._for_parts = voter.pedal.replace(
-            min_confidence=None, min_accuracy=None, escalate_to=None, decline_with=None
-        )
+        pedal, self._variable = voter.pedal, voter.pedal.options.retrieves_into
+        is_fitted_on_one_text = pedal.fitted is not None and not pedal.fitted.panel.labelled.rows[0].has_passages
+        self._takes_passages = pedal.layout.wording.passages is not False and not is_fitted_on_one_text
         # The base class would fall back to Settings.llm, and takes its window from this one.
-        super().__init__(llm=voter.llm or voter, callback_manager=callback_manager, streaming=streaming)
+        super().__init__(llm=voter.llm or voter, streaming=streaming)
+        given = [llm, judge, *options.values()]
+        models = [one for value in given for one in (value if isinstance(value, list | tuple) else [value])]
+        self._llms = [model for model in models if isinstance(model, LLM)]
+        if callback_manager:
+            self.callback_manager = callback_manager
+        self._asked = llm if isinstance(llm, LLM) else voter
+        self._system, self._template = pedal.options.system, None
+        self._has_own_prompt = bool(pedal.options.prompt or pedal.fitted or pedal.examples)
+        if text_qa_template or not self._has_own_prompt:
+            self._update_prompts({"text_qa_template": text_qa_template or DEFAULT_TEXT_QA_PROMPT_SEL})
+        if (prompt := voter.pedal.options.prompt) is not None and self._variable not in fields_of(prompt):
+            raise InvalidInputError(f"prompt must contain {{{self._variable}}}.")
+
+    @property
+    def callback_manager(self) -> CallbackManager:
+        return self._callback_manager
+
+    @callback_manager.setter
+    def callback_manager(self, callback_manager: CallbackManager) -> None:
+        """As LlamaIndex's own synthesizer does with its one LLM."""
+        self._callback_manager = callback_manager
+        for llm in self._llms:
+            llm.callback_manager = callback_manager
 
     def _get_prompts(self) -> dict[str, Any]:
-        return {}
+        return {"text_qa_template": self._template} if self._template else {}
 
     def _update_prompts(self, prompts_dict: dict[str, Any]) -> None:
-        """There are none to update: PEDAL's prompts are options of the constructor."""
+        if (template := prompts_dict.get("text_qa_template")) is None:
+            return
+        if self._has_own_prompt:
+            raise InvalidInputError("text_qa_template cannot replace a prompt, or the wording of examples or a fit.")
+        options = prompt_options(template, self._asked, self._system, self._variable)
+        self._template, self._voter.pedal = template, self._voter.pedal.replace(**options)
 
     def synthesize(self, query: QueryType, nodes: list[NodeWithScore], *args: Any, **kwargs: Any) -> RESPONSE_TYPE:
         if not self._takes_passages:
@@ -106,8 +133,10 @@ class PedalSynthesizer(BaseSynthesizer):
     def _prepare_response_output(
         self, response_str: RESPONSE_TEXT_TYPE | None, source_nodes: list[NodeWithScore]
     ) -> RESPONSE_TYPE:
+        """The supporting nodes come first, unless the answer cites nodes by their numbers."""
         decision = _decision.get()
-        places = dict.fromkeys([*(source.index for source in decision.sources), *range(len(source_nodes))])
+        first = [] if _CITES.search(decision.text) else [source.index for source in decision.sources]
+        places = dict.fromkeys([*first, *range(len(source_nodes))])
         nodes = [source_nodes[place] for place in places if source_nodes[place] is not _NOTHING]
         response = super()._prepare_response_output(response_str, nodes)
         response.metadata = {**(response.metadata or {}), **details(decision), "usage": decision.usage.openai_style()}
@@ -115,41 +144,37 @@ class PedalSynthesizer(BaseSynthesizer):
 
     def _steps(self, variables: Mapping[str, Any], texts: Sequence[str]) -> Steps[Decision]:
         if not self._takes_passages:
-            return self._in_parts(variables, texts)
+            return self._as_one_text(variables, read_passages(list(texts), "The nodes"))
         return self._voter.pedal.steps(None, {self._variable: texts, **variables}, self._voter._call_options({}))
 
-    def _in_parts(self, variables: Mapping[str, Any], texts: Sequence[str]) -> Steps[Decision]:
-        """Answer from each part of the context, then from those answers, until there is one."""
-        decisions = yield from self._answer_each(variables, self._repack(variables, texts))
-        usage = sum((decision.usage for decision in decisions), Usage())
-        while (count := len(decisions)) > 1:
-            answers = self._repack(variables, [decision.text for decision in decisions])
-            decisions = yield from self._answer_each(variables, answers)
-            usage = sum((decision.usage for decision in decisions), usage)
-            if len(decisions) >= count:
-                raise ContextOverflowError("The partial answers do not fit the window. Lower the LLM's max_tokens.")
-        return replace(decisions[0], usage=usage)
+    def _as_one_text(self, variables: Mapping[str, Any], whole: Passages) -> Steps[Decision]:
+        """Most parts of a long text do not hold the answer, so only the one that gave it is held to the threshold."""
+        pedal, options = self._voter.pedal, self._voter._call_options({})
+        lenient = pedal.replace(min_confidence=None, min_accuracy=None, escalate_to=None, decline_with=None, learn=None)
+        asked: list[tuple[Mapping[str, Any], Decision]] = []
 
-    def _answer_each(self, variables: Mapping[str, Any], parts: Sequence[str]) -> Steps[list[Decision]]:
-        decisions, pedal = [], self._voter.pedal if len(parts) == 1 else self._for_parts
-        for part in parts:
-            try:
-                steps = pedal.steps(None, {**variables, self._variable: part}, self._voter._call_options({}))
-                decisions.append((yield from steps))
-            except Exception as error:
-                # Parts are measured with tiktoken, and some tokenizers need three times as many tokens for digits.
-                if not calls.is_overflow(error) or len(part) < SHORTEST_PART:
-                    raise
-                middle, overlap = len(part) // 2, len(part) // 20
-                decisions += yield from self._answer_each(
-                    variables, [part[: middle + overlap], part[middle - overlap :]]
-                )
-        return decisions
+        def ask(part: Passages) -> Steps[Completion]:
+            self._check_fits(variables, str(part))
+            filled = {**variables, self._variable: str(part)}
+            asked.append((filled, (yield from (pedal if part is whole else lenient).steps(None, filled, options))))
+            return asked[-1][1].answer
 
-    def _repack(self, variables: Mapping[str, Any], texts: Sequence[str]) -> list[str]:
+        answer = yield from read_together(ask, whole, variables["question"], pedal.options.json_schema)
+        usage = sum((decision.usage for _, decision in asked), Usage())
+        filled, decision = next((pair for pair in asked if pair[1].answer is answer), asked[-1])
+        decision = replace(decision, answer=answer)
+        if len(asked) > 1 and (pedal.options.min_confidence or pedal.options.min_accuracy):
+            decision = yield from pedal.steps(None, filled, options)
+            usage += decision.usage
+        return replace(decision, usage=usage)
+
+    def _check_fits(self, variables: Mapping[str, Any], text: str) -> None:
+        """By LlamaIndex's own measure, since not every LLM refuses a prompt that is too long."""
         longest = max(overheads(self._voter.pedal, variables), key=len)
         template = PromptTemplate("{rest}{context}").partial_format(rest=longest)
         try:
-            return self._prompt_helper.repack(template, texts, llm=self._llm) or [""]
+            parts = self._prompt_helper.repack(template, [text], llm=self._llm)
         except ValueError as error:
             raise ContextOverflowError(f"The exemplars and the question leave no room for context: {error}") from None
+        if len(parts) > 1:
+            raise ContextOverflowError("The nodes do not fit the window.")

@@ -1,4 +1,4 @@
-"""What a model said about some passages, and the features that this gives each of its answers."""
+"""The features that stored fits on passages were made with. Their weights depend on them, so they never change."""
 
 import math
 from collections import Counter
@@ -9,8 +9,9 @@ from statistics import fmean
 
 from ensembles.backends.calls import Completion
 from ensembles.deciding import answers
+from ensembles.deciding.combiners import logit
+from ensembles.deciding.passages.quotes import quote, stated
 from ensembles.deciding.passages.silence import is_silence
-from ensembles.deciding.passages.sources import quote, stated
 from ensembles.scoring.values import canonical
 from ensembles.text.passages import Passages
 from ensembles.text.words import VERDICTS, claim, sentences, share, words
@@ -34,7 +35,7 @@ WEIGHTS = {
     "silence together": -0.74,
     "silence": -4.01,
 }
-"""docs/rag.md says where they are from. A feature that cannot be measured, for lack of a reranker, say, is 0."""
+"""They decide when a vote ends. A feature that cannot be measured, for lack of a reranker, say, is 0."""
 
 MARGIN, RELEVANT = 4.0, -2.0  # log-odds: a passage is likely if it is this near the best, or at least this relevant
 SAME = 0.8  # of the shorter answer's words
@@ -91,6 +92,13 @@ class Evidence:
             if not (reply.tool_calls or self.is_silent(reply) or any(self.agree(reply, one) for one in distinct)):
                 distinct.append(reply)
         return distinct or self.replies[:1]
+
+    @property
+    def leader(self) -> tuple[Completion | None, float]:
+        """By the shipped weights, with its probability."""
+        candidates = self.candidates
+        odds = logit.probabilities(WEIGHTS, [*map(self.features, candidates), {}])
+        return max(zip(candidates, odds, strict=False), key=lambda pair: pair[1], default=(None, 0.0))
 
     @property
     def stands(self) -> bool:

@@ -1,12 +1,9 @@
-"""The passages that support an answer, and the sentence in each that holds it."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Finding a known answer in passages by its words, to shorten an exemplar or a part's answer."""
 
 from ensembles.backends.calls import Completion
-from ensembles.claims.claim import Source
 from ensembles.deciding.passages.silence import is_silence
 from ensembles.scoring.values import as_text
+from ensembles.text.leaves import leaves
 from ensembles.text.passages import Passages
 from ensembles.text.words import VERDICTS, claim, sentences, share, words
 
@@ -16,9 +13,9 @@ A_PART = 0.15
 """Or if it holds this much of the answer that the others lack, as each passage of a summary does."""
 
 
-def find_sources(reply: Completion, question: str, passages: Passages, backing: Sequence[float] = ()) -> list[Source]:
-    """Best first. `backing` says how firmly each passage stood behind the answer in a vote."""
-    answer, backing = stated(reply), backing or [0.0] * len(passages)
+def places_of(reply: Completion, question: str, passages: Passages) -> list[int]:
+    """Of the passages that hold it, best first. Fits and their journals depend on the exemplars that this gives."""
+    answer = stated(reply)
     if reply.tool_calls or is_silence(answer, str(passages)):
         return []
     claimed = claim(answer, question)
@@ -28,17 +25,16 @@ def find_sources(reply: Completion, question: str, passages: Passages, backing: 
     held = [share(claimed, words(passage.text)) for passage in passages]
 
     def support(place: int) -> float:
-        return 2 * held[place] + backing[place] + share(words(question), words(quotes[place]))
+        return 2 * held[place] + share(words(question), words(quotes[place]))
 
     enough = max(NEARLY_ALL * max(held, default=0.0), 0.5)
-    sources, missing = [], claimed
+    places, missing = [], claimed
     for place in sorted(range(len(passages)), key=support, reverse=True):
-        passage = passages[place]
-        added = missing & words(passage.text)
+        added = missing & words(passages[place].text)
         if held[place] >= enough or share(claimed, added) >= A_PART:
-            sources.append(Source(place, passage.id, dict(passage.metadata), quotes[place]))
+            places.append(place)
             missing -= added
-    return sources
+    return places
 
 
 def holds(text: str, answer: Completion) -> bool:
@@ -59,12 +55,5 @@ def quote(text: str, answer: str, question: str) -> str:
 
 def stated(reply: Completion) -> str:
     """A reply's text, or the values of its object without their names."""
-    return reply.text if reply.value is None else "\n".join(_leaves(reply.value))
-
-
-def _leaves(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return [text for part in value for text in _leaves(part)]
-    return [] if value is None else [as_text(value)]
+    values = [as_text(value) for _, value in leaves(reply.value) if value is not None]
+    return reply.text if reply.value is None else "\n".join(values)
