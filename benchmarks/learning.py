@@ -1,4 +1,4 @@
-"""The figures of docs/learning.md. `--data` holds the publishers' files, and `--cache` keeps vectors and replies."""
+"""The figures on learning. `--data` holds the publishers' files, and `--cache` keeps vectors and replies."""
 
 import argparse
 import random
@@ -111,6 +111,20 @@ def budget(arguments):
         print(f"{name}, 500 calls: the most useful {chosen:.1%}, at random {drawn:.1%}", flush=True)
 
 
+def negations(arguments):
+    """How many usual questions the veto on negated requests takes from a fitted classifier, and how right they were."""
+    for name, truth, embedder in data_sets(arguments):
+        for seed in arguments.seeds:
+            questions = random.Random(seed).sample(list(truth), 4000)
+            rows, others = [{"question": one, "answer": truth[one]} for one in questions[:3000]], questions[3000:]
+            decisions = Pedal(None).fit(rows, embedder=embedder, max_tried=200, holdout=0.05).ask_many(others)
+            right = [own.text == truth[one] for one, own in zip(others, decisions, strict=True) if own.finding.is_veto]
+            print(
+                f"{name}, seed {seed}: {len(right)} of {len(others)} vetoed, of which {sum(right)} were right",
+                flush=True,
+            )
+
+
 def real_teacher(arguments):
     truth = data.six_intents(arguments.data)
     questions = list(truth)[: arguments.questions]
@@ -139,7 +153,7 @@ def show(questions, local, report, answers, truth):
     print(report["tasks"][0]["state"], flush=True)
 
 
-PARTS = {part.__name__: part for part in (streams, noisy, shift, budget, speed, real_teacher, extraction)}
+PARTS = {part.__name__: part for part in (streams, noisy, shift, budget, negations, speed, real_teacher, extraction)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -58,6 +58,7 @@ def _list(rows: list[dict[str, Any]], as_json: bool) -> None:
     lines = []
     for row in rows:
         cells = [row["id"], row["source"], row["question"], *row["columns"].values(), row["answer"]]
+        cells += [f"{name}: {as_text(part)}" for name, part in row["asking"].items() if part is not None]
         lines.append("\t".join(" ".join(as_text(cell).split()) for cell in cells) + "\n")
     terminal.write("".join(lines))
 

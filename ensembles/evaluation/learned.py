@@ -13,9 +13,11 @@ def verdict(report: Report) -> str:
     if not everything["local"]:
         return f"All {everything['questions']:,} questions so far have gone to the teacher."
     tokens = f" and about {everything['tokens_saved']:,} tokens" if everything["tokens_saved"] else ""
+    saved = everything["dollars_saved"]
+    dollars = "" if saved is None else f" The bill is about ${abs(saved):,.2f} {'lower' if saved >= 0 else 'higher'}."
     return (
         f"Of the last {recent['questions']:,} questions, {recent['local_share']:.0%} were answered locally. "
-        f"In all, that has saved {everything['local']:,} calls{tokens}."
+        f"In all, that has saved {everything['local']:,} calls{tokens}.{dollars}"
     )
 
 

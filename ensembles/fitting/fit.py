@@ -48,6 +48,10 @@ class FitOptions(Options):
     max_tried: int | None = Field(default=None, ge=FEWEST_FITTED)
     max_teacher_calls: int | None = Field(default=None, ge=1)
     warns: bool = True
+    public: Any = None
+    """As in `Labelled`."""
+    shows_rows: bool = True
+    """Whether the rows may be exemplars, beside the app's own examples."""
     journal: Path | None = None
     progress: Progress | None = None
     is_cascade: bool = False
@@ -66,14 +70,14 @@ def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: 
     parts = split(given, holdout, panel.layout.examples, options.seed, earlier.split if earlier else Split())
     answered = [row for row in parts.rows if row.answer != ""]
     grader = scorer_for(scorer, [row.answer for row in answered], schema)
-    labels = from_rows.labels_of(answered, schema, grader.name, has_models=bool(panel.models))
+    labels = from_rows.labels_of(answered, schema, grader.name, has_models=bool(panel.models), public=how.public)
     if labels and grader.name != "set":
         parts.notes.extend(from_rows.rare_labels(parts.rows))
     for note in parts.notes if how.warns else ():
         warnings.warn(note, stacklevel=4)
 
     with journal_at(how.journal) as journal:
-        labelled = Labelled(parts.rows, list(map(wording.of_row, parts.rows)), labels=labels)
+        labelled = Labelled(parts.rows, list(map(wording.of_row, parts.rows)), labels=labels, public=how.public)
         steps = _extended(labelled, earlier) if earlier else _prepared(labelled, panel, parts, grader, how)
         labelled = retries.run(steps, journal.ask, options.max_attempts)
         fitting = _Fitting(panel.with_rows(labelled, grader.name), parts, how, earlier)
@@ -91,7 +95,8 @@ def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, ho
     labelled.shots = options.n_shots if "n_shots" in options.model_fields_set else SHOTS
     if panel.models:
         count = 0 if scorer.name == "set" else len(labelled.labels)
-        labelled.fixed = panel.layout.examples or from_rows.fixed_exemplars(parts, count, labelled.shots, options.seed)
+        drawn = from_rows.fixed_exemplars(parts, count, labelled.shots, options.seed) if how.shows_rows else []
+        labelled.fixed = panel.layout.examples or drawn
     if how.embedder == "auto" and source:
         labelled = yield from from_rows.with_better_embedder(labelled, parts)
     yield from labelled.embed()
@@ -169,6 +174,8 @@ class _Fitting:
     def _try_voters(self, tried: Sequence[int], scorer: Scorer, journal: Journal) -> Trial:
         has_nearest = self.how.nearest and self.deployed.labelled.embedder and not self.parts.rows[0].has_passages
         exemplars = ["no", "fixed", "nearest"] if has_nearest else ["no", "fixed"]
+        if not self.how.shows_rows:
+            exemplars = ["no", "fixed"] if self.deployed.labelled.fixed else ["no"]
         rows = [self.parts.fitted[index] for index in tried]
         trial = Trial(self._panel, scorer, journal, rows, self._polls(self._panel, tried), exemplars)
         trial.is_cascade = self.how.is_cascade

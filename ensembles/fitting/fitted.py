@@ -15,6 +15,7 @@ from ensembles.deciding.poll import Poll, Vote
 from ensembles.deciding.question import Question
 from ensembles.deciding.voters.base import Voter
 from ensembles.errors import InvalidInputError
+from ensembles.fitting.labels import listable
 from ensembles.fitting.split import Split
 from ensembles.fitting.thresholds import rows_needed, threshold_for
 from ensembles.rows.files import Row
@@ -126,7 +127,7 @@ class Fitted:
         """Those that a stronger model must be told of, since the question's own schema does not list them."""
         schema = forms.asked_schema(question)
         is_untold = self.covers(question) and not (enum_of(schema) or set_enum_of(schema))
-        return list(map(answers.label_name, self.panel.labelled.labels)) if is_untold else []
+        return list(map(answers.label_name, self.listed_labels)) if is_untold else []
 
     def decide(self, question: Question, poll: Poll) -> Steps[Decision]:
         """Labels that are wanted in another form are voted on as they were fitted, and only then put in that form."""
@@ -137,6 +138,7 @@ class Fitted:
         near = yield from self.panel.labelled.around(question)
         decision = yield from self.stage.decide(poll.about(question, self.panel, near, allowed))
         calibrated = self._is_as_fitted(question) and all(map(is_lasting, poll.errors))
+        calibrated = calibrated and not decision.finding.is_veto
         if not is_reworded:
             return replace(decision, calibrated=calibrated)
         answer = replace(forms.in_asked_form(_bare(decision.answer), asked), usage=decision.answer.usage)
@@ -178,6 +180,12 @@ class Fitted:
             return len(set_enum_of(schema) or ()) == len(self.panel.labelled.labels)
         offered = [label for label in enum_of(schema) or self.panel.labels if label is not None]
         return len(offered) <= len(self._labels_under(schema)) == len(self.panel.labels)
+
+    @cached_property
+    def listed_labels(self) -> list[Any]:
+        """Without a model every answer of the rows is a label, even one that is about a single customer."""
+        labelled = self.panel.labelled
+        return listable(labelled.labels, labelled.rows) if labelled.labels else []
 
     @cached_property
     def _has_own_models(self) -> bool:

@@ -11,8 +11,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from ensembles.errors import InvalidInputError
+from ensembles.learning.upgrade import upgrade
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "learned.sqlite"
 APPLICATION_ID = int.from_bytes(b"PEDL")
 BUSY_SECONDS = 10
@@ -21,7 +22,7 @@ _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE tasks (
     id TEXT PRIMARY KEY,
-    asking TEXT NOT NULL,                -- JSON: the system prompt, template, schema and tools
+    asking TEXT NOT NULL,                -- JSON: the system prompt, template, schema and tools, or digests of long ones
     teacher TEXT NOT NULL,               -- empty for the task that holds people's corrections
     watch TEXT NOT NULL DEFAULT '{{}}'   -- JSON: a `Watch`
 );
@@ -56,7 +57,7 @@ CREATE TABLE fits (
     target REAL NOT NULL,
     promised INTEGER NOT NULL,
     note TEXT NOT NULL,
-    content TEXT,                        -- JSON, as in a Pedal's file
+    content TEXT,                        -- JSON: a `Content`
     UNIQUE (task, student)
 );
 CREATE TABLE periods (
@@ -66,7 +67,10 @@ CREATE TABLE periods (
     local INTEGER NOT NULL DEFAULT 0,
     checked INTEGER NOT NULL DEFAULT 0,
     agreed INTEGER NOT NULL DEFAULT 0,
-    teacher_tokens INTEGER NOT NULL DEFAULT 0
+    teacher_tokens INTEGER NOT NULL DEFAULT 0,
+    priced INTEGER NOT NULL DEFAULT 0,   -- the teacher's answers whose cost is known
+    teacher_dollars REAL NOT NULL DEFAULT 0,
+    student_dollars REAL NOT NULL DEFAULT 0
 );
 CREATE TABLE counters (rows INTEGER NOT NULL, deletions INTEGER NOT NULL);
 INSERT INTO counters VALUES (0, 0);
@@ -83,6 +87,8 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / FILE_NAME
+        self.patience: float = BUSY_SECONDS
+        """How many seconds to wait for another program that has locked the file."""
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.RLock()
         _databases.add(self)
@@ -98,13 +104,13 @@ class Database:
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction that is saved whole or not at all."""
         with self._connected() as connection, connection:
+            connection.execute(f"PRAGMA busy_timeout = {1000 * self.patience:.0f}")
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
     def scrub(self) -> None:
-        """Empty the write-ahead log, which still holds what was deleted."""
         with self._connected() as connection:
-            is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            is_busy = _scrub(connection)
         if is_busy:
             raise OSError(f"The rows are deleted, but a reader keeps copies of them in {self.path}-wal for now.")
 
@@ -128,20 +134,30 @@ class Database:
     def _open(self) -> sqlite3.Connection:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # SQLite does not wait for another process that is switching the file to write-ahead logging.
-        with FileLock(self.folder / "opening.lock", mode=0o600), contextlib.ExitStack() as on_failure:
+        opening = FileLock(self.folder / "opening.lock", timeout=self.patience, mode=0o600)
+        with opening, contextlib.ExitStack() as on_failure:
             if not self.path.exists():
                 self.path.touch(mode=0o600)  # SQLite gives its other files the same mode
-            connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                self.path, timeout=self.patience, isolation_level=None, check_same_thread=False
+            )
             on_failure.callback(connection.close)
             is_new = not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
             if not is_new:
                 self._check_version(connection)
             connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304;"
-                "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+                "PRAGMA secure_delete = ON;"
             )
             if is_new:
                 connection.executescript(_TABLES)
+            elif connection.execute("PRAGMA user_version").fetchone() != (VERSION,):
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    upgrade(connection)
+                    connection.execute(f"PRAGMA user_version = {VERSION}")
+                _scrub(connection)
+            connection.execute("PRAGMA foreign_keys = ON")
             on_failure.pop_all()
         connection.row_factory = sqlite3.Row
         return connection
@@ -150,8 +166,15 @@ class Database:
         if connection.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
             raise InvalidInputError(f"{self.path} is another program's database. Use another folder.")
         (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise InvalidInputError(f"{self.path} has version {version}; this release reads {VERSION}. Upgrade.")
+
+
+def _scrub(connection: sqlite3.Connection) -> bool:
+    """Rewrite the file and empty its log, which both keep bytes of old rows. True if a reader prevents it."""
+    connection.execute("VACUUM")
+    is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return bool(is_busy)
 
 
 # A connection must not cross a fork, not even to be closed by the child: https://sqlite.org/howtocorrupt.html

@@ -21,6 +21,7 @@ class Learning:
         check_share: The least share of questions that is drawn at random for the teacher.
         max_rows: The most rows that the folder holds. Past it, the teacher's oldest answers are dropped.
         seed: Seeds the draw of the checks.
+        share_examples: Whether a student's model may be shown learned rows as exemplars. They hold other users' text.
     """
 
     folder: str | os.PathLike[str]
@@ -29,6 +30,7 @@ class Learning:
     check_share: float = 0.05
     max_rows: int = MAX_ROWS
     seed: int | None = None
+    share_examples: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.folder, str | os.PathLike) and os.fspath(self.folder)):
@@ -39,6 +41,8 @@ class Learning:
             raise InvalidInputError(f"check_share must be above 0 and at most 1; got {self.check_share!r:.60}.")
         if not (isinstance(self.max_rows, int) and self.max_rows >= FEWEST_ROWS):
             raise InvalidInputError(f"max_rows must be at least {FEWEST_ROWS}; got {self.max_rows!r:.60}.")
+        if not isinstance(self.share_examples, bool):
+            raise InvalidInputError(f"share_examples is True or False; got {self.share_examples!r:.60}.")
 
 
 def as_option(learn: Any) -> Any:

@@ -28,7 +28,7 @@ def report_on(store: Store) -> dict[str, Any]:
 
 
 def figures(periods: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The tokens saved are an estimate: each local answer saves what the teacher's mean call took."""
+    """The savings are estimates: each local answer saves what the teacher's mean call took."""
     counts = {name: sum(period[name] for period in periods) for name in COUNTS}
     teacher_calls = counts["questions"] - counts["local"]
     return {
@@ -38,7 +38,15 @@ def figures(periods: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         "local_share": counts["local"] / max(1, counts["questions"]),
         "agreement": _agreement(counts["agreed"], counts["checked"]),
         "tokens_saved": round(counts["local"] * counts["teacher_tokens"] / max(1, teacher_calls)),
+        "dollars_saved": _dollars_saved(counts),
     }
+
+
+def _dollars_saved(counts: Mapping[str, float]) -> float | None:
+    """Less what the student's own answers cost. None if the teacher's price is unknown."""
+    if not counts["priced"]:
+        return None
+    return counts["local"] * counts["teacher_dollars"] / counts["priced"] - counts["student_dollars"]
 
 
 def _agreement(agreed: int, checked: int) -> dict[str, float] | None:

@@ -13,11 +13,13 @@ from ensembles.errors import InvalidInputError
 from ensembles.learning.database import Database
 from ensembles.learning.options import MAX_ROWS
 from ensembles.learning.records import Answered, Fit, Outcome, Status, Task
+from ensembles.learning.upgrade import REPLACE_CORRECTED
 from ensembles.learning.watch import Watch
 
 PERIOD = 100  # questions
 MOST_PERIODS = 10_000
-COUNTS = ("questions", "local", "checked", "agreed", "teacher_tokens")
+COUNTS = ("questions", "local", "checked", "agreed", "teacher_tokens", "priced", "teacher_dollars", "student_dollars")
+_FITTED_ON = "SELECT 1 FROM fits, json_each(content, '$.rows') WHERE value = ?"
 
 
 class Store:
@@ -51,12 +53,14 @@ class Store:
             sql.execute(
                 "UPDATE tasks SET watch = json_set(watch, '$.answers', json_extract(watch, '$.answers') + 1) "
                 "WHERE asking = ? AND teacher != ''",
-                [json.dumps(task.asking, sort_keys=True)],
+                [task.kept_text],
             )
 
-    def correction(self, task: Task, row_id: str) -> Answered | None:
+    def latest(self, task: Task, row_id: str) -> Answered | None:
+        """A person's answer to this very question, or else the teacher's newest."""
+        query = "SELECT * FROM rows WHERE id = ? AND task IN (?, ?) ORDER BY corrected DESC"
         with self.database.reading() as sql:
-            found = sql.execute("SELECT * FROM rows WHERE id = ? AND task = ?", [row_id, task.of_people.id]).fetchone()
+            found = sql.execute(query, [row_id, task.id, task.of_people.id]).fetchone()
         return _answered(found) if found else None
 
     def askings(self) -> list[dict[str, Any]]:
@@ -69,8 +73,8 @@ class Store:
         """The rows to learn from, and the latest checks since any shift. A correction replaces the teacher's answer."""
         with self.database.reading() as sql:
             shifted_at = _watch(sql, task.id).shifted_at
-            taught = sql.execute("SELECT * FROM rows WHERE task = ? ORDER BY rowid", [task.id]).fetchall()
-            corrected = sql.execute("SELECT * FROM rows WHERE task = ? ORDER BY rowid", [task.of_people.id]).fetchall()
+            taught = sql.execute("SELECT * FROM rows WHERE task = ? ORDER BY time", [task.id]).fetchall()
+            corrected = sql.execute("SELECT * FROM rows WHERE task = ? ORDER BY time", [task.of_people.id]).fetchall()
         rows = {found["id"]: _answered(found) for found in (*taught, *corrected)}
         checks = sorted((found["checked"], found["id"]) for found in taught if (found["checked"] or 0) > shifted_at)
         latest = checks[::-1][: min(most_checks, len(rows) // 2)]
@@ -116,26 +120,31 @@ class Store:
             )
 
     def rows(self) -> list[dict[str, Any]]:
-        """Every row as plain data, the oldest first, less those that a correction has replaced."""
+        """Every row as plain data, with how it was asked, the oldest first. A corrected question is given once."""
         with self.database.reading() as sql:
             query = "SELECT rows.*, asking FROM rows JOIN tasks ON tasks.id = task ORDER BY corrected, time"
             everything = sql.execute(query).fetchall()
         corrected = {(found["id"], found["asking"]) for found in everything if found["corrected"]}
+        askings = {text: json.loads(text) for text in {found["asking"] for found in everything}}
         return [
             {"id": found["id"], **asdict(_answered(found)), "task": found["task"], "time": found["time"]}
+            | {"asking": askings[found["asking"]]}
             for found in sorted(everything, key=lambda found: found["time"])
             if found["corrected"] or (found["id"], found["asking"]) not in corrected
         ]
 
     def delete(self, row_ids: Collection[str]) -> None:
-        """Remove these questions from every task, with their vectors and the fits that may hold them."""
-        with self.database.writing() as sql:
-            for row_id in dict.fromkeys(row_ids):
-                if not sql.execute("DELETE FROM rows WHERE id = ?", [_text(row_id)]).rowcount:
-                    raise InvalidInputError(f"No row has the id {row_id!r:.40}, so nothing was deleted.")
-            sql.execute("DELETE FROM fits")
-            sql.execute("UPDATE counters SET deletions = deletions + 1")
-        self.database.scrub()
+        """Remove these questions from every task, with their vectors and the students that may have learned them."""
+        try:
+            with self.database.writing() as sql:
+                for row_id in map(_text, dict.fromkeys(row_ids)):
+                    is_kept = sql.execute("DELETE FROM rows WHERE id = ?", [row_id]).rowcount
+                    if not (is_kept or sql.execute(_FITTED_ON, [row_id]).fetchone()):
+                        raise InvalidInputError(f"No row has the id {row_id!r:.40}, so nothing was deleted.")
+                sql.execute("DELETE FROM fits")
+                sql.execute("UPDATE counters SET deletions = deletions + 1")
+        finally:  # the log may still hold a row that max_rows has pushed out
+            self.database.scrub()
 
     def periods(self) -> list[dict[str, Any]]:
         with self.database.reading() as sql:
@@ -159,7 +168,7 @@ class Store:
     def _add(self, sql: sqlite3.Connection, task: Task, row: Answered, watch: Watch) -> None:
         sql.execute(
             "INSERT INTO tasks VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET watch = excluded.watch",
-            [task.id, json.dumps(task.asking, sort_keys=True), _text(task.teacher), json.dumps(asdict(watch))],
+            [task.id, task.kept_text, _text(task.teacher), json.dumps(asdict(watch))],
         )
         checked = watch.answers if row.source == "check" else None
         said = [_text(row.question), json.dumps(row.columns), json.dumps(row.answer)]
@@ -168,6 +177,7 @@ class Store:
             "SET answer = excluded.answer, time = excluded.time, checked = coalesce(excluded.checked, checked)",
             [task.id, row.id, *said, checked, time.time(), row.source == "correction"],
         )
+        sql.execute(f"{REPLACE_CORRECTED} AND rows.id = ?", [row.id])  # or the folder would keep an unlisted answer
         sql.execute(
             "DELETE FROM rows WHERE rowid IN "
             "(SELECT rowid FROM rows ORDER BY corrected, time LIMIT max(0, (SELECT rows FROM counters) - ?))",
@@ -183,7 +193,8 @@ def _count(sql: sqlite3.Connection, outcome: Outcome) -> None:
         sql.execute("INSERT INTO periods (id, started) VALUES (?, ?)", [period, time.time()])
         _merge_oldest(sql, period - MOST_PERIODS)
     counts = [1, outcome.local, outcome.agreed is not None, bool(outcome.agreed), outcome.teacher_tokens]
-    _add_counts(sql, period, counts)
+    costs = [outcome.teacher_dollars is not None, outcome.teacher_dollars or 0.0, outcome.student_dollars]
+    _add_counts(sql, period, [*counts, *costs])
 
 
 def _merge_oldest(sql: sqlite3.Connection, period: int) -> None:
@@ -194,7 +205,7 @@ def _merge_oldest(sql: sqlite3.Connection, period: int) -> None:
         sql.execute("DELETE FROM periods WHERE id = ?", [period])
 
 
-def _add_counts(sql: sqlite3.Connection, period: int, counts: list[int]) -> None:
+def _add_counts(sql: sqlite3.Connection, period: int, counts: list[float]) -> None:
     additions = ", ".join(f"{name} = {name} + ?" for name in COUNTS)
     sql.execute(f"UPDATE periods SET {additions} WHERE id = ?", [*counts, period])
 

@@ -1,20 +1,21 @@
 """The student: an ordinary fit on a task's rows, with the threshold that the random checks support."""
 
-import json
+import contextlib
 import logging
 import statistics
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ensembles.backends import retries
-from ensembles.backends.calls import Completion, Steps
+from ensembles.backends.calls import Completion
 from ensembles.backends.dispatch import dispatch
-from ensembles.backends.embedding import ENGLISH, MULTILINGUAL, Embedder, EmbedderLike
+from ensembles.backends.embedding import ENGLISH, MULTILINGUAL, Embedder
 from ensembles.deciding import answers
-from ensembles.deciding.labelled import Labelled, Vectors
+from ensembles.deciding.decision import Decision
+from ensembles.deciding.labelled import Labelled
 from ensembles.deciding.layouts import Turns
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.plan import Stage
@@ -24,21 +25,23 @@ from ensembles.errors import InvalidInputError
 from ensembles.fitting import stored
 from ensembles.fitting.fit import FitOptions, fit
 from ensembles.fitting.fitted import Fitted
+from ensembles.fitting.labels import Labels, earned_by
 from ensembles.fitting.thresholds import RISK, threshold_for
 from ensembles.learning.options import Learning
-from ensembles.learning.records import Answered, Fit, Status, Task, digest
+from ensembles.learning.records import Answered, Content, Fit, Status, Task, digest, has_passages, id_of
 from ensembles.learning.store import Store
 from ensembles.rows.files import Row
 from ensembles.scoring.scorers import scorer_for
-from ensembles.scoring.values import as_text, canonical
+from ensembles.scoring.values import canonical
 
 MOST_CHECKS = 1000  # that a promise rests on
 RISK_AFTER_SHIFT = 0.01  # fits then come in quick succession on few checks, and each could be the one that misses
 MOST_TRIED = 200  # rows, on which the weights are fitted
 FREE_FORM_SHARE = 0.9  # of answers that differ from all the others before them
 LONG_ANSWER = 300  # characters
-BATCH = 4  # texts, few enough that a question does not wait long for the embedder
+FEWEST_LEFT = 0.8  # of the rows of a saved student, for its promise to hold
 SAVED_AT_ONCE = 500  # vectors, few enough that other workers do not wait long to write
+_HOW_TO_OFFER = "If such an answer is for everyone, name it in the system prompt or the schema."
 logger = logging.getLogger("ensembles.learning")
 Pause = Callable[[], None]
 """Called often during long work. It may wait, or raise to end the work."""
@@ -49,18 +52,37 @@ class _NoPromise(Exception):
 
 
 @dataclass(frozen=True)
+class Promise(Threshold):
+    """No answer is exempt from it, or the random checks would not be a fair sample."""
+
+    is_outranked: Callable[[Completion], bool] = lambda _: False
+
+    def objection(self, decision: Decision) -> str | None:
+        if self.is_outranked(decision.answer):
+            return "is not what the teacher last said to this very question"
+        return super().objection(replace(decision, finding=replace(decision.finding, is_exempt=False)))
+
+
+@dataclass(frozen=True)
 class Student:
     fitted: Fitted
-    threshold: Threshold
+    threshold: Promise
     status: Status
     """The task's, with the fit that this student is."""
     known: frozenset[Hashable]
     """The answers that it has seen."""
 
-    def stage_for(self, row: Answered, asked: Question) -> Stage:
+    def covers(self, row: Row) -> bool:
+        return has_passages(row) == has_passages(self.fitted.panel.labelled.rows[0])
+
+    def stage_for(self, row: Row, asked: Question) -> Stage:
         """The question is worded from its row, as were those that the threshold was tested on."""
-        question = self.fitted.panel.layout.wording.of_row(row_of(row))
+        question = self.fitted.panel.layout.wording.of_row(row)
         return self.fitted.stage_on(replace(question, options=asked.options, passages=asked.passages))
+
+    def promise_after(self, taught: Answered | None) -> Promise:
+        """For a question that the teacher may have answered before."""
+        return replace(self.threshold, is_outranked=lambda own: bool(taught and not self.agrees(own, taught.answer)))
 
     def agrees(self, own: Completion, answer: Any) -> bool:
         scorer = scorer_for(self.fitted.panel.scorer, [answer], self.fitted.panel.options.json_schema)
@@ -79,7 +101,7 @@ class School:
         assert panel.options.min_accuracy
         self._panel, self._seed, self._store, self._pause = panel, seed, store, pause
         self._target = panel.options.min_accuracy
-        self._embedder = settings.embedder
+        self._embedder, self._shares_examples = settings.embedder, settings.share_examples
         if self._embedder == "auto" and seed and seed.panel.labelled.embedder:
             self._embedder = seed.panel.labelled.embedder.source
         backends = [*panel.models, Embedder(self._embedder)]
@@ -89,57 +111,79 @@ class School:
                 [[backend.name, backend.signature] for backend in backends],
                 list(map(stored.row_entry, own_rows)),
                 [self._target, 2],  # saved students are found by this digest, so it must not change
+                *(["shares examples"] if settings.share_examples else []),
             ]
         )
         """Equal for Pedals that can share their fits."""
 
     def fit(self, task: Task, status: Status) -> Student | None:
         """Fit the task's rows and save the outcome. None if nothing can be promised."""
-        rows, checks = self._store.lessons(task, MOST_CHECKS)
+        rows, checks = ([one.row for one in part] for part in self._store.lessons(task, MOST_CHECKS))
         try:
-            fitted = self._fit(task, rows, checks)
+            fitted, earned = self._fit(task, rows, checks)
             threshold = self._threshold(fitted, status)
         except (_NoPromise, InvalidInputError) as error:
-            if isinstance(error, InvalidInputError):
+            reason = str(error)
+            if isinstance(error, InvalidInputError):  # it may quote a row, and the note would outlive that
                 logger.warning("The student in %s could not be fitted. %s", self._store.database.folder, error)
-            made = Fit(status.watch.answers, self._target, False, f"Nothing is promised. {error}")
+                reason = "The fit failed, and the logger ensembles.learning was told why."
+            made = Fit(status.watch.answers, self._target, False, f"Nothing is promised. {reason}")
             self._store.save_fit(task, self.student_id, made, None, status.deletions)
             return None
-        tested = fitted.record.tested or ()
+        tested, labelled = fitted.record.tested or (), fitted.panel.labelled
         share = statistics.fmean(confidence >= threshold for confidence, _ in tested)
         note = f"On {len(tested):,} random checks, {self._target} can be promised for {share:.0%} of the questions."
-        embedder = fitted.panel.labelled.embedder
-        content = json.dumps({"embedder": embedder and embedder.name, "fit": stored.entry_of(fitted)})
-        made = Fit(status.watch.answers, self._target, True, note)
-        saved = self._store.save_fit(task, self.student_id, made, content, status.deletions)
+        embedder = labelled.embedder and labelled.embedder.name
+        content = Content.of(stored.entry_of(fitted), embedder, labelled.rows, labelled.fixed, earned)
+        made = Fit(status.watch.answers, self._target, True, note + _no_labels(labelled))
+        saved = self._store.save_fit(task, self.student_id, made, content.text, status.deletions)
         return self._student(fitted, replace(status, fit=saved)) if saved else None
 
     def load(self, task: Task, status: Status) -> Student | None:
-        """The fit that another worker, or an earlier run, has saved. None if it has just been replaced."""
+        """The fit that another worker or an earlier run has saved. None if it has been replaced, or its rows have."""
         text = self._store.content_of(status.fit) if status.fit else None
-        if text is None:
+        if not (content := Content.read(text) if text else None):
             return None
-        content = json.loads(text)
-        embedder = _Remembering(content["embedder"] if self._embedder == "auto" else self._embedder, self._pause)
-        fitted = stored.fitted_of(content["fit"], self._panel_for(task), embedder)
+        panel, taught = self._panel_for(task), [one.row for one in self._store.lessons(task, 0)[0]]
+        kept = {id_of(row): row for row in (*self._seed_rows(panel, []), *taught)}
+        rows = [kept[row_id] for row_id in content.rows if row_id in kept]
+        if len(rows) < FEWEST_LEFT * len(content.rows):
+            return None
+        source = content.embedder and (content.embedder if self._embedder == "auto" else self._embedder)
+        fitted = stored.fitted_of(content.fit, panel, source)
         labelled = fitted.panel.labelled
-        self._recall(embedder, labelled.rows, labelled.questions)
-        retries.run(labelled.embed(), dispatch, self._panel.options.max_attempts)
+        labelled.rows, labelled.questions = rows, list(map(panel.layout.wording.of_row, rows))
+        labelled.fixed = panel.layout.examples or [kept[row_id] for row_id in content.fixed if row_id in kept]
+        labelled.public = self._labels(task, content.earned)
+        with self._recalling(labelled.embedder, rows, panel):
+            retries.run(labelled.embed(), dispatch, self._panel.options.max_attempts)
         return self._student(fitted, status)
 
-    def _fit(self, task: Task, taught: list[Answered], checks: list[Answered]) -> Fitted:
+    def _fit(self, task: Task, rows: list[Row], checks: list[Row]) -> tuple[Fitted, list[str]]:
+        """With the labels that the rows have earned. An answer that rests on passages is lent to no question."""
         panel = self._panel_for(task)
-        _refuse_free_form([row.answer for row in (*taught, *checks)], has_models=bool(panel.models))
-        rows, held_out = list(map(row_of, taught)), list(map(row_of, checks))
-        embedder, known = self._embedder_for(task), set[str]()
-        if isinstance(embedder, _Remembering):
-            everything = [*rows, *held_out]
-            known = self._recall(embedder, everything, list(map(panel.layout.wording.of_row, everything)))
-        given = {"holdout": held_out, "embedder": embedder, "max_tried": MOST_TRIED, "warns": False}
-        how = FitOptions.of({**given, "progress": lambda *_: self._pause()})
-        fitted = fit(panel, [*self._seed_rows(panel, [*rows, *held_out]), *rows], None, how)
+        reads_passages = 2 * sum(map(has_passages, (*rows, *checks))) > len(rows) + len(checks)
+        if reads_passages and not panel.models:
+            raise _NoPromise("The answers rest on passages, which only a model can read. Pass one as the student.")
+        rows, checks = ([row for row in part if has_passages(row) == reads_passages] for part in (rows, checks))
+        _refuse_free_form([row.answer for row in (*rows, *checks)], has_models=bool(panel.models))
+        seeded = [row for row in self._seed_rows(panel, [*rows, *checks]) if has_passages(row) == reads_passages]
+        rows = list({row.key: row for row in (*seeded, *rows)}.values())  # of two spellings, the newer
+        earned = [] if reads_passages else earned_by([*rows, *checks])
+        labels = self._labels(task, earned)
+        if not (panel.models or any(row.answer in labels for row in rows)):
+            raise _NoPromise(f"None of the teacher's answers is a label yet. {_HOW_TO_OFFER}")
+        embedder = None if reads_passages else self._embedder_for(task)
+        given = {"holdout": checks, "embedder": embedder, "max_tried": MOST_TRIED, "warns": False, "public": labels}
+        how = FitOptions.of({**given, "shows_rows": self._shares_examples, "progress": lambda *_: self._pause()})
+        with self._recalling(embedder, [*rows, *checks], panel) as known:
+            fitted = fit(panel, rows, None, how)
         self._remember(fitted.panel.labelled, known)
-        return fitted
+        return fitted, earned
+
+    def _labels(self, task: Task, earned: Sequence[str]) -> Labels:
+        examples = [row.answer for row in self._panel.layout.examples]
+        return Labels([task.asking, examples, self._seed.listed_labels if self._seed else []], earned)
 
     def _threshold(self, fitted: Fitted, status: Status) -> float:
         tested, risk = fitted.record.tested or (), RISK_AFTER_SHIFT if status.watch.shifts else RISK
@@ -150,7 +194,7 @@ class School:
 
     def _student(self, fitted: Fitted, status: Status) -> Student:
         known = frozenset(canonical(row.answer) for row in fitted.panel.labelled.rows)
-        return Student(fitted, Threshold(self._threshold(fitted, status), self._target), status, known)
+        return Student(fitted, Promise(self._threshold(fitted, status), self._target), status, known)
 
     def _panel_for(self, task: Task) -> Panel:
         options = self._panel.options.model_copy(update=task.asking)
@@ -165,54 +209,45 @@ class School:
         schema = panel.options.json_schema
         return [row for row in rows if not answers.violation(schema, panel.written(row.answer).value)]
 
-    def _embedder_for(self, task: Task) -> "_Remembering | str":
+    def _embedder_for(self, task: Task) -> Embedder | str:
         """A task's first fit chooses the embedder, and later ones keep it."""
         if self._embedder != "auto":
-            return _Remembering(self._embedder, self._pause)
+            return Embedder(self._embedder)
         chosen = self._store.embedder_of(task, among=(ENGLISH, MULTILINGUAL))
-        return _Remembering(chosen, self._pause) if chosen else "auto"
+        return Embedder(chosen) if chosen else "auto"
 
-    def _recall(self, embedder: "_Remembering", rows: Sequence[Row], questions: Sequence[Question]) -> set[str]:
-        """Give the embedder the saved vectors of these rows, and return the ids of the rows that have one."""
-        queries = {_id_of(row): question.query for row, question in zip(rows, questions, strict=True)}
+    @contextlib.contextmanager
+    def _recalling(self, embedder: Embedder | str | None, rows: Sequence[Row], panel: Panel) -> Iterator[set[str]]:
+        """Lend the embedder the saved vectors of these rows, and give the ids of the rows that have one."""
+        if not isinstance(embedder, Embedder):
+            yield set()
+            return
+        queries = {id_of(row): panel.layout.wording.of_row(row).query for row in rows}
         saved = self._store.vectors(embedder.signature, queries)
-        embedder.known = {queries[row_id]: np.frombuffer(vector, "<f4") for row_id, vector in saved.items()}
-        return set(saved)
+        embedder.vectors = {queries[row_id]: np.frombuffer(vector, "<f4") for row_id, vector in saved.items()}
+        embedder.pause = self._pause
+        yield set(saved)
+        embedder.vectors, embedder.pause = {}, None
 
     def _remember(self, labelled: Labelled, known: set[str]) -> None:
-        assert labelled.embedder and labelled.vectors is not None
-        pairs = zip(map(_id_of, labelled.rows), labelled.vectors, strict=True)
-        new = [(row_id, vector.astype("<f4").tobytes()) for row_id, vector in pairs if row_id not in known]
+        """A saved vector is that of its question's own `query`."""
+        if labelled.embedder is None or labelled.vectors is None:
+            return
+        new = [
+            (row_id, vector.astype("<f4").tobytes())
+            for row_id, question, vector in zip(
+                map(id_of, labelled.rows), labelled.questions, labelled.vectors, strict=True
+            )
+            if row_id not in known and labelled.query(question) == question.query
+        ]
         for start in range(0, len(new), SAVED_AT_ONCE):
             self._store.save_vectors(labelled.embedder.signature, dict(new[start : start + SAVED_AT_ONCE]))
 
 
-class _Remembering(Embedder):
-    """Its first call, which is for the labelled rows, embeds only the texts whose vectors are not `known`."""
-
-    def __init__(self, source: EmbedderLike, pause: Pause) -> None:
-        super().__init__(source)
-        self.known: dict[str, Vectors] | None = None
-        self._pause = pause
-
-    def embed(self, texts: Sequence[str]) -> Steps[Vectors]:
-        known, self.known = self.known, None
-        if known is None:
-            return (yield from super().embed(texts))
-        new = sorted({text for text in texts if text not in known}, key=len)
-        for start in range(0, len(new), BATCH):
-            self._pause()
-            batch = new[start : start + BATCH]
-            known.update(zip(batch, (yield from super().embed(batch)), strict=True))
-        return np.array([known[text] for text in texts], dtype=np.float32)
-
-
-def row_of(answered: Answered) -> Row:
-    return Row(answered.question, answered.answer, as_text(answered.answer), answered.columns)
-
-
-def _id_of(row: Row) -> str:
-    return Answered(row.question, row.answer, row.columns).id
+def _no_labels(labelled: Labelled) -> str:
+    """A remark on the answers that a classifier may not give. It quotes none of them."""
+    share = statistics.fmean(not labelled.lends(row.answer) for row in labelled.rows)
+    return f" Of the answers, {share:.0%} are no labels. {_HOW_TO_OFFER}" if labelled.labels and share >= 0.01 else ""
 
 
 def _refuse_free_form(said: Sequence[Any], *, has_models: bool) -> None:

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from ensembles.deciding.panel import Panel
 from ensembles.fitting.fitted import Fitted
 from ensembles.learning.options import Learning
-from ensembles.learning.records import Status, Task
+from ensembles.learning.records import Fit, Status, Task
 from ensembles.learning.store import Store
 from ensembles.learning.student import School, Student, logger
 from ensembles.runtime.forks import Lock, renew_after_fork
@@ -87,7 +87,11 @@ class Trainer:
             if self._status(task).is_due:
                 with self._turn():
                     self._fit(task)
-            self.load(task, self._status(task))
+            status = self._status(task)
+            self.load(task, status)
+            if self._is_behind(task, status):  # the saved student cannot be used
+                with self._turn():
+                    self._fit(task, instead_of=status.fit)
         except _Stopped:
             pass
         except Exception:
@@ -95,9 +99,9 @@ class Trainer:
             if threading.main_thread().is_alive():  # a program that is ending refuses to start threads
                 logger.exception("The student in %s could not be renewed.", self._store.database.folder)
 
-    def _fit(self, task: Task) -> None:
+    def _fit(self, task: Task, instead_of: Fit | None = None) -> None:
         status = self._status(task)
-        if status.is_due:  # unless another worker had the turn before
+        if status.is_due or (instead_of and status.fit == instead_of):  # unless another worker had the turn before
             self._keep(task, self._school.fit(task, status))
 
     def _keep(self, task: Task, student: Student | None) -> None:

@@ -54,6 +54,19 @@ def test_a_new_process_answers_locally_at_once_and_embeds_no_row_again(folder):
     assert 70 <= len(local) == 100 - len(teacher.seen) == report["all"]["local"] < 100
     assert all(decision.calibrated for decision in local)
     assert embedded == asked
+    assert report["all"]["dollars_saved"] is None
+
+
+def test_the_report_prices_what_was_saved_less_what_the_student_cost(tmp_path):
+    def student(messages):
+        return topic_of(messages[-1]["content"])
+
+    prices = {"Teacher": {"input": 0, "output": 1e6}, "student": {"input": 0, "output": 1e5}}  # a label is one token
+    with learning(tmp_path, Teacher(), student, prices=prices) as pedal:
+        decisions = ask_all(pedal, questions(150))
+        figures = pedal.learner.report()["all"]
+    assert figures["local"] > 30
+    assert figures["dollars_saved"] == pytest.approx(150 - sum(decision.cost for decision in decisions))
 
 
 def test_a_checked_question_gets_the_teacher_s_answer_and_is_not_local(folder):

@@ -58,10 +58,10 @@ def test_an_answer_comes_back_as_it_was(store, answer):
 
 def test_a_correction_outranks_the_teacher_before_and_after_and_outlasts_it(store):
     teach(store, "one", "wrong")
-    store.correct(TASK, Answered("One", "right", source="correction"))
+    store.correct(TASK, Answered("one ", "right", source="correction"))
     teach(store, "one", "wrong again")
-    assert said(store.lessons(TASK, 10)[0]) == [("One", "right")]
-    assert said(store.lessons(Task(TASK.asking, "larger"), 10)[0]) == [("One", "right")]
+    assert said(store.lessons(TASK, 10)[0]) == [("one ", "right")]
+    assert said(store.lessons(Task(TASK.asking, "larger"), 10)[0]) == [("one ", "right")]
     assert store.lessons(Task({"system": "Another."}, "large"), 10) == ([], [])
     assert [row["answer"] for row in store.rows()] == ["right"]
 
@@ -126,7 +126,7 @@ def test_an_unknown_id_deletes_nothing(store):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [("user_version = 2", "version 2.*Upgrade"), ("application_id = 0", "another program's")]
+    ("change", "message"), [("user_version = 3", "version 3.*Upgrade"), ("application_id = 0", "another program's")]
 )
 def test_a_database_that_is_not_this_release_s_is_refused_and_left_alone(store, change, message):
     teach(store, "one")

@@ -3,11 +3,12 @@
 from ensembles.backends.calls import Completion, Steps
 from ensembles.deciding import answers
 from ensembles.deciding.checks.calls import against_conversation
+from ensembles.deciding.checks.negation import against_rows
 from ensembles.deciding.checks.passages import against_passages
 from ensembles.deciding.finding import Finding
 from ensembles.deciding.poll import Poll
 
-CHECKS = (against_passages, against_conversation)
+CHECKS = (against_passages, against_conversation, against_rows)
 
 
 def finding_on(poll: Poll, reply: Completion) -> Steps[Finding]:
