@@ -37,12 +37,11 @@ Teacher = Callable[[Question], Steps[Decision]]
 MOST_COMPARED = 10_000  # questions, drawn at random, among which the most useful are sought
 NEIGHBOURS = 20
 AT_ONCE = 16  # calls, after which the journal is written
-_UNFINISHED = ("length", "content_filter")
 
 
 def answer_of(reply: Completion, question: Question) -> Any:
     """The reply as a row holds it. None if it is empty, cut off or deferred."""
-    if reply.deferred or reply.finish_reason in _UNFINISHED:
+    if reply.deferred or not reply.is_whole:
         return None
     if forms.forced_tool(question):
         return reply.tool_calls[0].arguments if len(reply.tool_calls) == 1 else None

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ensembles.backends.calls import Completion, Steps
 from ensembles.backends.function import checked_calls
+from ensembles.backends.given import BUILT_IN
 from ensembles.backends.prices import ModelCall, metered, prices_for, total
 from ensembles.deciding import answers, forms
 from ensembles.deciding.decision import Decision
@@ -179,18 +180,20 @@ class Learner:
 
 
 def _row_for(question: Question) -> Answered | None:
-    """None for a question that is not learned: a later turn of a conversation, or a very long one."""
+    """None for a question that is very long, or whose answer rests on more than a row can hold."""
+    if question.before or question.after or question.given.has_attachments or question.options.get(BUILT_IN):
+        return None
     columns: dict[str, Any] = {name: as_text(value) for name, value in question.variables.items()}
     if question.passages is not None and question.passages_in:
         columns[question.passages_in] = [passage.text for passage in question.passages]
     row = Answered(columns.pop("question"), "", columns)
-    return None if question.before or question.after or row.is_too_long else row
+    return None if row.is_too_long else row
 
 
 def _correction(task: Task, question: Question, answer: Any) -> Answered:
     if (row := _row_for(question)) is None:
         raise InvalidInputError(
-            f"Only a question with no earlier turns and at most {MAX_CHARACTERS:,} characters is learned."
+            f"Only a text with no earlier turns and at most {MAX_CHARACTERS:,} characters is learned."
         )
     if answer is None or answer == "":
         raise InvalidInputError("The correction's answer is empty.")

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 
 import pytest
+from langchain_core.language_models import GenericFakeChatModel
 
 from ensembles import Learning, Pedal
 from ensembles.learning import database, watch
@@ -125,6 +126,15 @@ def test_a_student_of_plain_questions_leaves_one_with_passages_to_the_teacher(fo
     with learning(folder, Teacher(lambda _: "loan")) as pedal:
         decision = pedal.ask("my card pin chip plastic", context=["It is about a loan."])
     assert decision.candidates == ["loan"]
+
+
+def test_a_question_with_an_image_is_neither_learned_nor_given_the_answer_to_its_words(folder):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    teacher = GenericFakeChatModel(messages=iter(["loan"]))
+    with learning(folder, teacher) as pedal:
+        pedal.correct("my card", "fraud")
+        assert pedal.ask([{"role": "user", "content": [{"type": "text", "text": "my card"}, image]}]).text == "loan"
+    assert len(Store(folder).rows()) == 101
 
 
 def test_a_field_s_usual_value_is_not_lent_to_another_tenant(tmp_path):
