@@ -39,7 +39,7 @@ def ask(
         )
     if variables and not models.in_file:
         raise InvalidInputError("--var fills a fitted file's prompt template. Pass that file with --config.")
-    if not models.is_ptoco or models.escalate_to:
+    if not models.is_ptoco or models.needs_confidence:
         if weights or raw:
             raise InvalidInputError("--weight and --raw are for local models that vote on tokens, and nothing else.")
         with models.pedal(**({"system": system} if system else {})) as pedal:
@@ -67,6 +67,10 @@ def _decide(pedal: Pedal, question: str, assignments: list[str], options: dict[s
     decision = pedal.run(pedal.steps(variables.pop("question", None), variables, options))
     terminal.write(as_text(decision.tool_calls or decision.text) + "\n")
     kind = "Confidence" if decision.calibrated else "Confidence, uncalibrated"
-    terminal.say(f"{kind}: {decision.confidence:.0%}", "dim", stderr=True)
+    confidence = f"{kind}: {decision.confidence:.0%}" if decision.informed else "Confidence: nothing informs it"
+    terminal.say(confidence + (f". Cost: ${decision.cost:.6f}" if decision.cost else ""), "dim", stderr=True)
+    for claim in decision.claims:
+        if claim.verdict != "supported":
+            terminal.say(f"{claim.verdict.capitalize()}: {claim.text}", "yellow", stderr=True)
     for candidate in decision.candidates if trace else ():
         terminal.say(f"Candidate: {candidate}", "dim", stderr=True)

@@ -37,11 +37,12 @@ def evaluate(
     chosen: list[MethodLike] = list(methods.split(",")) if methods else []
     own = models.pedal() if models.in_file else None
     task = data.load(rows, asking, like=own or next(iter(split_methods(chosen)[1].values()), None))
-    if own is None and models.options():
+    if own is None and models.options().keys() - {"prices"}:
         own = models.pedal(**task.asking, max_tokens=asking.max_tokens)
     if own:
         chosen.insert(0, (f"fitted:{models.config.stem}" if models.config and models.in_file else OWN, own))
-    ensemble = models.ensemble(weights) if models.is_ptoco or weights else None
+    votes_on_tokens = weights or (models.is_ptoco and (models.config or not own))
+    ensemble = models.ensemble(weights) if votes_on_tokens else None
     folder = out or Path("runs", task.name)
     with ensemble or own or contextlib.nullcontext(), terminal.progress_bars() as progress:
         results = evaluation.evaluate(
@@ -53,6 +54,7 @@ def evaluate(
             n_prompts=prompts,
             chat=data.chat,
             max_tokens=asking.max_tokens,
+            prices=models.options().get("prices"),
             out=folder,
             progress=progress,
         )

@@ -22,6 +22,10 @@ def fit(
     models: Voting,
     data: Annotated[Path, Option(help="Your labelled rows: CSV, Excel, JSON or JSON Lines.")],
     asking: Asking,
+    max_loss: Annotated[
+        float | None,
+        Option(help="Fit the cheapest cascade that loses at most this share, such as 0.01, against --escalate-to."),
+    ] = None,
     exemplars: Annotated[Path | None, Option(help="A file like --data, of rows to show with every question.")] = None,
     shots: Annotated[int | None, Option(help="Exemplars in a prompt. Default: 6, or one for each label.")] = None,
     holdout: Annotated[float | None, Option(help="The share to report on. Default: 0.3, up to 2,000 rows.")] = None,
@@ -60,8 +64,9 @@ def fit(
     pedal = Pedal(voters or None, examples, max_tokens=asking.max_tokens, seed=seed, **options)
     with pedal, terminal.progress_bars() as progress:
         fitted = pedal.fit(
-            read(data, needs_answer=teacher is None, progress=progress),
+            read(data, needs_answer=teacher is None and max_loss is None, progress=progress),
             asking.scoring(),
+            max_loss=max_loss,
             holdout=holdout,
             embedder=None if nearness == "none" else nearness,
             nearest=nearest,

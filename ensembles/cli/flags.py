@@ -75,7 +75,7 @@ class Asking:
 
     def options(self, like: Pedal | None = None) -> dict[str, Any]:
         """Arguments for a Pedal. Those not given are as `like` has them."""
-        schema, tools = _read_json(self.json_schema), _read_json(self.tools)
+        schema, tools = read_json(self.json_schema), read_json(self.tools)
         if isinstance(tools, dict):  # one tool, or a request's body
             tools = tools.get("tools", [tools])
         prompt = self.prompt and self.prompt.replace("\\n", "\n")  # a shell passes the two characters
@@ -124,7 +124,7 @@ def make_way_for(out: Path, force: bool, inputs: Iterable[Path | None]) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _read_json(path: Path | None) -> Any:
+def read_json(path: Path | None) -> Any:
     try:
         return path and json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:

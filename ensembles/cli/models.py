@@ -12,6 +12,7 @@ from typer import Option
 
 from ensembles.backends.function import Function
 from ensembles.backends.names import names_hosted
+from ensembles.cli.flags import read_json
 from ensembles.cli.functions import load_function, names_function
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.lineup import apart
@@ -23,7 +24,7 @@ from ensembles.ptoco.ensemble import PToco
 
 MODEL_HELP = "A model as for -m, or a file as for --config."
 _THRESHOLDS = ("min_confidence", "min_accuracy")
-_FUNCTIONS = ("embedder", "tool_embedder", "reranker", "retriever", "extract_answer")
+_FUNCTIONS = ("embedder", "tool_embedder", "reranker", "retriever")
 _FLAGS = {"models": "-m", "second_opinions": "--second-opinion"}
 
 
@@ -110,8 +111,7 @@ class Models:
             return None
         changes = {"models": self.voters(), **changes} if self.models else changes
         for name in self._live - changes.keys():
-            flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-            flag = f"--function {name}=" if name in _FUNCTIONS else f"{flag} "
+            flag = _flag(name) + ("=" if name in _FUNCTIONS else " ")
             raise InvalidInputError(f"{self.config} cannot hold its {name}. Pass {flag}FILE.py:FUNCTION.")
         return Pedal.from_config(self.config, trust_remote_code=self.trust_remote_code, **changes)
 
@@ -145,6 +145,15 @@ class Voting(Models):
     decline_with: Annotated[str | None, _part("What to answer to a doubtful question.")] = None
     escalate_to: Annotated[str | None, _part(f"Who answers the doubtful questions. {MODEL_HELP}")] = None
     judge: Annotated[str | None, _part(f"Who picks among answers that have no majority. {MODEL_HELP}")] = None
+    second_opinions: Annotated[
+        list[str] | None, _part("A model that only weighs on the confidence. Repeatable.", "--second-opinion")
+    ] = None
+    extract_answer: Annotated[
+        list[str] | None, _part("A field on which answers must agree (repeatable), or FILE.py:FUNCTION to read one.")
+    ] = None
+    prices: Annotated[
+        Path | None, _part('A JSON file of dollars for a million tokens: {"MODEL": {"input": 0.15, "output": 0.6}}.')
+    ] = None
     functions: Annotated[
         list[str] | None, _part(f"NAME=FILE.py:FUNCTION, for {', '.join(_FUNCTIONS)}. Repeatable.", "--function")
     ] = None
@@ -153,6 +162,13 @@ class Voting(Models):
         """Arguments for a Pedal, of those that were given."""
         options = {name: getattr(self, name) for name in (*_THRESHOLDS, "decline_with")}
         options |= {name: self.model(given) for name in ("escalate_to", "judge") if (given := getattr(self, name))}
+        options["second_opinions"] = list(map(self.model, self.second_opinions or ())) or None
+        options["prices"] = read_json(self.prices)
+        match self.extract_answer:
+            case [place] if names_function(place):
+                options["extract_answer"] = load_function("extractor", place)
+            case [_, *_] as fields:
+                options["extract_answer"] = fields if len(fields) > 1 else fields[0]
         for name, _, place in (assignment.partition("=") for assignment in self.functions or ()):
             refuse_unknown([name], _FUNCTIONS, "name in --function:")
             options[name] = load_function(name, place)
@@ -171,10 +187,19 @@ class Voting(Models):
         assert pedal
         return pedal
 
+    @property
+    def needs_confidence(self) -> bool:
+        """Whether an ensemble must become a Pedal's only voter, to have one."""
+        return bool(self.escalate_to or self.second_opinions)
+
     def refuse_options(self) -> None:
         """For an ensemble that stays a PToco."""
         for name in self.options():
-            raise InvalidInputError(f"--{name.replace('_', '-')} needs a confidence. Pass a Pedal's file as --config.")
+            raise InvalidInputError(f"{_flag(name)} needs a Pedal. Pass a Pedal's file as --config.")
+
+
+def _flag(option: str) -> str:
+    return f"--function {option}" if option in _FUNCTIONS else _FLAGS.get(option, f"--{option.replace('_', '-')}")
 
 
 def _is_local(name: str) -> bool:

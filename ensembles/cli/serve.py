@@ -110,8 +110,7 @@ def _ensembles(
         elif models.is_ptoco:
             has_ptoco, ensemble = True, models.ensemble(weights)
             ensemble = ensemble.with_members(ensemble.members, **limits) if limits else ensemble
-            # A teacher needs a confidence, which an ensemble has as a Pedal's only voter.
-            ensembles[name] = models.pedal(ensemble, **learning) if learning or models.escalate_to else ensemble
+            ensembles[name] = models.pedal(ensemble, **learning) if learning or models.needs_confidence else ensemble
         else:
             try:
                 ensembles[name] = models.pedal(**learning)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ensembles import atomic
 from ensembles.backends.kinds import ModelLike
+from ensembles.backends.prices import Prices
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation import fitted
 from ensembles.evaluation.journal import VERSION, Record, as_saved, describe, upgrade
@@ -23,6 +24,7 @@ from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.journal import Line, Progress, open_journal
 
 ROWS_AT_ONCE = 16
+HOSTED_ROWS_AT_ONCE = 32  # these only wait
 
 
 def evaluate(
@@ -35,6 +37,7 @@ def evaluate(
     n_prompts: int = 3,
     chat: bool = False,
     max_tokens: int | None = None,
+    prices: Prices | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: Progress = lambda *_: None,
 ) -> Results:
@@ -51,6 +54,7 @@ def evaluate(
         n_shots: How many exemplars a prompt shows.
         chat: Apply each model's chat template, instead of continuing a few-shot prompt as plain text.
         max_tokens: The longest reply. By default it suits the task.
+        prices: Dollars for a million tokens, as a `Pedal` takes them. By default, those of the Pedals given.
         out: A folder for the replies and the report. A run that was interrupted resumes from it.
         progress: Called with the name of a stage, how much of it is done, and its total.
     """
@@ -70,16 +74,15 @@ def evaluate(
     if max_tokens is None:
         max_tokens = next((pedal.options.max_tokens for pedal in pedals.values()), None)
     setup = Setup(task, n_shots, chat, max_tokens, as_turns=bool(pedals) or not lineup.is_local)
+    prices = prices or {name: price for p in pedals.values() for name, price in p.prices.items()} or None
     solvers = []
     for method, seed in itertools.product(parse_methods(named, len(lineup.models)), range(seeds)):
-        team = lineup.team(method)
         reader = task.scorer.name if method.name == "majority" and task.scoring else ""
-        solvers.append(
-            Solver(str(method), seed, setup.pedal(method.name, team, n_prompts=n_prompts, seed=seed), task, reader)
-        )
+        pedal = setup.pedal(method.name, lineup.team(method), n_prompts=n_prompts, seed=seed, prices=prices)
+        solvers.append(Solver(str(method), seed, pedal, task, reader))
     solvers += [Solver(label, seed, p, task, p.fingerprint) for label, p in pedals.items() for seed in range(seeds)]
 
-    run = {**describe(lineup, task), "n_shots": n_shots, "n_prompts": n_prompts, **setup.call}
+    run = {**describe(lineup, task), "n_shots": n_shots, "n_prompts": n_prompts, "prices": prices, **setup.call}
     if not lineup.is_local:
         run["max_tokens"] = max_tokens
     upgraded = partial(upgrade, members=lineup.ensemble.members if lineup.ensemble and lineup.is_local else [])
@@ -108,7 +111,9 @@ def _complete(
         for member in (member for ensemble in solver.pedal.ensembles if left for member in ensemble.members):
             member.load()
             member.clear_cache()  # or a method would be credited with prompts that an earlier one read
-        with contextlib.closing(solver.solve(left, ROWS_AT_ONCE)) as solved:
+        with contextlib.closing(
+            solver.solve(left, ROWS_AT_ONCE if solver.pedal.ensembles else HOSTED_ROWS_AT_ONCE)
+        ) as solved:
             for done, record in enumerate(solved, len(rows) - len(left) + 1):
                 save(vars(record))
                 known[*solver.key, record.row] = record

@@ -39,6 +39,8 @@ class Record:
     """A reply's, or "incomplete" or "invalid" for one that missed its schema, in which case the text is the error."""
     stamp: str = ""
     """What else the method depends on than the run's description, such as a fitted file's content."""
+    cost: float | None = None
+    """Dollars, where every price is known."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "score", self.score or float(self.correct))

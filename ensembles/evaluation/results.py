@@ -17,7 +17,7 @@ COLUMNS = ("Method", "Accuracy %", "Against best single", "SD over seeds", "Toke
 
 @dataclass(frozen=True)
 class Summary:
-    """Tokens and seconds are for one row."""
+    """Tokens, seconds and dollars are for one row."""
 
     method: str
     accuracy: Estimate
@@ -29,6 +29,8 @@ class Summary:
     seconds: float
     right: float = 0.0
     """The percentage of replies that count as right. It differs from `accuracy` where scores are partial."""
+    cost: float | None = None
+    """Dollars, if every call's price is known."""
 
     def cells(self) -> list[str]:
         return [
@@ -65,11 +67,17 @@ class Results:
         return any(record.score != record.correct for records in self.records.values() for record in records)
 
     @property
+    def is_priced(self) -> bool:
+        return any(summary.cost for summary in self.summaries)
+
+    @property
     def columns(self) -> list[str]:
-        return [COLUMNS[0], "Mean score %", *COLUMNS[2:], "Right %"] if self._is_partial else list(COLUMNS)
+        columns = [COLUMNS[0], "Mean score %", *COLUMNS[2:], "Right %"] if self._is_partial else list(COLUMNS)
+        return columns + ["$ for 1,000 rows"] * self.is_priced
 
     def cells(self, summary: Summary) -> list[str]:
-        return [*summary.cells(), f"{summary.right:.1f}"][: len(self.columns)]
+        dollars = "-" if summary.cost is None else f"{1000 * summary.cost:,.3f}"
+        return summary.cells() + [f"{summary.right:.1f}"] * self._is_partial + [dollars] * self.is_priced
 
     @cached_property
     def summaries(self) -> list[Summary]:
@@ -86,13 +94,14 @@ class Results:
                 statistics.fmean(record.output_tokens for record in records),
                 statistics.fmean(record.seconds for record in records),
                 100 * statistics.fmean(record.correct for record in records),
+                None if any(r.cost is None for r in records) else statistics.fmean(r.cost or 0 for r in records),
             )
             for method, records in self.records.items()
         ]
 
     @property
     def verdict(self) -> str:
-        return self._finding() + self.faults.caveat
+        return self._finding() + self._saving() + self.faults.caveat
 
     def _finding(self) -> str:
         single, score = next((s.method, s.accuracy) for s in self.summaries if s.difference is None)
@@ -104,6 +113,16 @@ class Results:
         method = max(gains, key=lambda name: gains[name].value)
         doubt = "" if gains[method].low > 0 else " The interval includes zero, so that may be chance: score more rows."
         return f"{method} leads the best single model, {single}, by {gains[method].show('+')} points.{doubt}"
+
+    def _saving(self) -> str:
+        """A cascade is meant to cost less than the best model, and not to beat it."""
+        best = next(summary for summary in self.summaries if summary.difference is None)
+        cheaper = [s for s in self.summaries if s.cost is not None and s.cost < (best.cost or 0)]
+        rival = max(cheaper, key=lambda summary: summary.accuracy.value, default=None)
+        if not (rival and rival.difference and best.cost):
+            return ""
+        share = (rival.cost or 0) / best.cost
+        return f" {rival.method} costs {share:.0%} as much as {best.method}, at {rival.difference.show('+')} points."
 
     def to_json(self) -> dict[str, Any]:
         return {

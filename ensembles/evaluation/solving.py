@@ -8,6 +8,7 @@ from typing import Any
 
 from ensembles.backends.calls import Backend, Steps
 from ensembles.backends.local import Local
+from ensembles.backends.prices import ModelCall, metered, total
 from ensembles.deciding.decision import Decision
 from ensembles.errors import (
     ContextOverflowError,
@@ -22,6 +23,7 @@ from ensembles.evaluation.tasks import Task
 from ensembles.options import CallOptions
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
+from ensembles.reply import Usage
 from ensembles.rows.files import Row, fields_of
 from ensembles.scoring.values import as_calls
 
@@ -118,13 +120,14 @@ class Solver:
         return self.pedal.steps(row.messages or question, variables, {"tools": row.tools})
 
     def _answer(self, row: Row) -> dict[str, Any]:
+        bill: list[ModelCall] = []  # kept here, since a reply that misses its schema is paid for too
         try:
-            decision = self.pedal.run(self._steps(row))
+            decision = self.pedal.run(metered(self._steps(row), self.pedal.prices, bill))
         except LowConfidenceError as error:
             decision = error.decision
         except _BAD_REPLY as error:
             reason = "incomplete" if isinstance(error, IncompleteOutputError) else "invalid"
-            return {"text": str(error), "finish_reason": reason, "input_tokens": 0, "output_tokens": 0}
+            return {"text": str(error), "finish_reason": reason, **_spent(sum((c.usage for c in bill), Usage()), bill)}
         except InvalidInputError as error:
             raise self._about(row, error) from None
         for failure in decision.errors:
@@ -134,8 +137,7 @@ class Solver:
             "text": decision.text,
             "tool_calls": as_calls(decision.tool_calls),
             "finish_reason": decision.finish_reason,
-            "input_tokens": decision.usage.input_tokens,
-            "output_tokens": decision.usage.output_tokens,
+            **_spent(decision.usage, bill),
         }
 
     def _about(self, row: Row, error: InvalidInputError) -> InvalidInputError:
@@ -152,6 +154,10 @@ def check_task(task: Task) -> None:
 
 def variables_for(pedal: Pedal, row: Row) -> dict[str, Any]:
     return row.inputs(fields_of(pedal.options.prompt))
+
+
+def _spent(usage: Usage, bill: Sequence[ModelCall]) -> dict[str, Any]:
+    return {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "cost": total(bill)}
 
 
 def _check_room(ensemble: PToco, prompt: Any, options: dict[str, Any]) -> None:

@@ -47,16 +47,17 @@ def api_error(error: Exception, members: Sequence[Member]) -> ApiError:
         case ApiError():
             return error
         case ContextOverflowError():
-            return ApiError(400, "context_length_exceeded", f"{_OVERFLOW} {_anonymous(str(error), members)}")
+            return ApiError(400, "context_length_exceeded", f"{_OVERFLOW} {anonymous(str(error), members)}")
         case InvalidInputError():
-            return ApiError(400, "invalid_request", _anonymous(str(error), members))
+            return ApiError(400, "invalid_request", anonymous(str(error), members))
         case InvalidOutputError():
             return ApiError(422, "invalid_output", str(error))
         case LowConfidenceError(decision=decision):
             calibrated = "a calibrated" if decision.calibrated else "an uncalibrated"
             message = f"The answer has {calibrated} confidence of {decision.confidence:.2f}, which is too doubtful."
-            doubt = {"confidence": decision.confidence, "calibrated": decision.calibrated, "answer": content(decision)}
-            return ApiError(422, "low_confidence", message, None, **doubt)
+            details = decision.metadata()
+            doubt = {name: details[name] for name in ("confidence", "calibrated", "informed", "claims", "cost")}
+            return ApiError(422, "low_confidence", message, None, **doubt, answer=content(decision))
         case QueueFullError():
             return ApiError(429, "queue_full", "Too many requests are waiting. Retry shortly.")
     if any("Timeout" in kind.__name__ for kind in type(error).__mro__):  # ours, or any provider's
@@ -80,7 +81,7 @@ def _later(cause: Exception, status: int, code: str, message: str) -> ApiError:
     return error
 
 
-def _anonymous(text: str, members: Sequence[Member]) -> str:
+def anonymous(text: str, members: Sequence[Member]) -> str:
     """Members by number, since their names hold paths and URLs."""
     numbers = {}
     for number, member in enumerate(members, 1):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from fastapi import Response
 from fastapi.responses import JSONResponse
@@ -19,13 +20,15 @@ from ensembles.server.bodies import Body, CompletionBody
 from ensembles.server.errors import ApiError, api_error
 from ensembles.server.metrics import ModelMetrics
 from ensembles.server.served import Ending, Served
-from ensembles.server.shapes import Counts, Shape
+from ensembles.server.shapes import Shape
 
 # For clients that drop the fields that they do not know, as LangChain's does.
 EXTRA_HEADERS = {
     "agreement": "x-ensembles-agreement",
     "confidence": "x-ensembles-confidence",
     "calibrated": "x-ensembles-calibrated",
+    "informed": "x-ensembles-informed",
+    "cost": "x-ensembles-cost",
     "decided_by": "x-ensembles-decided-by",
 }
 _STREAM_HEADERS = {
@@ -63,7 +66,7 @@ class Exchange(Response):
             raise
         except Exception as cause:
             if isinstance(cause, LowConfidenceError):
-                self._metrics.confidence.observe(cause.decision.confidence)
+                self._metrics.chosen(self._served.extras(cause.decision))
             error = api_error(cause, self._served.members)
             if not self._begun:
                 raise error from None
@@ -93,19 +96,21 @@ class Exchange(Response):
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         choices = [task.result() for task in tasks]
-        usages = [ending.usage for _, ending in choices]
+        usages = [self._usage(*choice) for choice in choices]
         read = sum(usage.input_tokens for usage in usages[:: self._asked.n])  # each prompt once
-        usage = Usage(read, sum(usage.output_tokens for usage in usages))
+        usage = replace(sum(usages, Usage()), input_tokens=read)
         self._metrics.answered(time.monotonic() - self._arrived, usage)
-        counts = Counts(usage, sum(self._reasoning_tokens(*choice) for choice in choices))
         if self._asked.stream:
-            await send({"type": "http.response.body", "body": b"".join(self._shape.end(counts))})
+            await send({"type": "http.response.body", "body": b"".join(self._shape.end(usage))})
         else:
-            await JSONResponse(self._shape.whole(choices, counts), headers=self._extra_headers)(scope, receive, send)
+            await JSONResponse(self._shape.whole(choices, usage), headers=self._extra_headers)(scope, receive, send)
 
-    def _reasoning_tokens(self, said: Chunk, ending: Ending) -> int:
-        tokens = self._served.members[0].vocabulary.encode_literal(said.reasoning) if said.reasoning else []
-        return min(len(tokens), ending.usage.output_tokens)
+    def _usage(self, said: Chunk, ending: Ending) -> Usage:
+        """A provider counts its own reasoning."""
+        if ending.usage.reasoning_tokens or not (said.reasoning and self._served.members):
+            return ending.usage
+        tokens = self._served.members[0].vocabulary.encode_literal(said.reasoning)
+        return replace(ending.usage, reasoning_tokens=min(len(tokens), ending.usage.output_tokens))
 
     async def _choose(self, index: int, send: Send) -> tuple[Chunk, Ending]:
         prompt, options, said = self._prompts[index], self._options, list[Chunk]()
@@ -128,7 +133,7 @@ class Exchange(Response):
         if len(self._prompts) == 1:
             self._extra_headers = _headers_for(ending)
         await emit(ending.held)
-        self._metrics.chosen(ending)
+        self._metrics.chosen(ending.extras)
         if self._asked.stream:
             await self._stream(send, self._shape.closing(index, ending))
         return Chunk("".join(chunk.text for chunk in said), "".join(chunk.reasoning for chunk in said)), ending

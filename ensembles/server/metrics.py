@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -10,7 +11,7 @@ from prometheus_client.registry import Collector
 from ensembles.engine.worker import WORKER
 from ensembles.errors import InvalidInputError
 from ensembles.reply import Usage
-from ensembles.server.served import Ending, Served
+from ensembles.server.served import Served
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ class Metrics:
         self.agreement = self._histogram("agreement", "Of a PToco's replies.", _SHARES)
         self.tokens = Counter("ensembles_tokens", "As in usage.", ["model", "kind"], registry=own)
         self.dropped = Counter("ensembles_dropped", "Choices made without a member.", ["model", "member"], registry=own)
+        self.dollars = Counter("ensembles_dollars", "Of the calls with a price.", ["model", "called"], registry=own)
+        self.calls = Counter("ensembles_calls", "A Pedal's calls.", ["model", "called", "priced"], registry=own)
         self._jobs = Gauge("ensembles_jobs", "Jobs in the engine.", ["state"], registry=own)
         self._cache = Gauge("ensembles_cache_tokens", "A member's cache.", ["model", "member", "kind"], registry=own)
 
@@ -103,16 +106,20 @@ class ModelMetrics:
         self._metrics, self._model = metrics, model
         self.requests = metrics.requests
         self.first_text = metrics.first_text.labels(model)
-        self.confidence = metrics.confidence.labels(model)
+        self._confidence = metrics.confidence.labels(model)
         self._agreement = metrics.agreement.labels(model)
         self._seconds = metrics.seconds.labels(model)
 
-    def chosen(self, ending: Ending) -> None:
-        for name, histogram in (("agreement", self._agreement), ("confidence", self.confidence)):
-            if ending.extras.get(name) is not None:
-                histogram.observe(ending.extras[name])
-        for member in ending.extras["dropped"] or ():
+    def chosen(self, extras: Mapping[str, Any]) -> None:
+        for name, histogram in (("agreement", self._agreement), ("confidence", self._confidence)):
+            if extras.get(name) is not None:
+                histogram.observe(extras[name])
+        for member in extras["dropped"] or ():
             self._metrics.dropped.labels(self._model, member).inc()
+        for call in extras.get("calls") or ():
+            self._metrics.calls.labels(self._model, call["model"], "no" if call["cost"] is None else "yes").inc()
+            if call["cost"] is not None:
+                self._metrics.dollars.labels(self._model, call["model"]).inc(call["cost"])
 
     def answered(self, seconds: float, usage: Usage) -> None:
         self.requests.labels(200).inc()

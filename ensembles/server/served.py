@@ -15,7 +15,7 @@ from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage
 from ensembles.server.bodies import Body, CompletionBody
-from ensembles.server.errors import unsupported
+from ensembles.server.errors import anonymous, unsupported
 
 Emit = Callable[[Chunk], Awaitable[None]]
 
@@ -57,10 +57,15 @@ class Served(ABC):
         """An unfinished object or call is no reply, so its extras are null."""
         return Ending("length", usage, extras=dict.fromkeys([*self.EXTRAS, "dropped"]))
 
-    def _extras(self, outcome: Reply | Decision, failures: Sequence[str]) -> dict[str, Any]:
+    def extras(self, outcome: Reply | Decision) -> dict[str, Any]:
+        reply, errors = (outcome, []) if isinstance(outcome, Reply) else (outcome.answer.original, outcome.errors)
+        failures = [str(error) for error in errors if isinstance(error, MemberError)]
+        failures += [left.error for left in reply.dropped] if isinstance(reply, Reply) else []
         blames = [f"{member.name} failed" for member in self.members]
         dropped = [n for n, blame in enumerate(blames, 1) if any(failure.startswith(blame) for failure in failures)]
         details = outcome.metadata()
+        for call in details.get("calls", ()):
+            call["model"] = anonymous(call["model"], self.members)
         return {name: details[name] for name in self.EXTRAS} | {"dropped": dropped}
 
 
@@ -83,14 +88,23 @@ class ServedPToco(Served):
                 await emit(chunk)
         reply = chunk.reply
         assert reply
-        extras = self._extras(reply, [left.error for left in reply.dropped])
-        return Ending(reply.finish_reason, reply.usage, reply.tool_calls, reply.logprobs, extras)
+        return Ending(reply.finish_reason, reply.usage, reply.tool_calls, reply.logprobs, self.extras(reply))
 
 
 class ServedPedal(Served):
     """It decides as it was measured: its voters keep their own temperatures and seeds."""
 
-    EXTRAS = ("confidence", "calibrated", "decided_by", "probabilities", "sources")
+    EXTRAS = (
+        "confidence",
+        "calibrated",
+        "informed",
+        "decided_by",
+        "probabilities",
+        "sources",
+        "claims",
+        "cost",
+        "calls",
+    )
     _FIXED = (
         "temperature",
         "presence_penalty",
@@ -122,9 +136,7 @@ class ServedPedal(Served):
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(map(dict, prompt))
         options = dict(options)
         decision = await self._pedal.arun(self._pedal.steps(turns, options.pop("variables"), options))
-        failures, reasoning = [str(error) for error in decision.errors if isinstance(error, MemberError)], ""
-        if isinstance(reply := decision.answer.original, Reply):
-            failures, reasoning = failures + [left.error for left in reply.dropped], reply.reasoning
+        reasoning = reply.reasoning if isinstance(reply := decision.answer.original, Reply) else ""
         finish = "tool_calls" if decision.tool_calls else "length" if decision.finish_reason == "length" else "stop"
-        extras, said = self._extras(decision, failures), Chunk(content(decision), reasoning)
+        extras, said = self.extras(decision), Chunk(content(decision), reasoning)
         return Ending(finish, decision.usage, decision.tool_calls, extras=extras, held=said)

@@ -6,7 +6,6 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ensembles.reply import Chunk, ToolCall, Usage
@@ -21,17 +20,11 @@ def event(value: Json) -> bytes:
     return f"data: {json.dumps(value)}\n\n".encode()
 
 
-@dataclass(frozen=True)
-class Counts:
-    usage: Usage
-    reasoning_tokens: int
-
-
 class Shape(ABC):
     """One response. It is `whole`, or else events: an `opening`, each choice's `piece`s and `closing`, and an `end`."""
 
     @abstractmethod
-    def whole(self, choices: Sequence[tuple[Chunk, Ending]], counts: Counts) -> Json: ...
+    def whole(self, choices: Sequence[tuple[Chunk, Ending]], usage: Usage) -> Json: ...
 
     @abstractmethod
     def opening(self, choices: int) -> Iterator[bytes]: ...
@@ -43,7 +36,7 @@ class Shape(ABC):
     def closing(self, index: int, ending: Ending) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def end(self, counts: Counts) -> Iterator[bytes]: ...
+    def end(self, usage: Usage) -> Iterator[bytes]: ...
 
     def failure(self, error: ApiError) -> bytes:
         """The last event of a stream that cannot go on."""
@@ -61,13 +54,13 @@ class ChoicesShape(Shape):
         self._head = {"id": self.PREFIX + uuid.uuid4().hex, "created": int(time.time()), "model": model}
         self._streams_usage = streams_usage
 
-    def whole(self, choices: Sequence[tuple[Chunk, Ending]], counts: Counts) -> Json:
+    def whole(self, choices: Sequence[tuple[Chunk, Ending]], usage: Usage) -> Json:
         listed = [self._whole_choice(index, *choice) for index, choice in enumerate(choices)]
-        return {**self._head, "object": self.WHOLE, "choices": listed, "usage": _usage(counts)}
+        return {**self._head, "object": self.WHOLE, "choices": listed, "usage": _usage(usage)}
 
-    def end(self, counts: Counts) -> Iterator[bytes]:
+    def end(self, usage: Usage) -> Iterator[bytes]:
         if self._streams_usage:
-            yield self._event(usage=_usage(counts))
+            yield self._event(usage=_usage(usage))
         yield b"data: [DONE]\n\n"
 
     @abstractmethod
@@ -124,11 +117,12 @@ class CompletionShape(ChoicesShape):
         return _choice(index, text=text, finish_reason=finish, logprobs=logprobs, **ending.extras)
 
 
-def _usage(counts: Counts) -> Json:
-    usage: Json = dict(counts.usage.openai_style())
-    if counts.reasoning_tokens:
-        usage["completion_tokens_details"] = {"reasoning_tokens": counts.reasoning_tokens}
-    return usage
+def _usage(usage: Usage) -> Json:
+    details = _filled(
+        prompt_tokens_details=_filled(cached_tokens=usage.cache_read_tokens),
+        completion_tokens_details=_filled(reasoning_tokens=usage.reasoning_tokens),
+    )
+    return usage.openai_style() | details
 
 
 def _choice(index: int, **fields: Any) -> Json:

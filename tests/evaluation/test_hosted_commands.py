@@ -125,6 +125,38 @@ def test_flags_stand_in_for_the_functions_that_a_file_cannot_hold():
     assert run(f"{line} --escalate-to openai:gpt-4o").stdout == "billing\n"
 
 
+def test_eval_prices_a_cascade_against_its_strong_model():
+    prices = {"openai:small": {"input": 1, "output": 0}, "openai:large": {"input": 100, "output": 25}}
+    Path("prices.json").write_text(json.dumps(prices))
+    models = "-m openai:small -m openai:small --escalate-to openai:large --min-confidence 0.5"
+    scored = run(f"eval {models} --data rows.csv --rows 4 --prices prices.json --json")
+    costs = {method["method"]: 1e6 * method["cost"] for method in json.loads(scored.stdout)["methods"]}
+    assert costs == pytest.approx({"greedy:1": 9, "greedy:2": 9, "greedy:3": 1000, "yours": 18})
+    assert "<td>1.000</td>" in Path("runs/rows/report.html").read_text()
+    assert "different prices" in run(f"eval {models} --data rows.csv --rows 4").stderr
+
+
+def test_fit_a_cascade_on_questions_alone(provider):
+    Path("asked.csv").write_text("question\n" + "\n".join(column("question", "rows.csv")))
+    Path("prices.json").write_text(json.dumps({f"openai:{n}": {"input": n, "output": n} for n in (1, 2, 100)}))
+    line = "fit -m openai:1 -m openai:2 --escalate-to openai:100 --prices prices.json --data asked.csv --max-loss 0.2"
+    assert run(line).exit_code == 0
+    decision = Pedal.from_config("fitted.json").ask("An invoice")
+    assert (decision.text, decision.cost < 100e-6) == ("billing", True)
+
+
+def test_second_opinions_and_the_fields_that_must_agree():
+    Path("bills.py").write_text("a = lambda _: {'total': 5, 'note': 'a'}\nb = lambda _: {'total': 5, 'note': 'b'}\n")
+    Path("schema.json").write_text(json.dumps({"type": "object", "properties": {"total": {}, "note": {}}}))
+    line = "predict -m bills.py:a --second-opinion bills.py:b --json-schema schema.json --data rows.csv --force"
+    confidences = []
+    for field in ("total", "note"):
+        assert run(f"{line} --out out.csv --extract-answer {field}").exit_code == 0
+        assert json.loads(column("predicted_answer")[0])["note"] == "a"
+        confidences.append(float(column("confidence")[0]))
+    assert confidences[0] > confidences[1]
+
+
 def test_a_file_cannot_name_code_to_run():
     Path("theirs.json").write_text(json.dumps({"version": 2, "kind": "pedal", "models": ["agents.py:team"]}))
     assert run("ask invoice --config theirs.json").exit_code == 1

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ensembles import Pedal
+from ensembles.members import FakeMember
 from tests.support.providers import Failure, OpenAIChat, Provider
 from tests.support.serving import asking, serving
 
@@ -35,6 +36,34 @@ def test_a_providers_failure_has_its_status_and_not_its_words(provider, failure,
     with serving(Pedal("openai:gpt-4o-mini", max_attempts=1)) as api:
         reply = api.http.post(CHAT, json=asking())
     assert (reply.status_code, reply.headers.get("retry-after"), "org-7" in reply.text) == (status, wait, False)
+
+
+def test_a_choice_and_the_metrics_say_what_was_paid(provider):
+    prices = {"openai:small": {"input": 1000, "output": 250}}
+    models = {"lone": Pedal("openai:small", prices=prices), "local": Pedal(FakeMember("Oslo", name="/srv/model"))}
+    models["unsure"] = Pedal(["openai:small", lambda _: "Rome"], prices=prices, min_confidence=1)
+    with serving(models) as api:
+        raw = api.chat.with_raw_response.create(**asking(model="lone"))
+        (choice,) = raw.parse().choices
+        assert (choice.cost, [call["input_tokens"] for call in choice.calls]) == (pytest.approx(0.01), [9])
+        assert float(raw.headers["x-ensembles-cost"]) == api.metric("dollars_total", model="lone") == choice.cost
+
+        (choice,) = api.chat.create(**asking(model="local")).choices
+        assert (choice.cost, choice.calls[0]["model"]) == (None, "member 1")
+        assert api.metric("calls_total", model="local", called="member 1", priced="no") == 1
+
+        assert api.http.post(CHAT, json=asking(model="unsure")).status_code == 422
+        assert api.metric("dollars_total", model="unsure") >= 0.01
+
+
+def test_a_lone_function_is_not_informed_but_passages_check_its_claims():
+    with serving(Pedal(lambda _: "The ferry leaves at 14:00.")) as api:
+        raw = api.chat.with_raw_response.create(**asking())
+        assert (raw.parse().choices[0].confidence, raw.headers["x-ensembles-informed"]) == (0.5, "false")
+    with serving(Pedal(lambda _: "The ferry leaves at 14:00.", passages="context")) as api:
+        context = {"variables": {"context": ["The ferry leaves at 14:00."]}}
+        response = api.client.responses.create(input="When does the ferry leave?", extra_body=context)
+        assert (response.informed, [claim["verdict"] for claim in response.claims]) == (True, ["supported"])
 
 
 @pytest.mark.parametrize("kind", ["plain", "awaited", "hosted"])

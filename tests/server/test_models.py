@@ -97,7 +97,7 @@ def test_files_that_name_one_model_share_its_weights(served):
         (["--config", "pair.json", "--escalate-to", "org/large"], "below min_confidence or min_accuracy"),
         ([*FILES, "-m", "org/model"], "not both"),
         ([*FILES, "--min-accuracy", "0.9"], "tickets.json: min_accuracy is tested on labelled rows"),
-        (["--config", "pair.json", "--min-confidence", "0.9"], "--min-confidence needs a confidence"),
+        (["--config", "pair.json", "--min-confidence", "0.9"], "--min-confidence needs a Pedal"),
         (["--config", "tickets.json", "--max-queue", "3"], "no weights or queue limits"),
     ],
 )

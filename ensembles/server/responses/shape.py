@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ensembles.reply import Chunk, ToolCall
+from ensembles.reply import Chunk, ToolCall, Usage
 from ensembles.server.errors import ApiError
 from ensembles.server.responses.body import ResponsesBody
 from ensembles.server.served import Ending
-from ensembles.server.shapes import Counts, Json, Shape, event
+from ensembles.server.shapes import Json, Shape, event
 
 Kind = Literal["reasoning_text", "output_text"]
 _FAILURES = {429: "rate_limit_exceeded", 422: "server_error"}
@@ -70,8 +70,8 @@ class ResponseShape(Shape):
         else:
             self._response["completed_at"] = int(time.time())
 
-    def end(self, counts: Counts) -> Iterator[bytes]:
-        yield self._event(f"response.{self._response['status']}", response=self._finished(counts))
+    def end(self, usage: Usage) -> Iterator[bytes]:
+        yield self._event(f"response.{self._response['status']}", response=self._finished(usage))
 
     def failure(self, error: ApiError) -> bytes:
         """The API's reference has the fields at the top. OpenAI's client raises only for those under "error"."""
@@ -83,21 +83,24 @@ class ResponseShape(Shape):
         self._response |= {"status": "failed", "error": {"code": code, "message": fields["message"]}}
         return self._event("error", **fields, **error.body) + self._event("response.failed", response=self._response)
 
-    def whole(self, choices: Sequence[tuple[Chunk, Ending]], counts: Counts) -> Json:
+    def whole(self, choices: Sequence[tuple[Chunk, Ending]], usage: Usage) -> Json:
         """It is what a stream would have built."""
         ((said, ending),) = choices
         list(itertools.chain(self.piece(0, said), self.closing(0, ending)))
-        return self._finished(counts)
+        return self._finished(usage)
 
-    def _finished(self, counts: Counts) -> Json:
-        usage = {
-            "input_tokens": counts.usage.input_tokens,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-            "output_tokens": counts.usage.output_tokens,
-            "output_tokens_details": {"reasoning_tokens": counts.reasoning_tokens},
-            "total_tokens": counts.usage.total_tokens,
+    def _finished(self, usage: Usage) -> Json:
+        counts = {
+            "input_tokens": usage.input_tokens,
+            "input_tokens_details": {
+                "cached_tokens": usage.cache_read_tokens,
+                "cache_write_tokens": usage.cache_write_tokens,
+            },
+            "output_tokens": usage.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+            "total_tokens": usage.total_tokens,
         }
-        return self._response | {"usage": usage}
+        return self._response | {"usage": counts}
 
     def _write(self, kind: Kind, text: str) -> Iterator[bytes]:
         yield from self._begin_text(kind)
