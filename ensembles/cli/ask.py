@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ensembles.backends.streaming import Piece
 from ensembles.cli import terminal
 from ensembles.cli.flags import Weights
 from ensembles.cli.models import Voting
+from ensembles.deciding.decision import Decision
 from ensembles.errors import InvalidInputError
 from ensembles.pedal.ensemble import Pedal
 from ensembles.rows.files import fields_of
@@ -64,8 +66,14 @@ def _decide(pedal: Pedal, question: str, assignments: list[str], options: dict[s
     # The question fills whichever one variable is left, since a template need not call it {question}.
     left = [name for name in fields_of(pedal.options.prompt) if name not in variables]
     variables[left[0] if len(left) == 1 else "question"] = question
-    decision = pedal.run(pedal.steps(variables.pop("question", None), variables, options))
-    terminal.write(as_text(decision.tool_calls or decision.text) + "\n")
+    has_streamed = False
+    for decision in pedal.run_streaming(pedal.steps(variables.pop("question", None), variables, options)):
+        if isinstance(decision, Piece):
+            has_streamed = has_streamed or bool(decision.text)
+            terminal.say(decision.reasoning, "dim", end="", stderr=True)
+            terminal.write(decision.text)
+    assert isinstance(decision, Decision)
+    terminal.write(as_text(decision.tool_calls or ("" if has_streamed else decision.text)) + "\n")
     kind = "Confidence" if decision.calibrated else "Confidence, uncalibrated"
     confidence = f"{kind}: {decision.confidence:.0%}" if decision.informed else "Confidence: nothing informs it"
     terminal.say(confidence + (f". Cost: ${decision.cost:.6f}" if decision.cost else ""), "dim", stderr=True)

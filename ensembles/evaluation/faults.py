@@ -22,7 +22,7 @@ class Faults:
         answer = self._task.scorer.read(record.output)
         if record.correct or answer in self._labels:
             return None
-        if record.finish_reason in ("length", "incomplete"):
+        if record.finish_reason in ("length", "incomplete", "content_filter"):
             return "cut_off"
         if not (record.tool_calls or record.text.strip()):
             return "empty"

@@ -1,8 +1,10 @@
 """Answering every record of a file, with each answer saved as it comes so that a run can resume."""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -57,18 +59,43 @@ def predict_records(
         left = [key for key in questions if key not in known]
         if left:
             pedal.load(progress)
-        for start in range(0, len(left), ROWS_AT_ONCE):
-            progress("Answering", len(questions) - len(left) + start, len(questions))
-            batch = left[start : start + ROWS_AT_ONCE]
-            results = pedal.ask_many([questions[key] for key in batch], return_exceptions=True)
-            for key, result in zip(batch, results, strict=True):
-                known[key] = _prediction(result)
-                if known[key].status != "failed" and not _outage(result):
-                    save({"question": key, **asdict(known[key])})
-            for outage in filter(None, map(_outage, results)):
-                raise MemberUnavailableError(f"{outage} Run the same command to go on from here.")
-        progress("Answering", len(questions), len(questions))
+        done = len(questions) - len(left)
+        progress("Answering", done, len(questions))
+        for key, result in _results(pedal, {key: questions[key] for key in left}):
+            known[key], done = _prediction(result), done + 1
+            if known[key].status != "failed" and not _outage(result):
+                save({"question": key, **asdict(known[key])})
+            progress("Answering", done, len(questions))
     return [known[key] for key in keys]
+
+
+def _results(pedal: Pedal, questions: Mapping[str, dict[str, Any]]) -> Iterator[tuple[str, Decision | Exception]]:
+    """Models here share batches. A provider's replies take unequal times, so there no row waits for another.
+
+    After an outage nothing more is asked, but what is under way is paid for, and is awaited.
+    """
+    is_remote = any(model and not model.is_local for model in (*pedal.models, pedal.escalate_to))
+    size, at_once = (1, ROWS_AT_ONCE) if is_remote else (ROWS_AT_ONCE, 1)
+
+    def ask(batch: list[str]) -> list[tuple[str, Decision | Exception]]:
+        return list(zip(batch, pedal.ask_many([questions[key] for key in batch], return_exceptions=True), strict=True))
+
+    keys, pool, outage = iter(questions), ThreadPoolExecutor(at_once), None
+    running: set[Future[list[tuple[str, Decision | Exception]]]] = set()
+    try:
+        while True:
+            while not outage and len(running) < at_once and (batch := list(itertools.islice(keys, size))):
+                running.add(pool.submit(ask, batch))
+            if not running:
+                break
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for key, result in (pair for future in finished for pair in future.result()):
+                outage = outage or _outage(result)
+                yield key, result
+    finally:
+        pool.shutdown(wait=False)
+    if outage:
+        raise MemberUnavailableError(f"{outage} Run the same command to go on from here.")
 
 
 def _read_line(question: str, **fields: Any) -> tuple[str, Prediction]:
@@ -110,7 +137,7 @@ def _prediction(result: Decision | Exception) -> Prediction:
 
 
 def _status(decision: Decision) -> Status:
-    if decision.finish_reason == "length" and decision.decided_by != "declined":
+    if not decision.answer.is_whole and decision.decided_by != "declined":
         return "cut off"
     fallbacks: Mapping[str, Status] = {"declined": "declined", "escalation": "escalated"}
     return fallbacks.get(decision.decided_by, "answered")

@@ -1,6 +1,6 @@
 """OpenAI's requests, field by field: each is honoured, accepted as having no bearing on the answer, or refused."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -60,7 +60,7 @@ class StreamOptions(BaseModel):
 class Body(BaseModel):
     """What every endpoint takes. The ranges of call options are checked by `CallOptions`."""
 
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, extra="allow")
     AS_THEY_ARE: ClassVar = {
         "temperature",
         "top_p",
@@ -74,6 +74,7 @@ class Body(BaseModel):
     USUAL_MAX_TOKENS: ClassVar[int]
     WITHOUT_BEARING: ClassVar = _WITHOUT_BEARING
     REFUSED: ClassVar = _REFUSED
+    SPELLING: ClassVar[dict[str, str]] = {}
 
     model: str | None = None
     n: int = Field(1, ge=1, le=MAX_N)
@@ -100,11 +101,8 @@ class Body(BaseModel):
         if not isinstance(fields, dict):
             raise ApiError(400, "invalid_json", "The body must be a JSON object.")
         fields = {name: value for name, value in fields.items() if value is not None}
-        for name in sorted(fields.keys() - cls.model_fields.keys() - cls.WITHOUT_BEARING):
-            if name in cls.REFUSED:
-                refuse_unless_idle(name, fields[name], cls.REFUSED[name])
-            else:
-                _refuse_unknown_field(name, list(cls.model_fields))
+        for name in sorted(fields.keys() - cls.model_fields.keys() - cls.WITHOUT_BEARING - cls.REFUSED.keys()):
+            _refuse_unknown_field(name, list(cls.model_fields))
         try:
             body = cls.model_validate(fields)
             CallOptions.model_validate(body.options())
@@ -116,6 +114,18 @@ class Body(BaseModel):
 
     def prompts(self, members: Sequence[Member]) -> Sequence[Prompt]:
         raise NotImplementedError
+
+    def passed_on(self, fields: Collection[str]) -> dict[str, Any]:
+        """Those of `fields` that it has, for a provider. Any other that asks for something is refused."""
+        others = self._others()
+        for name in sorted((others.keys() & self.REFUSED.keys()) - {*fields}):
+            idle, why = self.REFUSED[name]
+            if others[name] not in idle:
+                raise unsupported(self.SPELLING.get(name, name), why)
+        return {name: value for name, value in others.items() if name in fields}
+
+    def _others(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
     def options(self) -> CallKeywords:
         """Only those that were given, in the core's spelling."""
@@ -219,12 +229,6 @@ class CompletionBody(Body):
         if self.echo:
             raise unsupported("echo", "a vote gives logprobs only for what it writes, not for the prompt.")
         return super().options() | {"logprobs": True, "top_logprobs": self.logprobs}
-
-
-def refuse_unless_idle(name: str, value: Any, refusal: Refusal) -> None:
-    idle, why = refusal
-    if value is not None and value not in idle:
-        raise unsupported(name, why)
 
 
 def _refuse_unknown_field(name: str, known: list[str]) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ensembles.adapters.pedal import content
+from ensembles.backends.calls import Steps
+from ensembles.backends.streaming import Piece
 from ensembles.chat.messages import Prompt
 from ensembles.deciding.decision import Decision
 from ensembles.errors import MemberError
@@ -16,6 +18,7 @@ from ensembles.ptoco.ensemble import PToco
 from ensembles.reply import Chunk, Reply, ToolCall, Usage
 from ensembles.server.bodies import Body, CompletionBody
 from ensembles.server.errors import anonymous, unsupported
+from ensembles.server.providers import Providers
 
 Emit = Callable[[Chunk], Awaitable[None]]
 
@@ -77,6 +80,7 @@ class ServedPToco(Served):
         self._ensemble = ensemble
 
     def options(self, body: Body, most_tokens: int) -> CallKeywords:
+        body.passed_on(())
         if body.variables:
             raise unsupported("variables", "they fill a Pedal's prompt, and this server has none.")
         usual = {"max_tokens": min(body.USUAL_MAX_TOKENS, most_tokens), "raw": isinstance(body, CompletionBody)}
@@ -92,7 +96,7 @@ class ServedPToco(Served):
 
 
 class ServedPedal(Served):
-    """It decides as it was measured: its voters keep their own temperatures and seeds."""
+    """It decides as it was measured: a request cannot change how it samples, unless it is one hosted model."""
 
     EXTRAS = (
         "confidence",
@@ -105,38 +109,55 @@ class ServedPedal(Served):
         "cost",
         "calls",
     )
-    _FIXED = (
-        "temperature",
-        "presence_penalty",
-        "frequency_penalty",
-        "repetition_penalty",
-        "logprobs",
-        "continue_final_message",
-    )
-    _ONLY_FOR_SAMPLING = ("top_p", "min_p", "seed")
+    _IDLE_WHEN_GREEDY = ("top_p", "min_p", "seed")
+    _SAMPLING = ("temperature", "presence_penalty", "frequency_penalty", "repetition_penalty", *_IDLE_WHEN_GREEDY)
 
     def __init__(self, pedal: Pedal) -> None:
         super().__init__(pedal.ensembles)
-        self._pedal = pedal
+        self._pedal, self._providers = pedal, Providers(pedal)
 
     def learned(self) -> dict[str, Any] | None:
         return self._pedal.learner.report() if self._pedal.learner else None
 
     def options(self, body: Body, most_tokens: int) -> CallKeywords:
         options = body.options()
+        sampling = () if self._providers.is_lone else self._SAMPLING
         changed = CallOptions.of(options).changed() | ({"n"} if body.n > 1 else set())
-        for name in (*self._FIXED, "n"):
-            if name in changed:
+        for name in (*sampling, "logprobs", "continue_final_message", "n"):
+            if name in changed and name not in self._IDLE_WHEN_GREEDY:
                 hint = "Send 0." if name == "temperature" else "Leave it out."
                 raise unsupported(name, f"a Pedal gives one answer, decided as its file says. {hint}")
-        own = (*self._FIXED, *self._ONLY_FOR_SAMPLING)
-        return {name: value for name, value in options.items() if name not in own} | {"variables": body.variables}
+        left_out = (*sampling, "logprobs", "continue_final_message")
+        options = {name: value for name, value in options.items() if name not in left_out}
+        # An object is held back, since a model may put a fence around it.
+        streams = body.stream and not (options.get("json_schema") or self._pedal.options.json_schema)
+        return options | body.passed_on(self._providers.fields) | {"variables": body.variables, "streams": streams}
 
     async def answer(self, prompt: Prompt, options: CallKeywords, emit: Emit) -> Ending:
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(map(dict, prompt))
+        self._providers.check_attachments(turns)
         options = dict(options)
-        decision = await self._pedal.arun(self._pedal.steps(turns, options.pop("variables"), options))
-        reasoning = reply.reasoning if isinstance(reply := decision.answer.original, Reply) else ""
-        finish = "tool_calls" if decision.tool_calls else "length" if decision.finish_reason == "length" else "stop"
-        extras, said = self.extras(decision), Chunk(content(decision), reasoning)
-        return Ending(finish, decision.usage, decision.tool_calls, extras=extras, held=said)
+        variables, streams = options.pop("variables"), options.pop("streams")
+        steps, shown = self._pedal.steps(turns, variables, options), list[Chunk]()
+        decision = await (self._shown(steps, shown, emit) if streams else self._pedal.arun(steps))
+        reply = decision.answer.original
+        reasoning = reply.reasoning if isinstance(reply, Reply) and not any(one.reasoning for one in shown) else ""
+        rest = Chunk("" if any(one.text for one in shown) else content(decision), reasoning)
+        return Ending(_finish(decision), decision.usage, decision.tool_calls, extras=self.extras(decision), held=rest)
+
+    async def _shown(self, steps: Steps[Decision], shown: list[Chunk], emit: Emit) -> Decision:
+        """There are pieces only where the plan is one call that nothing could replace."""
+        async with aclosing(self._pedal.arun_streaming(steps)) as items:
+            async for item in items:
+                if isinstance(item, Piece) and (item.text or item.reasoning):
+                    shown.append(Chunk(item.text, item.reasoning))
+                    await emit(shown[-1])
+        assert isinstance(item, Decision)
+        return item
+
+
+def _finish(decision: Decision) -> str:
+    """OpenAI's words have none for a reply that broke off, so that one counts as cut short."""
+    if decision.tool_calls or decision.answer.is_whole:
+        return "tool_calls" if decision.tool_calls else "stop"
+    return "content_filter" if decision.finish_reason == "content_filter" else "length"

@@ -137,7 +137,9 @@ def test_eval_prices_a_cascade_against_its_strong_model():
 
 
 def test_fit_a_cascade_on_questions_alone(provider):
-    Path("asked.csv").write_text("question\n" + "\n".join(column("question", "rows.csv")))
+    Path("asked.csv").write_text(
+        "question\n" + "".join(f"{q}\n{q} is {q[::-1]}\n" for q in column("question", "rows.csv"))
+    )
     Path("prices.json").write_text(json.dumps({f"openai:{n}": {"input": n, "output": n} for n in (1, 2, 100)}))
     line = "fit -m openai:1 -m openai:2 --escalate-to openai:100 --prices prices.json --data asked.csv --max-loss 0.2"
     assert run(line).exit_code == 0

@@ -8,15 +8,33 @@ import pytest
 
 from ensembles import Pedal
 from ensembles.members import FakeMember
+from tests.support.fakes import GatedMember
 from tests.support.providers import Failure, OpenAIChat, Provider
 from tests.support.serving import asking, serving
 
 CHAT = "/v1/chat/completions"
 
 
+PICTURE = "data:image/png;base64,AAAA"
+
+
+class Recording(OpenAIChat):
+    def read(self, body):
+        self.body = body
+        return super().read(body)
+
+
+def showing(*parts):
+    return {"messages": [{"role": "user", "content": [{"type": "text", "text": "Where?"}, *parts]}]}
+
+
+def image(url):
+    return {"type": "image_url", "image_url": {"url": url, "detail": "auto"}}
+
+
 @pytest.fixture
 def provider(monkeypatch):
-    with Provider(OpenAIChat()) as provider:
+    with Provider(Recording()) as provider:
         monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
         monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
         yield provider
@@ -64,6 +82,44 @@ def test_a_lone_function_is_not_informed_but_passages_check_its_claims():
         context = {"variables": {"context": ["The ferry leaves at 14:00."]}}
         response = api.client.responses.create(input="When does the ferry leave?", extra_body=context)
         assert (response.informed, [claim["verdict"] for claim in response.claims]) == (True, ["supported"])
+
+
+def test_images_and_a_providers_options_reach_a_hosted_model_by_either_api(provider):
+    options = {"temperature": 0.7, "service_tier": "flex", "prompt_cache_key": "k"}
+    expected = showing(image(PICTURE)) | options | {"reasoning_effort": "high"}
+    parts = [{"type": "input_text", "text": "Where?"}, {"type": "input_image", "image_url": PICTURE}]
+    as_response = options | {"input": [{"role": "user", "content": parts}], "reasoning": {"effort": "high"}}
+    with serving(Pedal("openai:small")) as api:
+        for path, body in ((CHAT, expected), ("/v1/responses", as_response)):
+            provider.api.body = {}
+            assert api.http.post(path, json=body).status_code == 200
+            assert {name: provider.api.body.get(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("other", "body", "cause"),
+    [
+        (FakeMember("Oslo"), asking(reasoning_effort="high"), "reasoning_effort is not supported"),
+        ("openai:large", asking(temperature=0.7), "temperature is not supported"),
+        ("openai:large", showing({"type": "file", "file": {"file_id": "file-1"}}), "in the request itself"),
+        (lambda _: "Oslo", showing(image("pictures/a.png")), "in the request itself"),
+    ],
+)
+def test_what_not_every_voter_may_get_is_refused_before_any_is_paid(provider, other, body, cause):
+    with serving(Pedal(["openai:small", other])) as api:
+        reply = api.http.post(CHAT, json=body)
+    assert (reply.status_code, cause in reply.text, provider.requests) == (400, True, [])
+
+
+def test_a_lone_voter_streams_and_its_confidence_comes_last():
+    member = GatedMember("Paris", free=2)
+    with serving(Pedal(member)) as api:
+        chunks = (chunk.choices[0] for chunk in api.chat.create(**asking(stream=True)))
+        first = next(choice for choice in chunks if choice.delta.content)
+        member.gate.set()
+        *rest, last = chunks
+    assert "".join(choice.delta.content for choice in (first, *rest)) == "Paris" != first.delta.content
+    assert (last.finish_reason, last.informed, 0 < last.confidence <= 1) == ("stop", True, True)
 
 
 @pytest.mark.parametrize("kind", ["plain", "awaited", "hosted"])

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from ensembles.chat.messages import Prompt
 from ensembles.members.base import Member
 from ensembles.options import CallKeywords
-from ensembles.server.bodies import Body, ChatBody, refuse_unless_idle
+from ensembles.server.bodies import Body, ChatBody
 from ensembles.server.errors import ApiError, unsupported
 from ensembles.server.responses.tools import AllowedTools, Function, Named, Namespace, Tools
 from ensembles.server.shapes import Json
@@ -107,6 +107,7 @@ class ResponsesBody(Body):
         "prompt": ([], "this server stores no prompts. Send instructions and input."),
         "truncation": (["disabled"], "shorten the conversation before sending it."),
     }
+    SPELLING: ClassVar = {"reasoning_effort": "reasoning.effort", "verbosity": "text.verbosity"}
 
     input: Annotated[list[Item], BeforeValidator(_as_items), Field(min_length=1)]
     instructions: str | None = None
@@ -127,8 +128,6 @@ class ResponsesBody(Body):
         return self._as_chat().prompts(members)
 
     def options(self) -> CallKeywords:
-        refuse_unless_idle("reasoning.effort", self.reasoning.effort, self.REFUSED["reasoning_effort"])
-        refuse_unless_idle("text.verbosity", self.text.verbosity, self.REFUSED["verbosity"])
         return super().options() | self._as_chat().options()
 
     def functions(self) -> dict[str, Function]:
@@ -144,6 +143,11 @@ class ResponsesBody(Body):
         reasoning = {"effort": self.reasoning.effort, "summary": None}
         tools = [tool.model_dump(exclude={"namespace"}) for tool in self.tools]
         return _REPEATED | given | {"tools": tools, "text": {"format": text_format}, "reasoning": reasoning}
+
+    def _others(self) -> Json:
+        own = self.model_dump(include={"prompt_cache_key", "safety_identifier"})
+        own |= {"reasoning_effort": self.reasoning.effort, "verbosity": self.text.verbosity}
+        return super()._others() | {name: value for name, value in own.items() if value is not None}
 
     def _listed(self) -> list[Function]:
         return [one for tool in self.tools for one in (tool.functions() if isinstance(tool, Namespace) else [tool])]
@@ -193,6 +197,15 @@ class ResponsesBody(Body):
 
 
 def _content(content: str | list[Json]) -> str | list[Json]:
-    if isinstance(content, str):
-        return content
-    return [part | {"type": "text"} if part.get("type") in ("input_text", "output_text") else part for part in content]
+    return content if isinstance(content, str) else list(map(_part, content))
+
+
+def _part(part: Json) -> Json:
+    match part:
+        case {"type": "input_text" | "output_text"}:
+            return {"type": "text", "text": part.get("text")}
+        case {"type": "input_image", "image_url": str(url)}:
+            return {"type": "image_url", "image_url": {"url": url, "detail": part.get("detail") or "auto"}}
+        case {"type": "input_file", "file_data": str(data)}:
+            return {"type": "file", "file": {"file_data": data, "filename": part.get("filename")}}
+    return part

@@ -15,6 +15,7 @@ from ensembles.server.served import Ending
 from ensembles.server.shapes import Json, Shape, event
 
 Kind = Literal["reasoning_text", "output_text"]
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _FAILURES = {429: "rate_limit_exceeded", 422: "server_error"}
 
 
@@ -58,7 +59,7 @@ class ResponseShape(Shape):
             yield from self._write("output_text", chunk.text)
 
     def closing(self, index: int, ending: Ending) -> Iterator[bytes]:
-        status = "incomplete" if ending.finish_reason == "length" else "completed"
+        status = "incomplete" if ending.finish_reason in _INCOMPLETE else "completed"
         if not ending.tool_calls:  # an empty reply is still a message
             yield from self._begin_text("output_text")
         yield from self._end_text(status, ending.logprobs or [])
@@ -66,7 +67,7 @@ class ResponseShape(Shape):
             yield from self._call(call)
         self._response |= {"status": status, **ending.extras}
         if status == "incomplete":
-            self._response["incomplete_details"] = {"reason": "max_output_tokens"}
+            self._response["incomplete_details"] = {"reason": _INCOMPLETE[ending.finish_reason]}
         else:
             self._response["completed_at"] = int(time.time())
 
