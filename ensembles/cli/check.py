@@ -8,10 +8,10 @@ from typing import Annotated
 from typer import Option
 
 from ensembles import atomic
-from ensembles.claims.checkers import Checker, CheckerLike
+from ensembles.claims.checkers import Checker
 from ensembles.cli import terminal
 from ensembles.cli.flags import Force, make_way_for
-from ensembles.cli.functions import load_function, names_function
+from ensembles.cli.functions import checker_named
 from ensembles.errors import EnsembleError
 from ensembles.evaluation.review import Columns, page, review_records
 from ensembles.rows.writing import joined, writer_for
@@ -55,9 +55,3 @@ def check(
         )
     journal.unlink()
     journal.with_suffix(".lock").unlink(missing_ok=True)
-
-
-def checker_named(name: str | None) -> CheckerLike:
-    if name and names_function(name):
-        return load_function("checker", name)  # type: ignore[no-any-return]
-    return {"none": False, "false": False, "true": True}.get((name or "").lower(), name)

@@ -27,6 +27,12 @@ def load_function(what: str, place: str) -> Any:
         raise InvalidInputError(f"Cannot load the {what} {place}: {type(error).__name__}: {error}.") from None
 
 
+def checker_named(name: str | None) -> Any:
+    if name and names_function(name):
+        return load_function("checker", name)
+    return {"none": False, "false": False, "true": True}.get((name or "").lower(), name)
+
+
 @functools.cache
 def _run(path: Path) -> ModuleType:
     """By its path, since a file such as agents.py has the name of an installed package."""

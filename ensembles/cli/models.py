@@ -13,7 +13,7 @@ from typer import Option
 from ensembles.backends.function import Function
 from ensembles.backends.names import names_hosted
 from ensembles.cli.flags import read_json
-from ensembles.cli.functions import load_function, names_function
+from ensembles.cli.functions import checker_named, load_function, names_function
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.lineup import apart
 from ensembles.members.base import Member
@@ -151,6 +151,9 @@ class Voting(Models):
     extract_answer: Annotated[
         list[str] | None, _part("A field on which answers must agree (repeatable), or FILE.py:FUNCTION to read one.")
     ] = None
+    checker: Annotated[
+        str | None, _part("What checks claims: an entailment model, a language model, FILE.py:FUNCTION, true or false.")
+    ] = None
     prices: Annotated[
         Path | None, _part('A JSON file of dollars for a million tokens: {"MODEL": {"input": 0.15, "output": 0.6}}.')
     ] = None
@@ -163,7 +166,7 @@ class Voting(Models):
         options = {name: getattr(self, name) for name in (*_THRESHOLDS, "decline_with")}
         options |= {name: self.model(given) for name in ("escalate_to", "judge") if (given := getattr(self, name))}
         options["second_opinions"] = list(map(self.model, self.second_opinions or ())) or None
-        options["prices"] = read_json(self.prices)
+        options |= {"prices": read_json(self.prices), "checker": checker_named(self.checker)}
         match self.extract_answer:
             case [place] if names_function(place):
                 options["extract_answer"] = load_function("extractor", place)
@@ -190,7 +193,7 @@ class Voting(Models):
     @property
     def needs_confidence(self) -> bool:
         """Whether an ensemble must become a Pedal's only voter, to have one."""
-        return bool(self.escalate_to or self.second_opinions)
+        return bool(self.escalate_to or self.second_opinions or self.checker)
 
     def refuse_options(self) -> None:
         """For an ensemble that stays a PToco."""

@@ -106,7 +106,7 @@ def test_eval_from_the_shell_without_torch_and_resumed_by_another_process(provid
 
 def test_ask_passes_its_options_on(provider):
     asked = run(f"ask parcel {MINI} --system Sort. --max-tokens 9 --temperature 0.5")
-    (sent,) = provider.requests
+    sent = provider.requests[-1]
     assert (asked.stdout, sent.max_tokens, sent.temperature, "Sort." in sent.history) == ("returns\n", 9, 0.5, True)
 
 
@@ -157,6 +157,13 @@ def test_second_opinions_and_the_fields_that_must_agree():
         assert json.loads(column("predicted_answer")[0])["note"] == "a"
         confidences.append(float(column("confidence")[0]))
     assert confidences[0] > confidences[1]
+
+
+def test_a_checker_holds_the_reply_to_the_prompt():
+    Path("ferry.py").write_text("reply = lambda _: 'The ferry leaves at 15:00.'")
+    asked = ["ask", "The ferry leaves at 14:00. When does it leave?", "-m", "ferry.py:reply"]
+    assert "nothing informs it" in CliRunner().invoke(app, asked).stderr
+    assert "Contradicted: The ferry" in CliRunner().invoke(app, [*asked, "--checker", "true"]).stderr
 
 
 def test_a_file_cannot_name_code_to_run():
