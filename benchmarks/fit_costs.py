@@ -1,6 +1,6 @@
 """Processor time of a saved classifier's first question, and how a fit grows with its conversations' length.
 
-    python benchmarks/fit_costs.py DATA
+    python -m benchmarks.fit_costs DATA
 
 DATA holds banking77/train.csv. Only public names are used, so that an earlier release can be measured too.
 """

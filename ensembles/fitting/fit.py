@@ -5,6 +5,7 @@ import random
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ import numpy as np
 from pydantic import Field
 
 from ensembles.backends import retries
-from ensembles.backends.calls import Steps, is_lasting, together
+from ensembles.backends.calls import Call, Results, Steps, is_lasting, together
+from ensembles.backends.dispatch import dispatch
 from ensembles.backends.embedding import ENGLISH, Embedder
 from ensembles.deciding.decision import Decision
-from ensembles.deciding.labelled import Labelled
+from ensembles.deciding.labelled import Labelled, varying
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.plan import Stage
 from ensembles.deciding.poll import Poll, Vote
@@ -29,8 +31,8 @@ from ensembles.fitting.split import FEWEST_FITTED, Split, split
 from ensembles.fitting.trial import SLICE, Trial
 from ensembles.options import Options
 from ensembles.rows.files import Row
-from ensembles.rows.journal import Progress
-from ensembles.scoring.scorers import Scorer, ScorerLike, scorer_for
+from ensembles.rows.journal import Progress, tracked
+from ensembles.scoring.scorers import Scorer, ScorerLike, keeping_apart, scorer_for
 
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Row]
 SHOTS = 6
@@ -38,6 +40,7 @@ TRIED, TRIED_WITHOUT_MODELS = 200, 1000  # rows
 STRANGEST = 2  # percent of the labelled rows count as unlike the rest
 USUAL_CUT_OFFS = 0.05  # the share of rows with a cut-off reply that is enough for the weights to learn from
 FEW_REPORTED = 100
+EMBEDDED_AT_ONCE = 256  # rows, between reports of progress
 NEEDS_EMBEDDER = "A Pedal without a model answers from the nearest rows, so it needs an embedder."
 
 
@@ -65,21 +68,26 @@ def fit(panel: Panel, rows: Rows, scorer: ScorerLike, how: FitOptions, earlier: 
     """With an `earlier` fit, its rows, exemplars, embedder and voters are kept, and `rows` are added."""
     wording, options, schema = panel.layout.wording, panel.options, panel.options.json_schema
     holdout = from_rows.read(how.holdout, panel) if how.holds_rows else how.holdout
-    given = from_rows.read(rows, panel)
+    given = from_rows.read(rows, panel, how.progress)
     from_rows.check_answers([*given, *(holdout if isinstance(holdout, list) else ())], schema)
-    parts = split(given, holdout, panel.layout.examples, options.seed, earlier.split if earlier else Split())
+    sides = earlier.split if earlier else Split()
+    parts = split(given, holdout, panel.layout.examples, options.seed, sides, how.progress)
     answered = [row for row in parts.rows if row.answer != ""]
     grader = scorer_for(scorer, [row.answer for row in answered], schema)
     labels = from_rows.labels_of(answered, schema, grader.name, has_models=bool(panel.models), public=how.public)
+    if earlier or not isinstance(scorer, str):
+        grader = keeping_apart(grader, labels)
     if labels and grader.name != "set":
         parts.notes.extend(from_rows.rare_labels(parts.rows))
     for note in parts.notes if how.warns else ():
         warnings.warn(note, stacklevel=4)
 
     with journal_at(how.journal) as journal:
-        labelled = Labelled(parts.rows, list(map(wording.of_row, parts.rows)), labels=labels, public=how.public)
+        questions = list(map(wording.of_row, tracked(parts.rows, "Preparing rows", how.progress)))
+        labelled = Labelled(parts.rows, questions, labels=labels, public=how.public)
+        labelled.embeds = varying(labelled.questions, with_passages=not panel.models)
         steps = _extended(labelled, earlier) if earlier else _prepared(labelled, panel, parts, grader, how)
-        labelled = retries.run(steps, journal.ask, options.max_attempts)
+        labelled = retries.run(steps, partial(_embed, progress=how.progress), options.max_attempts)
         fitting = _Fitting(panel.with_rows(labelled, grader.name), parts, how, earlier)
         return replace(fitting.run(grader, journal), own_scorer=scorer if callable(scorer) else None)
 
@@ -103,10 +111,23 @@ def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, ho
     return labelled
 
 
+def _embed(calls: list[Call], context: Any = None, *, progress: Progress | None) -> Results:
+    """Texts of like length go together, since a batch is padded."""
+    order, results = sorted(range(len(calls)), key=lambda index: len(calls[index].prompt)), {}
+    report = partial(progress or (lambda *_: None), "Embedding rows")
+    for start in range(0, len(calls), EMBEDDED_AT_ONCE):
+        report(start, len(calls))
+        batch = order[start : start + EMBEDDED_AT_ONCE]
+        results.update(zip(batch, dispatch([calls[index] for index in batch], context), strict=True))
+    report(len(calls), len(calls))
+    return [results[index] for index in range(len(calls))]
+
+
 def _extended(labelled: Labelled, earlier: Fitted) -> Steps[Labelled]:
     old, latest = earlier.panel.labelled, {row.key: row for row in labelled.rows}
     fixed = [latest.get(row.key, row) for row in old.fixed]
-    labelled = replace(labelled, fixed=fixed, shots=old.shots, embedder=old.embedder, embeds=old.embeds)
+    embeds = old.embeds if isinstance(old.embeds, str) else labelled.embeds
+    labelled = replace(labelled, fixed=fixed, shots=old.shots, embedder=old.embedder, embeds=embeds)
     yield from labelled.embed(known=old)
     return labelled
 
@@ -139,7 +160,7 @@ class _Fitting:
         stage = _stage(chosen, trial.polls)
         self._progress("Choosing voters", 1, 1)
 
-        polls = self._polls(self._panel, self._held_out)
+        polls = self._polls(self._panel, self._held_out, self._progress)
         lines = row_lines(trial, self.parts.held_out, polls, self._measure(trial, stage, polls))
         tested = self._test(trial, stage)
         notes = [*self.parts.notes, "A saved file holds your labelled rows. Share it only as you would share them."]
@@ -177,7 +198,7 @@ class _Fitting:
         if not self.how.shows_rows:
             exemplars = ["no", "fixed"] if self.deployed.labelled.fixed else ["no"]
         rows = [self.parts.fitted[index] for index in tried]
-        trial = Trial(self._panel, scorer, journal, rows, self._polls(self._panel, tried), exemplars)
+        trial = Trial(self._panel, scorer, journal, rows, self._polls(self._panel, tried, self._progress), exemplars)
         trial.is_cascade = self.how.is_cascade
         if self.earlier:
             trial.try_again(self.earlier.model_voters, self.earlier.record.seconds, self._progress)
@@ -185,11 +206,11 @@ class _Fitting:
             trial.try_all(self._progress)
         return trial
 
-    def _polls(self, panel: Panel, indices: Iterable[int]) -> list[Poll]:
+    def _polls(self, panel: Panel, indices: Sequence[int], progress: Progress | None = None) -> list[Poll]:
         """No row is its own neighbour, nor is any of its group. Polls of one row share what the models have said."""
         everything, members = self.deployed.labelled, self.parts.members(len(panel.labelled.rows))
         polls = []
-        for index in indices:
+        for index in tracked(indices, "Finding neighbours", progress, SLICE):
             vector = None if everything.vectors is None else everything.vectors[index]
             near = panel.labelled.nearest(vector, members[self.parts.groups[index]])
             polls.append(Poll(everything.questions[index], panel, near, votes=self._votes[index]))

@@ -270,7 +270,7 @@ class Layout:
         return row
 
 
-def _at_end_of(turns: list[Turn], row: Row) -> Row:
+def _at_end_of(turns: list[Any], row: Row) -> Row:
     """`row`, asking the last of the user's turns."""
     asked = [index for index, turn in enumerate(turns) if turn["role"] == "user"]
     if not asked or not turns[asked[-1]]["content"].strip():
@@ -279,7 +279,7 @@ def _at_end_of(turns: list[Turn], row: Row) -> Row:
     return replace(row, question=turns[last]["content"].strip(), before=turns[:last], after=turns[last + 1 :])
 
 
-def _steps(row: Row, turns: list[Turn], needs_answer: bool) -> list[Row]:
+def _steps(row: Row, turns: list[Any], needs_answer: bool) -> list[Row]:
     """A row for each of the assistant's turns. A greeting, which answers nothing, is only context."""
     row = replace(row, conversation=hashlib.sha256(json.dumps(turns).encode()).hexdigest()[:16])
     steps, question, asked_at, is_answered = [], "", 0, False

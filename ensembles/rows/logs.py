@@ -5,7 +5,7 @@ Messages are read as plain JSON values, so no framework is imported.
 
 import json
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from ensembles.chat.messages import Message, read_messages
 from ensembles.errors import InvalidInputError
@@ -13,7 +13,6 @@ from ensembles.rows.turns import Turn
 from ensembles.scoring.values import as_calls, as_value
 
 Json = dict[str, Any]
-AnyTurn = TypeVar("AnyTurn", bound=Json)
 
 _ROLES = {
     "human": "user",
@@ -55,8 +54,9 @@ def turns_of(logged: list[Any]) -> list[Turn]:
     for number, call in enumerate(calls):
         call["id"] = call["id"] or f"call{number:05}"
     written = [_written(message) for message in read_messages(turns, may_be_empty=True)]
-    for turn, kept in zip(_replies(turns), _replies(written), strict=True):
-        kept.is_label = turn["is_label"]
+    are_labels = (turn["is_label"] for turn in turns if turn["role"] == "assistant")
+    for turn in written:
+        turn.is_label = turn["role"] == "assistant" and next(are_labels)
     return written
 
 
@@ -143,10 +143,6 @@ def _is_unsaid(block: Json) -> bool:
     return bool(_UNSAID.fullmatch(str(_kind(block))))
 
 
-def _replies(turns: list[AnyTurn]) -> list[AnyTurn]:
-    return [turn for turn in turns if turn["role"] == "assistant"]
-
-
 def _unwrapped(message: Json) -> Json:
     """LangChain's `dumpd` and `messages_to_dict` each put the message in an envelope."""
     match message:
@@ -211,7 +207,7 @@ def _kind(block: Json) -> Any:
 
 def _parts(blocks: list[Json]) -> list[Json]:
     """Without thoughts. A picture stays, for `read_messages` to refuse."""
-    parts = [
+    parts: list[Json] = [
         {"type": "text", "text": block.get("text", block.get("refusal"))}
         if _kind(block) in _TEXT_TYPES
         else {**block, "type": _kind(block)}

@@ -1,5 +1,6 @@
 """What is embedded, and by which model."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,7 +27,7 @@ def test_a_named_model_embeds_as_sentence_transformers_does(tmp_path):
 @pytest.fixture
 def encoders(monkeypatch):
     """Stand-ins for the two default models. `pieces` is what a word costs, and `blind` names one that sees nothing."""
-    world = SimpleNamespace(pieces=1, blind=None, loaded=[], longest=0)
+    world = SimpleNamespace(pieces=1, blind=None, loaded=[], longest=0, count=0)
 
     class Encoder:
         max_seq_length = 10
@@ -40,6 +41,7 @@ def encoders(monkeypatch):
 
         def encode(self, texts, **_):
             world.longest = max(world.longest, *map(len, texts))
+            world.count += len(texts)
             return np.ones((len(texts), 512)) if self.name == world.blind else bag_of_words(texts)
 
     monkeypatch.setattr(embedding, "_Encoder", Encoder)
@@ -93,3 +95,69 @@ def test_a_text_that_cannot_be_embedded_fails_alone():
 def test_rows_without_a_word_need_no_second_model(encoders):
     Pedal(None).fit([{"question": f"{n} + {n}", "answer": "ab"[n % 2]} for n in range(40)])
     assert encoders.loaded == [ENGLISH]
+
+
+def test_the_default_models_run_as_transformers_runs_them(tmp_path):
+    from ensembles.backends.minilm import MiniLM
+
+    save_encoder(tmp_path)
+    texts = ["my chip", "borrow rate repay " * 9, "", "borrow " * 300]
+    theirs = embedding._sentence_transformer(str(tmp_path), "mean")
+    assert MiniLM(tmp_path, 256).encode(texts) == pytest.approx(theirs.encode(texts), abs=1e-5)
+
+
+def test_a_file_spares_embedding_its_rows_again_unless_they_or_the_model_changed(encoders, tmp_path):
+    def embedded_on_opening(name):
+        embedding._encoders.clear()
+        encoders.count = 0
+        return Pedal.from_config(tmp_path / name).ask("loan borrow").confidence, encoders.count
+
+    fitted = Pedal(None).fit(varied(45))
+    fitted.save_config(tmp_path / "a.json")
+    Pedal.from_config(tmp_path / "a.json").save_config(tmp_path / "again.json")
+    expected = pytest.approx(fitted.ask("loan borrow").confidence), 2  # one row, to check the model, and the question
+    assert [embedded_on_opening("a.json"), embedded_on_opening("again.json")] == [expected] * 2
+
+    edited = (tmp_path / "a.json").read_text().replace(fitted.labelled[5].question, "my own words")
+    (tmp_path / "edited.json").write_text(edited)
+    assert embedded_on_opening("edited.json")[1] == 46
+    encoders.blind = ENGLISH
+    assert embedded_on_opening("a.json")[1] == 47
+
+
+@pytest.mark.parametrize("subject", ["question", "subject"])
+def test_every_variable_that_varies_is_read_however_long(subject, tmp_path):
+    seen = []
+
+    def narrow(texts):
+        seen.extend(texts)
+        return bag_of_words([text[:600] for text in texts])
+
+    def ticket(number, words):
+        return {subject: f"hello there {number} " * 60, "body": f"{words} " * 30, "policy": "Always be kind."}
+
+    rows = [{**ticket(n, row["question"]), "answer": row["answer"]} for n, row in enumerate(varied(90))]
+    Pedal(None, prompt=f"{{policy}} {{{subject}}} {{body}}").fit(rows, embedder=narrow).save_config(tmp_path / "a.json")
+    opened = Pedal.from_config(tmp_path / "a.json", embedder=narrow)
+    assert opened.report["fitted"]["score"] == 1
+    assert opened.ask(**ticket(7, "loan borrow repay")).text == "loan"
+    assert not any("kind" in text for text in seen)
+
+
+def test_an_older_fit_goes_on_leaving_out_a_long_variable(tmp_path):
+    rows = [{**row, "body": f"long {n} " * 30} for n, row in enumerate(varied(45))]
+    Pedal(None, prompt="{question} {body}").fit(rows, embedder=bag_of_words).save_config(tmp_path / "a.json")
+    content = json.loads((tmp_path / "a.json").read_text())
+    content["version"], content["fit"]["embedding"]["of"] = 2, "question"
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    seen = []
+    opened = Pedal.from_config(tmp_path / "a.json", embedder=lambda texts: seen.extend(texts) or bag_of_words(texts))
+    opened.update([{**rows[0], "question": "new"}]).ask("loan", body="long " * 30)
+    assert set(seen) == {"loan", "new", *(row["question"] for row in rows)}
+
+
+def test_a_fit_reports_progress_while_it_reads_groups_and_embeds():
+    heard = []
+    Pedal(None).fit(varied(1200), embedder=bag_of_words, max_tried=20, progress=lambda *step: heard.append(step))
+    assert heard[0] == ("Reading rows", 0, 1200)
+    assert {("Finding duplicates", 1000, 1200), ("Embedding rows", 256, 1200)} <= set(heard)

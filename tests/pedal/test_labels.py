@@ -171,3 +171,11 @@ def test_a_file_refuses_other_models_and_is_not_calibrated_with_look_alikes(tmp_
     for text, embedder in itertools.product(["card", "app"], [bag_of_words, lambda texts: bag_of_words(texts) + 1]):
         decision = Pedal.from_config(path, models=saying(text), embedder=embedder).ask(about("app"))
         assert decision.calibrated == ((text, embedder) == ("card", bag_of_words))
+
+
+@pytest.mark.parametrize("labels", [("1e3", "1000", "5"), ("+1", "1", "-1"), ("1.0", "1", "2")])
+def test_labels_that_read_as_one_number_stay_apart_also_when_an_update_brings_one(labels):
+    rows = varied(90, labels)
+    early = Pedal(None).fit([row for row in rows if row["answer"] != labels[0]], embedder=bag_of_words)
+    for fitted in (Pedal(None).fit(rows, embedder=bag_of_words), early.update(rows[::3])):
+        assert [fitted.ask(row["question"]).text for row in rows[:3]] == list(labels)
