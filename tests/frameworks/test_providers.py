@@ -1,6 +1,5 @@
 """Each framework's real wrapper of each provider as a voter, against a loopback stand-in for its API."""
 
-import contextlib
 import functools
 import json
 
@@ -13,59 +12,19 @@ from llama_index.core.callbacks import CallbackManager, TokenCountingHandler
 from llama_index.core.llms import ChatMessage
 
 from ensembles import ContextOverflowError, IncompleteOutputError, InvalidInputError, Usage
-from ensembles.backends import retries
 from ensembles.backends.calls import Call
 from ensembles.errors import InvalidOutputError
 from ensembles.members import FakeMember
-from tests.support.providers import LOGPROBS, SIGNATURE, THOUGHT, Failure, Provider, Said
-from tests.support.wrappers import WRAPPERS, Voter, weather
+from tests.support.providers import LOGPROBS, SIGNATURE, THOUGHT, Failure, Said
+from tests.support.wrappers import WRAPPERS, all_but, only, weather
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*refuses temperature 0")
 
 WITH_SEED = {"ChatOpenAI", "ChatGoogleGenerativeAI", "ChatOllama", "OpenAI", "GoogleGenAI", "Ollama"}
-WITH_LOGPROBS = {"ChatOpenAI", "ChatOllama", "OpenAI"}
+WITH_LOGPROBS = {"ChatOpenAI", "ChatOpenAI-responses", "ChatOllama", "OpenAI", "OpenAIResponses"}
 PLACE = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 OSLO = {"city": "Oslo"}
 WEATHER = {"type": "function", "function": {"name": "weather", "description": "The weather.", "parameters": PLACE}}
-
-
-@pytest.fixture(scope="module")
-def servers():
-    apis = {api for api, _, _ in WRAPPERS.values()}
-    with contextlib.ExitStack() as stack:
-        yield {api: stack.enter_context(Provider(api())) for api in apis}
-
-
-@pytest.fixture
-def voters(servers):
-    def voter(name):
-        provider = servers[WRAPPERS[name][0]]
-        provider.reset()
-        return Voter(name, provider)
-
-    return voter
-
-
-@pytest.fixture(params=WRAPPERS)
-def voter(request, voters):
-    return voters(request.param)
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    """The seconds before each retry, which are not really waited for."""
-    waited = []
-    monkeypatch.setattr(retries, "_backoff", lambda _: 0)
-    monkeypatch.setattr(retries.tenacity, "Retrying", functools.partial(retries.tenacity.Retrying, sleep=waited.append))
-    return waited
-
-
-def only(*names):
-    return pytest.mark.parametrize("voter", names, indirect=True)
-
-
-def all_but(*names):
-    return only(*(name for name in WRAPPERS if name not in names))
 
 
 async def test_a_plain_answer(voter):

@@ -5,6 +5,8 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.provider_streams import STREAMS
+
 THOUGHT, SIGNATURE = "I should look it up.", "c2lnbmVk"
 INPUT_TOKENS, OUTPUT_TOKENS = 9, 4
 LOGPROBS = (-0.25, -0.5)
@@ -16,6 +18,8 @@ class Said:
     call: tuple[str, dict] | None = None
     thinks: bool = False
     is_cut_off: bool = False
+    changes: dict = field(default_factory=dict)
+    """To the top of the reply, in the API's own shape."""
 
 
 @dataclass
@@ -85,9 +89,9 @@ class OpenAIResponses(OpenAIChat):
             body.get("max_output_tokens"),
             None,
             _enforced(body.get("text", {}).get("format", {})),
-            {tool["name"]: tool["parameters"] for tool in body.get("tools") or ()},
+            {tool["name"]: tool["parameters"] for tool in body.get("tools") or () if "parameters" in tool},
             body.get("tool_choice") not in (None, "auto"),
-            False,
+            "message.output_text.logprobs" in (body.get("include") or ()),
             json.dumps(body["input"]),
         )
 
@@ -101,6 +105,7 @@ class OpenAIResponses(OpenAIChat):
             output.append({"id": "fc_1", "type": "function_call", "status": status, **call})
         else:
             content = [{"type": "output_text", "text": said.text, "annotations": []}]
+            content[0]["logprobs"] = _logprobs() if sent.logprobs else []
             output.append({"id": "msg_1", "type": "message", "role": "assistant", "status": status, "content": content})
         usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": 13}
         usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
@@ -128,7 +133,7 @@ class Anthropic:
             body["max_tokens"],
             None,
             body.get("output_config", {}).get("format", {}).get("schema"),
-            {tool["name"]: tool["input_schema"] for tool in body.get("tools") or ()},
+            {tool["name"]: tool.get("input_schema") for tool in body.get("tools") or ()},
             body.get("tool_choice", {}).get("type") in ("any", "tool"),
             False,
             json.dumps([body.get("system"), body["messages"]]),
@@ -154,7 +159,7 @@ class Gemini:
 
     def read(self, body):
         config = body.get("generationConfig", {})
-        functions = [function for tool in body.get("tools", ()) for function in tool["functionDeclarations"]]
+        functions = [function for tool in body.get("tools", ()) for function in tool.get("functionDeclarations", ())]
         return Sent(
             config.get("temperature"),
             config.get("maxOutputTokens"),
@@ -228,7 +233,7 @@ class Provider(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def reset(self):
-        self.requests, self.answer = [], lambda sent: Said("Oslo")
+        self.bodies, self.requests, self.answer = [], [], lambda sent: Said("Oslo")
 
     def says(self, *replies):
         """In turn, and then the last one for good."""
@@ -246,16 +251,21 @@ class Provider(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         api = self.server.api
-        sent = api.read(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        sent = api.read(body)
+        self.server.bodies.append(body)
         self.server.requests.append(sent)
         reply = self.server.answer(sent)
         if isinstance(reply, Failure):
             self._send(reply.status, api.error(reply), reply.headers)
+        elif body.get("stream") or "streamGenerateContent" in self.path:
+            events = STREAMS[type(api).__name__](api.write(reply, sent) | reply.changes)
+            self._send(200, "".join(events), {"Content-Type": "text/event-stream"})
         else:
-            self._send(200, api.write(reply, sent), {})
+            self._send(200, api.write(reply, sent) | reply.changes, {})
 
     def _send(self, status, body, headers):
-        data = json.dumps(body).encode() + b"\n"  # one line is also a whole stream of Ollama's
+        data = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():
             self.send_header(name, str(value))

@@ -101,3 +101,11 @@ class Voter:
             return self.adapter().bind_tools([weather]).invoke(history).text
         tools = [FunctionTool.from_defaults(weather)]
         return self.adapter().chat_with_tools(tools, chat_history=history).message.content
+
+
+def only(*names):
+    return pytest.mark.parametrize("voter", names, indirect=True)
+
+
+def all_but(*names):
+    return only(*(name for name in WRAPPERS if name not in names))

@@ -28,12 +28,18 @@ def finish_reason(details: Mapping[str, Any]) -> str | None:
     """In OpenAI's words, or None if the provider gave none. One that is not known to mean an end is "incomplete"."""
     given = [details.get(key) for key in _REASON_KEYS]
     given += [(details.get("incomplete_details") or {}).get("reason"), details.get("status")]
-    words = [word.lower() for word in given if isinstance(word, str) and word and word != "other"]
+    words = sorted((word.lower() for word in given if word and isinstance(word, str)), key=lambda word: word == "other")
     if not words:
         return None
     # The first decides, since vLLM's `stop_reason` is the stop string. A stream that ends twice says its word twice.
     known = (reason for reason, spellings in _REASONS.items() if re.fullmatch(f"({spellings})+", words[0]))
     return next(known, "incomplete")
+
+
+def output_parts(response: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The texts and refusals in a reply of OpenAI's Responses API."""
+    items = [item for item in response.get("output") or () if isinstance(item, dict) and item.get("type") == "message"]
+    return [part for item in items for part in item.get("content") or ()]
 
 
 def without_thinking(text: str) -> str:

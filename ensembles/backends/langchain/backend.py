@@ -185,7 +185,7 @@ class _Run:
                 raise error
         if isinstance(output, AIMessage):
             output = thinking.signed(output, self._asker)
-        completion = self._reader.read(output)
+        completion = self._reader.read(output, self._binding.logprobs)
         if isinstance(completion.original, AIMessage) and not self._binding.shows_logprobs:
             completion = replace(completion, original=without_logprobs(completion.original))
         if isinstance(self._inner, OwnModel):

@@ -1,7 +1,7 @@
 """Setting up any LangChain model, through its wrappers, to make one request."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from ensembles.backends.hosted import tools
 from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 from ensembles.backends.hosted.request import RESPONSES_LOGPROBS, Feature, Request, is_a, with_fields, with_settings
 from ensembles.backends.hosted.schemas import AnswerSchema, Form
+from ensembles.backends.langchain import responses
 from ensembles.backends.langchain.wrappers import configured
 
 AnyRunnable = Runnable[Any, Any]
@@ -30,6 +31,8 @@ class Binding:
     form: Form = "asked"
     shows_logprobs: bool = True
     """Whether the reply may keep its log-probabilities, which it may not if only the vote asked for them."""
+    logprobs: Sequence[Any] = ()
+    """Once it has replied, those that its wrapper leaves out of the reply."""
 
 
 def bind(model: AnyRunnable, request: Request, bound: Mapping[str, Any], config: RunnableConfig) -> Binding:
@@ -46,27 +49,18 @@ def bind(model: AnyRunnable, request: Request, bound: Mapping[str, Any], config:
     settings = request.settings
     options = {**bound, **{name: settings[name] for name in settings if name in bound}, **request.options}
     is_shown = {**bound, **request.options}.get("logprobs", getattr(model, "logprobs", None))
+    copy, heard = model, list[Any]()
     if "logprobs" in settings:
         options.pop("logprobs", None)
-        if _uses_responses_api(model, request, options):
+        if responses.is_used(model, request, options):
             included = options.get("include") or getattr(model, "include", None) or []
-            is_shown = RESPONSES_LOGPROBS in included
-            options["include"] = included if is_shown else [*included, RESPONSES_LOGPROBS]
-            request = request.without(Feature.LOGPROBS)
-    binding = _bind_innermost(model, request, options)
-    return replace(binding, shows_logprobs=bool(is_shown) or "logprobs" not in settings)
+            options["include"] = list(dict.fromkeys([*included, RESPONSES_LOGPROBS]))
+            copy, request = responses.listening(model, heard), request.without(Feature.LOGPROBS)
+    binding = _bind_innermost(with_settings(copy, request), model, request, options)
+    return replace(binding, shows_logprobs=bool(is_shown) or "logprobs" not in settings, logprobs=heard)
 
 
-def _uses_responses_api(model: Any, request: Request, options: Mapping[str, Any]) -> bool:
-    """OpenAI's wrapper chooses its API by what the call holds."""
-    if not is_a(model, "BaseChatOpenAI"):
-        return False
-    offered = [*(options.get("tools") or ()), *tools.built_in(request).values()]
-    return bool(model._use_responses_api({**model.model_kwargs, **options, "tools": offered}))
-
-
-def _bind_innermost(given: Any, request: Request, options: dict[str, Any]) -> Binding:
-    model = with_settings(given, request)
+def _bind_innermost(model: Any, given: Any, request: Request, options: dict[str, Any]) -> Binding:
     if isinstance(model, OwnEnsemble):
         options |= request.call.for_ptoco(options.get("stop") or model.stop)
     if isinstance(model, OwnModel):
@@ -86,10 +80,9 @@ def _bind_innermost(given: Any, request: Request, options: dict[str, Any]) -> Bi
 def _described(copy: Any, model: Any) -> Any:
     """A copy would inherit the description that keys LangChain's cache, or else take long to make its own."""
     if copy is not model and isinstance(model, BaseChatModel | BaseLLM):
+        fields = {name: vars(copy).get(name) for name in copy.model_fields_set}
         changes = {
-            name: vars(copy)[name]
-            for name in copy.model_fields_set
-            if vars(copy).get(name) is not vars(model).get(name)
+            name: one for name, one in fields.items() if isinstance(one, int | float) and one != vars(model)[name]
         }
         described = model._serialized
         vars(copy)["_serialized"] = {**described, "kwargs": {**described.get("kwargs", {}), **changes}}

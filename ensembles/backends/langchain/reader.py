@@ -1,6 +1,7 @@
 """Reading what any LangChain model returns: text, a message or an object."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -46,7 +47,7 @@ class ReplyReader(BaseCallbackHandler):
             self._usage = Usage()
         self._usage += _usage(message) or reported
 
-    def read(self, output: Any) -> Completion:
+    def read(self, output: Any, logprobs: Sequence[Any] = ()) -> Completion:
         if isinstance(output, Exception):
             raise output
         if isinstance(output, dict) and output.keys() == {"raw", "parsed", "parsing_error"}:
@@ -58,12 +59,10 @@ class ReplyReader(BaseCallbackHandler):
         if isinstance(output, AIMessage):
             thinking = output.additional_kwargs.get("reasoning_content") or ""
             reason = "content_filter" if _refusal(output) else reason
-            if in_blocks := [entry for block in _blocks(output) for entry in _logprobs(block)]:
-                details = {**details, "logprobs": in_blocks}
         return replace(
             completion,
             finish_reason=reason,
-            logprobs=token_logprobs(details, completion.text, thinking),
+            logprobs=token_logprobs({"logprobs": logprobs} if logprobs else details, completion.text, thinking),
             model=details.get("model_name") or details.get("model"),
             provider=details.get("model_provider"),
         )
@@ -84,27 +83,13 @@ class ReplyReader(BaseCallbackHandler):
 
 
 def without_logprobs(message: M) -> M:
-    def others(details: Any) -> Any:
-        if not isinstance(details, dict):
-            return details
-        kept = {key: value for key, value in details.items() if key not in LOGPROBS_KEYS}
-        return {**kept, "extras": others(kept["extras"])} if "extras" in kept else kept
-
-    content = message.content if isinstance(message.content, str) else list(map(others, message.content))
-    return message.model_copy(update={"response_metadata": others(message.response_metadata), "content": content})
-
-
-def _blocks(message: AIMessage) -> list[dict[str, Any]]:
-    return [] if isinstance(message.content, str) else [one for one in message.content if isinstance(one, dict)]
-
-
-def _logprobs(block: dict[str, Any]) -> list[Any]:
-    """OpenAI's Responses API gives them with each text."""
-    return block.get("logprobs") or block.get("extras", {}).get("logprobs") or []
+    details = {key: value for key, value in message.response_metadata.items() if key not in LOGPROBS_KEYS}
+    return message.model_copy(update={"response_metadata": details})
 
 
 def _refusal(message: AIMessage) -> str:
-    return "".join(one.get("refusal") or "" for one in (message.additional_kwargs, *_blocks(message)))
+    parts = [message.additional_kwargs, *(() if isinstance(message.content, str) else message.content)]
+    return "".join(part.get("refusal") or "" for part in parts if isinstance(part, dict))
 
 
 def _usage(message: Any) -> Usage | None:

@@ -7,7 +7,7 @@ from llama_index.core.base.llms.types import ChatResponse, CompletionResponse, T
 from llama_index.core.callbacks.token_counting import get_tokens_from_response
 from pydantic import BaseModel
 
-from ensembles.backends.hosted.replies import LOGPROBS_KEYS
+from ensembles.backends.hosted.replies import LOGPROBS_KEYS, output_parts
 from ensembles.backends.streaming import Piece
 from ensembles.reply import Usage
 
@@ -28,7 +28,7 @@ def details_of(response: Response) -> dict[str, Any]:
     raw = _fields(response.raw)
     raw |= _fields(raw.get("response"))  # an event of OpenAI's Responses API
     choice = _fields((raw.get("choices") or [{}])[0])
-    parts = [part for item in raw.get("output") or () if isinstance(item, dict) for part in item.get("content") or ()]
+    parts = output_parts(raw)
     said = [_fields(choice.get("message") or choice.get("delta")), *parts]
     found = {
         "refusal": "".join(part.get("refusal") or "" for part in said),
