@@ -69,6 +69,7 @@ class RequestTimeoutError(EnsembleError, TimeoutError):
 class InvalidOutputError(EnsembleError):
     """A finished JSON value breaks its schema, in a way that the grammar could not prevent."""
 
+    usage = Usage()
     original: Any = None
 
 

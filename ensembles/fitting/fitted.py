@@ -98,7 +98,7 @@ class Fitted:
         """Whether it asks for the kind of answer that was fitted."""
         if question.passages is None and self.panel.labelled.rows[0].has_passages:
             return False
-        if question.after and not self._has_later_steps:
+        if question.given.has_attachments or (question.after and not self._has_later_steps):
             return False
         if self._wants_labels_reworded(question):
             return True

@@ -1,6 +1,5 @@
 """What providers and their wrappers really send, where that differs from the plain case."""
 
-
 import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
@@ -134,7 +133,9 @@ def test_our_retries_do_not_multiply_the_wrappers(voter, waits, own_retries, max
 
 @only("ChatOpenAI")
 def test_a_configurable_model_is_asked_as_the_calls_config_says(voter):
-    named = init_chat_model("openai:gpt-4o", configurable_fields=["model"], base_url=voter.provider.url, api_key="k")
+    named = init_chat_model(
+        "gpt-4o", model_provider="openai", configurable_fields=["model"], base_url=voter.provider.url, api_key="k"
+    )
     for model in (named, voter.model.configurable_fields(model_name=ConfigurableField("model"))):
         voter.provider.reset()
         wrapped = ChatPedal([model], cache=InMemoryCache()).bind_tools([weather])

@@ -1,8 +1,11 @@
 """A lone voter's reply is shown while it is written. No other voter's ever is."""
 
+import asyncio
+
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.language_models.fake_chat_models import FakeListChatModelError
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.llms import ChatMessage
@@ -37,7 +40,10 @@ async def streams(model):
         both = list(model.stream("Q")), [one async for one in model.astream("Q")]
         return [[(one.text, one.response_metadata) for one in chunks] for chunks in both]
     messages = [ChatMessage("Q")]
-    both = list(model.stream_chat(messages)), [one async for one in await model.astream_chat(messages)]
+    both = (
+        await asyncio.to_thread(lambda: list(model.stream_chat(messages))),
+        [one async for one in await model.astream_chat(messages)],
+    )
     return [[(one.delta or "", one.additional_kwargs) for one in chunks] for chunks in both]
 
 
@@ -74,7 +80,7 @@ def test_a_lone_model_streams_an_answer_from_passages():
 
 def test_the_first_chunk_comes_before_the_rest_is_written_and_a_broken_stream_is_not_begun_again():
     shown = []
-    with pytest.raises(Exception, check=lambda error: "FakeList" in type(error).__name__):
+    with pytest.raises(FakeListChatModelError):
         shown.extend(chunk.text for chunk in ChatPedal([saying(TEXT, error_on_chunk_number=2)]).stream("Q"))
     assert shown == ["I", "t"]
 
@@ -87,7 +93,14 @@ def test_a_stream_that_has_not_begun_is_asked_for_again(voter, waits):
     assert ("".join(piece.text for piece in pieces), decision.text, len(voter.provider.requests)) == (TEXT, TEXT, 3)
 
 
-@all_but("GoogleGenAI")  # whose wrapper takes a stream that was cut off for a whole one
+@all_but("GoogleGenAI")  # which raises
+def test_a_stream_that_was_cut_off_keeps_its_text_and_says_so(voter):
+    voter.provider.says(Said("It is", is_cut_off=True))
+    pedal = voter.pedal()
+    *_, decision = pedal.run_streaming(pedal.steps("Q"))
+    assert (decision.text, decision.finish_reason) == ("It is", "length")
+
+
 def test_half_a_call_is_never_shown(voter):
     voter.provider.says(Said(call=("weather", {"city": "Os"}), is_cut_off=True))
     model, shown = voter.adapter(), []

@@ -122,6 +122,11 @@ class FrameworkBackend(Backend):
         return self.inner.ensemble.batch_window if isinstance(self.inner, OwnEnsemble) else MAX_OPEN_CALLS
 
     def _ask_all(self, requests: list[Request], context: Any) -> Results:
+        if len(requests) == 1 and not asyncio._get_running_loop():  # some wrappers start a loop of their own
+            try:
+                return [self._ask_one(requests[0], context)]
+            except Exception as error:
+                return [error]
         return in_threads(lambda request: self._ask_one(request, context), requests, self._max_open_calls(context))
 
     async def _aask_all(self, requests: list[Request], context: Any) -> Results:

@@ -78,7 +78,9 @@ def finished(completion: Completion, request: Request, model: str, form: Form) -
     if not completion.is_whole and (completion.tool_calls or schema):
         raise unfinished(model, completion)  # wrappers complete half a call leniently, and an agent would run it
     if Feature.FORCED_TOOL in request.dropped and tools.must_call(request) and not completion.tool_calls:
-        raise InvalidOutputError(f"{model} cannot be made to call a tool, and replied with text.")
+        error = InvalidOutputError(f"{model} cannot be made to call a tool, and replied with text.")
+        error.usage, error.original = completion.usage, completion.original
+        raise error
     completion = replace(completion, text=without_thinking(completion.text))
     if schema:
         completion = schema.read(completion, form, has_tools=bool(options.get("tools")))

@@ -21,7 +21,7 @@ from ensembles.backends.hosted.request import Request, instructed, is_a
 from ensembles.backends.langchain import thinking, wrappers
 from ensembles.backends.langchain.binding import AnyRunnable as AnyRunnable
 from ensembles.backends.langchain.binding import bind
-from ensembles.backends.langchain.callbacks import muted, with_handler
+from ensembles.backends.langchain.callbacks import inside, muted, with_handler
 from ensembles.backends.langchain.messages import core_messages, langchain_message
 from ensembles.backends.langchain.reader import ReplyReader, without_logprobs
 from ensembles.backends.names import chat_model
@@ -74,16 +74,18 @@ class Asker(backend.FrameworkBackend):
 
     def _ask_one(self, request: Request, context: Any) -> Completion:
         run = _Run(self, request, context)
-        return run.read(run.model.invoke(run.input, run.config))
+        with inside(run.inherited):
+            return run.read(run.model.invoke(run.input, run.config))
 
     async def _aask_one(self, request: Request, context: Any) -> Completion:
         run = _Run(self, request, context)
-        return run.read(await run.model.ainvoke(run.input, run.config))
+        with inside(run.inherited):
+            return run.read(await run.model.ainvoke(run.input, run.config))
 
     def _stream_one(self, request: Request, context: Any) -> Generator[Piece | Completion, None, None]:
         run = _Run(self, request, context)
         if not run.can_stream:
-            yield run.read(run.model.invoke(run.input, run.config))
+            yield self._ask_one(request, context)
             return
         for chunk in run.model.stream(run.input, run.config):
             yield from run.pieces(chunk)
@@ -92,7 +94,7 @@ class Asker(backend.FrameworkBackend):
     async def _astream_one(self, request: Request, context: Any) -> AsyncGenerator[Piece | Completion, None]:
         run = _Run(self, request, context)
         if not run.can_stream:
-            yield run.read(await run.model.ainvoke(run.input, run.config))
+            yield await self._aask_one(request, context)
             return
         async with contextlib.aclosing(run.model.astream(run.input, run.config)) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:
@@ -144,7 +146,7 @@ class _Run:
     def __init__(self, asker: Asker, request: Request, context: Any) -> None:
         context = context if isinstance(context, Context) else Context()
         self._asker, self._request, self._inner = asker, request, asker._inner(context)
-        config = muted(ensure_config(context.config))
+        config = self.inherited = muted(ensure_config(context.config))  # which LangChain merges with any that is passed
         self._binding, self._reader = bind(asker.model, request, {}, config), ReplyReader()
         self.model = self._binding.model
         prompt = instructed(request.prompt, self._binding.instruction)
@@ -153,11 +155,8 @@ class _Run:
             self.input = [thinking.for_voter(one, asker) for one in context.restore(prompt, langchain_message)]
         # "nostream" is how LangGraph and its users know a call whose tokens are not to be shown.
         tags = ["nostream", "pedal:judge" if request.call.judge else "pedal:candidate"]
-        self.config: RunnableConfig = {
-            **config,
-            "tags": [*config.get("tags", ()), *tags],
-            "callbacks": with_handler(config["callbacks"], self._reader),
-        }
+        self.config: RunnableConfig = {**config, "tags": [*config.get("tags", ()), *tags]}
+        self.config["callbacks"] = with_handler(config["callbacks"], self._reader)
         self._check_ollama()
 
     @property

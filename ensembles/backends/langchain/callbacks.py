@@ -49,8 +49,8 @@ def muted(config: RunnableConfig) -> RunnableConfig:
 
 
 def with_handler(callbacks: Any, handler: BaseCallbackHandler) -> Any:
-    """`callbacks` are those of a config that `muted` has copied."""
     if isinstance(callbacks, BaseCallbackManager):
+        callbacks = callbacks.copy()
         callbacks.add_handler(handler)
         return callbacks
     return [*(callbacks or ()), handler]

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llama_index.core.base.llms.types import ChatResponse, CompletionResponse, ThinkingBlock, ToolCallBlock
+from llama_index.core.base.llms.types import (
+    ChatMessage,
+    ChatResponse,
+    CompletionResponse,
+    TextBlock,
+    ThinkingBlock,
+    ToolCallBlock,
+)
 from llama_index.core.callbacks.token_counting import get_tokens_from_response
 from pydantic import BaseModel
 
@@ -31,6 +38,7 @@ def details_of(response: Response) -> dict[str, Any]:
     parts = output_parts(raw)
     said = [_fields(choice.get("message") or choice.get("delta")), *parts]
     found = {
+        "stop_reason": isinstance(response, ChatResponse) and response.message.additional_kwargs.get("stop_reason"),
         "refusal": "".join(part.get("refusal") or "" for part in said),
         "logprobs": [entry for part in parts for entry in part.get("logprobs") or ()],
     }
@@ -71,12 +79,23 @@ class Listener:
     """Follows a stream. Each response holds all the text so far, but only its own chunk's details."""
 
     def __init__(self) -> None:
-        self.last: Response | None = None
+        self._last: Response | None = None
         self.details: dict[str, Any] = {}
         self._logprobs: list[Any] = []
+        self._texts: list[str] = []
+        self._calls: list[ToolCallBlock] = []
+
+    @property
+    def last(self) -> Response | None:
+        """`OpenAIResponses` leaves it empty if the reply was cut off."""
+        if not isinstance(self._last, ChatResponse) or self._last.message.blocks:
+            return self._last
+        message = ChatMessage(role="assistant", blocks=[TextBlock(text="".join(self._texts)), *self._calls])
+        return self._last.model_copy(update={"message": message})
 
     def piece(self, response: Response) -> Piece:
-        self.last, details = response, details_of(response)
+        self._last, details = response, details_of(response)
+        self._texts.append(response.delta or "")
         match details:
             case {"choices": _, "logprobs": {"content": list(entries)}}:
                 self._logprobs += entries
@@ -85,6 +104,7 @@ class Listener:
             details["refusal"] = self.details.get("refusal", "") + details["refusal"]
         self.details |= details
         if isinstance(response, ChatResponse):  # half a call must never be run
+            self._calls = [one for one in response.message.blocks if isinstance(one, ToolCallBlock)] or self._calls
             blocks = [block for block in response.message.blocks if not isinstance(block, ToolCallBlock)]
             others = {key: value for key, value in response.message.additional_kwargs.items() if key != "tool_calls"}
             message = response.message.model_copy(update={"blocks": blocks, "additional_kwargs": others})
