@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ensembles.backends.calls import Backend, Call, Completion, Results
 from ensembles.errors import InvalidInputError
 from ensembles.members.tokens.pretrained import announce_download, loading
@@ -43,14 +45,14 @@ class Reranker(Backend):
         return scores
 
     def _predict(self, question: str, texts: list[str]) -> Any:
-        """A passage is as relevant as its best part."""
+        """A passage is relevant if any of its parts is, so their odds add up."""
         with _lock:
             model = _load(self.name)
             parts = [_parts(model, question, text) if self.reads_all else [text] for text in texts]
             pairs = [(question, part) for own in parts for part in own]
             # One at a time, since on a CPU padding costs more than a batch gains.
             scores = iter(model.predict(pairs, batch_size=1, show_progress_bar=False))
-        return [max(next(scores) for _ in own) for own in parts]
+        return [np.logaddexp.reduce([next(scores) for _ in own]) for own in parts]
 
 
 def _parts(model: Any, question: str, text: str) -> list[str]:

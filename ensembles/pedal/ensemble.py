@@ -192,6 +192,9 @@ class Pedal(Asking, Fittable):
         stages = [escalating(self.escalate_to, labels)] if self.escalate_to else []
         if self.options.decline_with is not None:
             forms.in_asked_form(self.options.decline_with, question)  # a mistake shows on a sure answer too
+            if (question.passages is not None or self._panel.checks_prompt) and not question.options.get("tools"):
+                supported = Threshold(min(self.options.min_confidence or 1, 0.5))  # one model cannot be unanimous
+                stages = [replace(stage, threshold=supported) for stage in stages]
             stages.append(declining(self.options.decline_with))
         return tuple(stages)
 
@@ -258,7 +261,8 @@ class Pedal(Asking, Fittable):
     # Copies and files.
 
     def _with(self, fit: Fitted | Cascade | None, **arguments: Any) -> Self:
-        pedal = type(self)(**{**self._arguments(), **arguments})
+        unset = {"system_part": None} if "prompt" in arguments else {}
+        pedal = type(self)(**{**self._arguments(), **unset, **arguments})
         pedal.fitted, pedal.dispatch = fit if isinstance(fit, Fitted) else None, self.dispatch
         if isinstance(fit, Cascade):
             pedal.cascade = fit.checked(pedal.models, pedal.escalate_to, pedal.options)

@@ -79,7 +79,7 @@ def test_numbers_in_metadata_stay_numbers():
 
 
 def test_a_quote_is_a_whole_sentence():
-    sentence = "The footbridge, shown in Fig. 3, was designed by Mara\nLindqvist in the spring of\n1998."
+    sentence = "The footbridge in Fig. 3 was designed by Mara\nLindqvist and opened to walkers in the spring of\n1998."
     (source,) = ask("Mara Lindqvist", WHO, [f"{sentence} Nothing else is known."]).sources
     assert source.quote.split() == sentence.split()
 
@@ -105,6 +105,11 @@ def test_no_agreement_passes_a_veto(reply, options):
     assert ask([RIGHT, RIGHT], min_confidence=1, **options).text == RIGHT
     with pytest.raises(LowConfidenceError):
         ask([reply, reply], min_confidence=1, **options)
+
+
+@pytest.mark.parametrize(("stronger", "text"), [(RIGHT, RIGHT), (WRONG, "No idea.")])
+def test_a_stronger_models_reply_is_declined_too_if_it_is_not_supported(stronger, text):
+    assert ask(WRONG, min_confidence=1, escalate_to=lambda messages: stronger, decline_with="No idea.").text == text
 
 
 @pytest.mark.filterwarnings("ignore:The rows are only")
@@ -135,6 +140,22 @@ def test_a_prompt_that_holds_its_passages_is_the_evidence(reply, passes, in_syst
     assert (decision.confidence > 0.5, decision.informed) == (passes, True)
     assert [source.quote for source in decision.sources] == [POLICY[0]["text"]] * passes
     assert Pedal(lambda messages: reply).ask(messages).claims == []
+
+
+@pytest.mark.parametrize("label", ["[{}]", "Source {}:"])
+def test_a_mark_is_held_to_the_passage_that_the_prompt_numbers_so(label):
+    listed = "\n".join(f"{label.format(number)} {one['text']}" for number, one in enumerate(POLICY, 1))
+    prompt = f"Cite your sources.\n\nContext: {listed}\n\nQuestion: {HOW_SOON}"
+    right, wrong = (Pedal(lambda _, n=n: f"{RIGHT[:-1]} [{n}].", checker=True).ask(prompt) for n in (1, 4))
+    assert (wrong.confidence < 0.5 < right.confidence, right.sources[0].index) == (True, 0)
+
+
+def test_an_object_that_comes_as_a_forced_call_is_checked():
+    schema = {"type": "object", "properties": {"days": {"type": "integer"}}}
+    tools = [{"type": "function", "function": {"name": "refund", "parameters": schema}}]
+    pedal = Pedal(lambda messages, tools: {"name": "refund", "arguments": {"days": 14}}, tools=tools)
+    decision = pedal.ask(HOW_SOON, tool_choice="refund", context=POLICY)
+    assert ([claim.path for claim in decision.claims], ids(decision)) == (["days"], ["refunds"])
 
 
 def test_neither_a_question_nor_the_models_own_words_are_evidence():

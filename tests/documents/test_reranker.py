@@ -22,5 +22,5 @@ def test_the_end_of_a_long_passage_is_read(tmp_path, monkeypatch):
     worst, best = min(scores, key=scores.get), max(scores, key=scores.get)
     texts = [f"{worst} " * 400, f"{worst} " * 270 + f"{best} " * 130]
     without, late = reranker.score("who built it", texts)
-    assert without < scores[best] <= late
+    assert late > max(without, scores[best])
     assert len(set(cut.score("who built it", texts))) == 1

@@ -54,6 +54,8 @@ def test_a_chain_keeps_its_own_prompt():
     assert (reply.text, reply.response_metadata["pedal"]["sources"]) == ("pier 102", [SOURCE])
     system = "\n\n".join(["Use {no} braces.", f"Be brief. Read: {TEXTS[0]}", *TEXTS[1:]])
     assert model.messages == [[{"role": "system", "content": system}, {"role": "user", "content": where(2)}]]
+    chain.last.pedal.replace(prompt="{context} {question}").ask(where(2), context=TEXTS[1:2])
+    assert model.asked[1] == f"{TEXTS[1]} {where(2)}"
 
 
 @pytest.mark.parametrize(("ferry", "text"), [(2, "pier 102"), (9, "No idea.")])
@@ -218,6 +220,16 @@ async def test_the_synthesizer_orders_the_nodes_by_support(streaming):
     for one in (response, later):
         assert [node.node_id for node in one.source_nodes] == ["d1", "d0", "d2"]
         assert (one.metadata["pedal"]["sources"], one.metadata["confidence"] > 0.5) == ([SOURCE], True)
+
+
+def test_a_lone_models_text_streams_from_the_synthesizer_unless_a_threshold_could_replace_it():
+    def pieces(**options):
+        synthesizer = PedalSynthesizer(models=[FakeMember(careful)], streaming=True, **options)
+        response = synthesizer.synthesize(where(2), [NodeWithScore(node=node) for node in NODES])
+        return list(response.response_gen), response.metadata["confidence"] > 0.5
+
+    (streamed, is_sure), held = pieces(), pieces(**DECLINING)
+    assert ("".join(streamed), len(streamed) > 1, is_sure, held) == ("pier 102", True, True, (["pier 102"], True))
 
 
 async def test_no_nodes_is_a_doubtful_question():

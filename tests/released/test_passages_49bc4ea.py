@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from llama_index.core.schema import TextNode
 
 from ensembles import Pedal
 from langchain_ensembles import ChatPedal
@@ -26,6 +27,13 @@ def test_its_fit_decides_as_it_did_also_once_saved_again(name, tmp_path):
                 assert decision.confidence <= confidence + 1e-5
             else:
                 assert decision.confidence == pytest.approx(confidence, abs=1e-5)
+
+
+def test_its_fit_reads_a_node_without_its_metadata_as_it_did():
+    opened = Pedal.from_config(STORED / "all_passages.json", **live("all_passages"))
+    nodes = [TextNode(text=text, metadata={"ticket office": "pier 1"}) for text in ASKED[5]["context"]]
+    text, _ = read(STORED / "passages_decisions.json")["all_passages"][5]
+    assert opened.ask(ASKED[5]["question"], context=nodes).text == text
 
 
 def test_its_fit_takes_more_rows():

@@ -17,6 +17,7 @@ from ensembles.text.sentences import sentences
 
 LONGEST_QUESTION = 300  # characters
 _LABELLED = re.compile(r"^\W*(?:user )?(?:question|query|frage|pregunta)\W*:\s*(.+)", re.IGNORECASE | re.MULTILINE)
+_NUMBERED = re.compile(r"(?:^|(?<=: ))(?:\[|Source )(\d+)[\]:]", re.MULTILINE)
 _MARKS = ("?", "\uff1f")
 
 
@@ -31,12 +32,13 @@ def against_passages(poll: Poll, reply: Completion) -> Steps[Finding | None]:
         return Finding(is_exempt=all(call.name in question.purpose.searches for call in reply.tool_calls))
     if question.passages is not None:
         passages, asked, own = [*question.passages, *_other_results(poll)], question.sought, len(question.passages)
+        are_numbered = question.passages_in is not None or len(question.found_at) == 1
     elif poll.panel.checks_prompt and not question.after:
-        passages, asked = _in_prompt(poll)
+        passages, asked, are_numbered = _in_prompt(poll)
         own = len(passages)
     else:
         return None
-    steps = verify(stated, passages, asked, poll.panel.checker, citations=_are_numbered(poll))
+    steps = verify(stated, passages, asked, poll.panel.checker, citations=are_numbered)
     return _finding(poll, (yield from _recorded(poll, steps)), own)
 
 
@@ -62,11 +64,6 @@ def _asks_back(poll: Poll, reply: Completion) -> bool:
     return bool(question.before) and not reply.tool_calls and text.endswith(_MARKS) and len(sentences(text)) == 1
 
 
-def _are_numbered(poll: Poll) -> bool:
-    """Whether [2] in a reply can only mean the second passage."""
-    return poll.question.passages_in is not None or len(poll.question.found_at) == 1
-
-
 def _other_results(poll: Poll) -> list[Passage]:
     """What an agent's other tools said is evidence too, though no source."""
     turns = enumerate(poll.question.turns)
@@ -74,18 +71,26 @@ def _other_results(poll: Poll) -> list[Passage]:
     return [Passage(text) for _, text in _texts(results)]
 
 
-def _in_prompt(poll: Poll) -> tuple[list[Passage], str]:
-    """The paragraphs that the model did not write itself, and the question, which is no evidence."""
+def _in_prompt(poll: Poll) -> tuple[list[Passage], str, bool]:
+    """What the model did not write itself, the question, which is no evidence, and whether it has numbered passages.
+
+    Those come first, so that [2] is the second.
+    """
     prompt = poll.panel.layout.prompt(poll.question, [])
     texts = _texts([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)
     questions = [_question_in(text) for role, text in texts if role == "user"]
-    passages = []
-    for role, text in texts:
+    numbered: list[Passage] = []
+    others: list[Passage] = []
+    for role, text in (pair for pair in texts if pair[0] != "assistant"):
         for question in questions:
             if question.endswith(_MARKS) or question in map(str.strip, _LABELLED.findall(text)):
                 text = text.replace(question, "")
-        passages += [Passage(part, None, {"role": role}) for part in paragraphs(text) if role != "assistant"]
-    return passages, questions[-1] if questions else ""
+        opening, *rest = _NUMBERED.split(text)
+        if rest and rest[::2] == [str(number + 1) for number in range(len(rest) // 2)]:
+            others, text = others + numbered, opening
+            numbered = [Passage(part.strip(), None, {"role": role}) for part in rest[1::2]]
+        others += [Passage(part, None, {"role": role}) for part in paragraphs(text)]
+    return numbered + others, questions[-1] if questions else "", bool(numbered)
 
 
 def _question_in(turn: str) -> str:

@@ -1,9 +1,10 @@
 """A Pedal as the last step of a query engine."""
 
+import itertools
 import re
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llama_index.core.base.response.schema import RESPONSE_TYPE
@@ -17,6 +18,7 @@ from llama_index.core.types import RESPONSE_TEXT_TYPE
 
 from ensembles.adapters.pedal import details, overheads
 from ensembles.backends.calls import Completion, Steps
+from ensembles.backends.streaming import Piece
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.passages.together import read_together
 from ensembles.errors import ContextOverflowError, InvalidInputError
@@ -29,9 +31,35 @@ from llama_index.llms.ensembles.pedal import PedalLLM
 
 _CITES = re.compile(r"[\[【]\W*\d|\bsources? \d", re.IGNORECASE)
 # The base class hands only text from get_response to the response object, so the rest goes around it.
-_decision: ContextVar[Decision] = ContextVar("decision")
+_answer: ContextVar["_Answer"] = ContextVar("answer")
 # Given no nodes, the base class says "Empty Response" without asking, so no threshold would be applied.
 _NOTHING = NodeWithScore(node=TextNode(text=""))
+
+
+@dataclass
+class _Answer:
+    """A stream's response is made before its decision, and any other after it."""
+
+    decision: Decision | None = None
+    response: RESPONSE_TYPE | None = None
+    has_text: bool = False
+
+    def text_of(self, item: Piece | Decision) -> str:
+        if isinstance(item, Piece):
+            self.has_text |= bool(item.text)
+            return item.text
+        self.decision = item
+        self.finish()
+        return "" if self.has_text else item.text
+
+    def finish(self) -> None:
+        """The supporting nodes come first, unless the answer cites nodes by their numbers."""
+        if (decision := self.decision) is None or (response := self.response) is None:
+            return
+        first = [] if _CITES.search(decision.text) else [source.index for source in decision.sources]
+        nodes, places = response.source_nodes, range(len(response.source_nodes))
+        response.source_nodes = [nodes[place] for place in dict.fromkeys([*first, *places]) if place in places]
+        response.metadata = {**(response.metadata or {}), **details(decision), "usage": decision.usage.openai_style()}
 
 
 class PedalSynthesizer(BaseSynthesizer):
@@ -42,7 +70,7 @@ class PedalSynthesizer(BaseSynthesizer):
         examples: With `llm`, these select the paper's method, which reads all nodes as one text.
         judge: The LLM that picks among the candidates of the paper's method.
         text_qa_template: LlamaIndex's template, by default the one that its own synthesizer uses.
-        streaming: Whether to return a stream, which holds the whole answer as its one piece.
+        streaming: Whether to return a stream. If the text comes as it is written, `metadata` is filled at its end.
         callback_manager: LlamaIndex's, for tracing.
         **options: What `PedalLLM` takes, such as `prompt`, `min_confidence` and `decline_with`.
     """
@@ -116,31 +144,37 @@ class PedalSynthesizer(BaseSynthesizer):
 
     def get_response(self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any) -> RESPONSE_TEXT_TYPE:
         steps = self._steps({**response_kwargs, "question": query_str}, text_chunks)
-        _decision.set(decision := self._voter.pedal.run(steps, Context()))
-        return (text for text in [decision.text]) if self._streaming else decision.text
+        _answer.set(answer := _Answer())
+        if not (self._streaming and self._takes_passages):  # a part's answer must not be streamed
+            whole = answer.text_of(self._voter.pedal.run(steps, Context()))
+            return (text for text in [whole]) if self._streaming else whole
+        texts = map(answer.text_of, self._voter.pedal.run_streaming(steps, Context()))
+        return (text for text in itertools.chain([next(texts)], texts) if text)
 
     async def aget_response(
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> RESPONSE_TEXT_TYPE:
         steps = self._steps({**response_kwargs, "question": query_str}, text_chunks)
-        _decision.set(decision := await self._voter.pedal.arun(steps, Context()))
+        _answer.set(answer := _Answer())
 
-        async def one_chunk() -> AsyncGenerator[str, None]:
-            yield decision.text
+        async def texts(first: str, rest: AsyncIterator[Piece | Decision] | None = None) -> AsyncGenerator[str, None]:
+            yield first
+            while rest and (item := await anext(rest, None)):
+                yield answer.text_of(item)
 
-        return one_chunk() if self._streaming else decision.text
+        if not (self._streaming and self._takes_passages):
+            whole = answer.text_of(await self._voter.pedal.arun(steps, Context()))
+            return texts(whole) if self._streaming else whole
+        items = self._voter.pedal.arun_streaming(steps, Context())
+        return texts(answer.text_of(await anext(items)), items)
 
     def _prepare_response_output(
         self, response_str: RESPONSE_TEXT_TYPE | None, source_nodes: list[NodeWithScore]
     ) -> RESPONSE_TYPE:
-        """The supporting nodes come first, unless the answer cites nodes by their numbers."""
-        decision = _decision.get()
-        first = [] if _CITES.search(decision.text) else [source.index for source in decision.sources]
-        places = dict.fromkeys([*first, *range(len(source_nodes))])
-        nodes = [source_nodes[place] for place in places if source_nodes[place] is not _NOTHING]
-        response = super()._prepare_response_output(response_str, nodes)
-        response.metadata = {**(response.metadata or {}), **details(decision), "usage": decision.usage.openai_style()}
-        return response
+        answer, nodes = _answer.get(), [node for node in source_nodes if node is not _NOTHING]
+        answer.response = super()._prepare_response_output(response_str, nodes)
+        answer.finish()
+        return answer.response
 
     def _steps(self, variables: Mapping[str, Any], texts: Sequence[str]) -> Steps[Decision]:
         if not self._takes_passages:
@@ -160,13 +194,12 @@ class PedalSynthesizer(BaseSynthesizer):
             return asked[-1][1].answer
 
         answer = yield from read_together(ask, whole, variables["question"], pedal.options.json_schema)
-        usage = sum((decision.usage for _, decision in asked), Usage())
         filled, decision = next((pair for pair in asked if pair[1].answer is answer), asked[-1])
         decision = replace(decision, answer=answer)
         if len(asked) > 1 and (pedal.options.min_confidence or pedal.options.min_accuracy):
-            decision = yield from pedal.steps(None, filled, options)
-            usage += decision.usage
-        return replace(decision, usage=usage)
+            asked.append((filled, decision := (yield from pedal.steps(None, filled, options))))
+        calls = [call for _, one in asked for call in one.calls]
+        return replace(decision, usage=sum((one.usage for _, one in asked), Usage()), calls=calls)
 
     def _check_fits(self, variables: Mapping[str, Any], text: str) -> None:
         """By LlamaIndex's own measure, since not every LLM refuses a prompt that is too long."""
