@@ -91,7 +91,7 @@ class _Tally:
 
     def share(self, index: int) -> float:
         """Of all the voters asked, those that gave this reply's answer."""
-        counts = [CUT_OFF if reply.finish_reason == "length" else 1 for reply in self._agreeing(index)]
+        counts = [1 if reply.is_whole else CUT_OFF for reply in self._agreeing(index)]
         return sum(counts) / self._asked
 
     def confidence(self, index: int) -> float:
