@@ -32,6 +32,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from ensembles import Pedal
 from ensembles.evaluation import fits
 from ensembles.fitting.journal import journal_at
+from ensembles.rows.files import Row
 
 TASKS = ("gsm8k", "mmlu_pro", "math_l5", "bfcl", "crux", "nq")
 ROWS, SEEDS, MAX_LOSS = 300, 20, 0.01
@@ -117,7 +118,7 @@ class Task:
 
     def labelled(self, row):
         if self.name != "bfcl":
-            return {"question": row["question"], "answer": row["answer"]}
+            return Row(row["question"].strip(), row["answer"], row["answer"])
         return {"question": row["question"], "tools": row["tools"], "answer": {"calls": row["answer"] or {}}}
 
     def cost(self, row, model):

@@ -1,5 +1,6 @@
 """What a request returns."""
 
+import operator
 import uuid
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -32,7 +33,7 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+        return Usage(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def openai_style(self) -> dict[str, int]:
         """The spelling that both frameworks' token counters read."""

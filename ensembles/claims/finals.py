@@ -33,6 +33,7 @@ _CLOSING_OPTION = re.compile(r"\b(?:is|be):\s+\**(\(?[A-Z][.)] .{1,300})$")
 _SUPPOSED = re.compile(r"\b(?:if|whether|not|n't|think that|thought|assum\w+|suppose)\b[^.,:\n]{0,30}$", re.I)
 _NEXT_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
 _LIST = re.compile(r"[-*•]\s|1[.)]\s.*\s2[.)]\s", re.S)
+_PLAIN = re.compile(r"[\w\s.,:;()/%+='-]*", re.ASCII)
 _LETTER = re.compile(r"(?:[Oo]ption |[Cc]hoice )?(?:[(\[]([A-Za-z])[)\]]|([A-Z])(?:\)|[.:](?=\s|$)|$| - ))")
 _MORE_LETTERS = re.compile(r"\W*(?:,|/|and|or|&)\s*(?:[Oo]ption )?\(?[A-Z]\b")
 _ASKS_FOR_ONE_VALUE = re.compile(r"\b(?:how \w+|what|find|calculate|compute|determine|solve|evaluate)\b", re.I)
@@ -59,6 +60,11 @@ def final_of(reply: Any, question: str = "") -> Final | None:
     return found and (_literal(found.value) or found)
 
 
+def whole(reply: Any) -> Final:
+    """A reply that marks no answer is its own."""
+    return _literal(reply) or Final(reply)
+
+
 def letter_of(text: str) -> str | None:
     """The option that an answer such as "(B) Mercury" picks, if it picks only one."""
     match = _LETTER.match(text)
@@ -67,6 +73,8 @@ def letter_of(text: str) -> str | None:
 
 def bare(text: str) -> str:
     """Without Markdown, LaTeX's typesetting and a final stop."""
+    if _PLAIN.fullmatch(text):
+        return " ".join(text.split()).rstrip(". ")
     text = re.sub(r"\\[()\[\]]|(?<!\w)\*\*|\*\*(?![\w(])|`", "", _unboxed(text)).strip().rstrip(".。")
     return " ".join(latex.plain(re.sub(r"^\$+([^$]+)\$+$", r"\1", text)).split()).rstrip(". ")
 

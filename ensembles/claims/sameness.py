@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from fractions import Fraction
 from typing import Any
 
-from ensembles.claims.finals import Final, bare, final_of, letter_of
+from ensembles.claims.finals import Final, bare, final_of, letter_of, whole
 from ensembles.claims.notation import SCALES, UNITS, in_digits
-from ensembles.claims.wording import may_be_reworded, overlap, same_words
+from ensembles.claims.wording import overlap, same_words
 
-SHORT = 5  # words; a reply that is no longer is its own final answer
+LONGEST_VALUE = 400  # characters
 
 _QUANTITY = re.compile(
     r"(?:(?P<name>[A-Za-z]\w?) ?= ?)?(?P<sign>[-+]?)(?P<currency>[$€£¥]?) ?"
@@ -27,8 +27,8 @@ def same_answer(first: Any, second: Any, question: str = "") -> bool:
     """For two texts or JSON values: by their final answers where they mark any, and otherwise by their words."""
     if first == second and type(first) is type(second):
         return True
-    one, other = answer_in(first, question), answer_in(second, question)
-    return same_finals(one or Final(first), other or Final(second), question)
+    one, other = final_of(first, question), final_of(second, question)
+    return same_finals(one or whole(first), other or whole(second), question)
 
 
 def closeness(first: Any, second: Any, question: str = "") -> float:
@@ -39,17 +39,6 @@ def closeness(first: Any, second: Any, question: str = "") -> float:
         return sum(same_answer(one.get(name), other.get(name), question) for name in names) / len(names)
     is_prose = isinstance(one, str) and isinstance(other, str) and not all(finals)
     return overlap(one, other, question) if is_prose else 0.0
-
-
-def is_unsettled(first: str, second: str, question: str = "") -> bool:
-    """Whether replies that are not plainly the same do not plainly differ either, so that only a model could tell."""
-    return not (final_of(first, question) and final_of(second, question)) and may_be_reworded(first, second, question)
-
-
-def answer_in(reply: Any, question: str = "") -> Final | None:
-    """The final answer that a reply marks, or the reply itself if it is only a few words."""
-    is_short = isinstance(reply, str) and len(reply.split(maxsplit=SHORT)) <= SHORT
-    return final_of(reply, question) or (Final(reply.strip()) if is_short else None)
 
 
 def same_finals(one: Final, other: Final, question: str) -> bool:
@@ -66,7 +55,8 @@ def same_finals(one: Final, other: Final, question: str) -> bool:
         )
     if first == second:
         return True
-    first, second = bare(first), bare(second)
+    if max(len(first), len(second)) <= LONGEST_VALUE:
+        first, second = bare(first), bare(second)
     if (letter := letter_of(first)) and letter_of(second):
         is_offered = re.search(rf"(?<![\w.]){letter}[.):]", question, re.I) or min(len(first), len(second)) <= 3
         return letter == letter_of(second) and (bool(is_offered) or same_words(first[2:], second[2:], question))

@@ -55,7 +55,7 @@ def same_words(first: str, second: str, question: str) -> bool:
 
 
 def may_be_reworded(first: str, second: str, question: str) -> bool:
-    """The same values, names, negations and tense, and most of the other words, but not all of them."""
+    """Whether only a model could tell: they share their values, names, negations, tense and most other words."""
     if max(len(first), len(second)) > LONGEST or overlap(first, second, question) < ALIKE:
         return False
     language, asked = language_of(first), set(tokens(question[-LONGEST:].casefold()))

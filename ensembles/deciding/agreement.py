@@ -1,14 +1,16 @@
 """Whether two replies to one question are votes for the same answer."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ensembles.backends.calls import Completion, Steps
 from ensembles.claims import sameness
-from ensembles.claims.finals import Final, final_of
+from ensembles.claims.finals import Final, final_of, whole
 from ensembles.claims.silence import gives_up
 from ensembles.claims.split import split
+from ensembles.claims.wording import may_be_reworded
 from ensembles.deciding import answers, forms
 from ensembles.deciding.poll import Poll
 from ensembles.errors import InvalidInputError, InvalidOutputError
@@ -17,6 +19,7 @@ from ensembles.text.language import language_of
 
 NEAR_MISS = 0.5  # the most that an answer counts for one that is not the same
 ENTAILED = 0.9
+SHORT = 5  # words
 QUESTION_SHOWN = 400  # characters
 
 
@@ -26,7 +29,7 @@ def agree(poll: Poll, one: Completion, other: Completion) -> bool:
         return True
     if not (_declines_tools(poll, one) and _declines_tools(poll, other)):
         return False
-    return any(sameness.answer_in(reply.text, _asked(poll)) is None or gives_up(reply.text) for reply in (one, other))
+    return not (_answers_itself(poll, one) and _answers_itself(poll, other))
 
 
 def has_answer(poll: Poll, reply: Completion) -> bool:
@@ -52,7 +55,7 @@ def same_content(poll: Poll, one: Completion, other: Completion) -> bool:
         if (answers.is_structured(one) or answers.is_structured(other)) and not any(finals):
             return _key(poll, one) == _key(poll, other)
         first, second = (
-            final or Final(_content(poll, reply)) for final, reply in zip(finals, (one, other), strict=True)
+            final or whole(_content(poll, reply)) for final, reply in zip(finals, (one, other), strict=True)
         )
         return sameness.same_finals(first, second, _asked(poll))
 
@@ -73,16 +76,13 @@ def closeness(poll: Poll, one: Completion, other: Completion) -> float:
 
 def settle(poll: Poll, pairs: Iterable[tuple[Completion, Completion]]) -> Steps[None]:
     """Texts whose words leave it open are the same if the checker finds that each entails every claim of the other."""
-    question, seen = _asked(poll), poll.once("settled", set[Hashable])
-    for one, other in pairs:
+    seen = poll.once("settled", set[Hashable])
+    for one, other in () if poll.panel.options.extract_answer or poll.panel.checker.is_off else pairs:
         pair = frozenset([_name(one), _name(other)])
-        are_texts = not any(
-            answers.is_structured(reply) or extracted(poll, reply) is not None for reply in (one, other)
-        )
-        if pair in seen or not are_texts or agree(poll, one, other):
+        if pair in seen or any(answers.is_structured(reply) or final_in(poll, reply) for reply in (one, other)):
             continue
         seen.add(pair)
-        is_open = not poll.panel.checker.is_off and sameness.is_unsettled(one.text, other.text, question)
+        is_open = not agree(poll, one, other) and may_be_reworded(one.text, other.text, _asked(poll))
         if is_open and (yield from _entail_each_other(poll, one.text, other.text)):
             _entailing(poll).add(pair)
 
@@ -158,6 +158,12 @@ def _declines_tools(poll: Poll, reply: Completion) -> bool:
     question = poll.question
     may_call = question.options.get("tools") and question.options.get("tool_choice") != "none" and not question.after
     return bool(may_call) and not answers.is_structured(reply)
+
+
+def _answers_itself(poll: Poll, reply: Completion) -> bool:
+    """Whether it gives a final answer, or a word or two that can only be one."""
+    is_short = 0 < len(re.findall(r"\w+", reply.text[:200])) <= SHORT and not gives_up(reply.text)
+    return is_short or final_in(poll, reply) is not None
 
 
 def _entailing(poll: Poll) -> set[Hashable]:

@@ -83,9 +83,9 @@ def _all_tiers(count: int) -> Iterable[tuple[Tier, ...]]:
 def _replayed(tiers: tuple[Tier, ...], recording: Recording) -> Outcome:
     """A row pays once for each model that it reaches."""
     is_open = np.ones(len(recording.rows), dtype=bool)
-    scores, reached = recording.dear_scores.copy(), np.zeros(recording.costs.shape, dtype=bool)
+    scores, reached = recording.single_scores[-1].copy(), np.zeros(recording.costs.shape, dtype=bool)
     for tier in tiers:
-        passes, own = recording.decided(tier)
+        passes, own = recording.decided(tier, is_open)
         reached[list(tier.models)] |= is_open
         scores[is_open & passes] = own[is_open & passes]
         is_open &= ~passes

@@ -53,7 +53,7 @@ class Recording:
             *(Tier((model,), 1).stage(panel.models) for model in range(len(panel.models))),
             escalating(dear),
         ]
-        self._decisions: dict[Hashable, list[Decision | None]] = {}
+        self._decisions: dict[Hashable, dict[int, Decision | None]] = defaultdict(dict)
         self._scores: dict[tuple[int, int], float] = {}
 
     def forecast(self) -> str:
@@ -97,49 +97,57 @@ class Recording:
         self.costs, self.unit = self._costs(np.array(dollars, dtype=float), seconds)
         self._check_scores()
 
-    def decided(self, tier: Tier) -> tuple[Numbers, Numbers]:
-        """Whether the stage would have answered each row, and the score of its answer."""
+    def decided(self, tier: Tier, wanted: Numbers) -> tuple[Numbers, Numbers]:
+        """For the `wanted` rows, whether the stage would have answered, and the score of its answer."""
         stage = tier.stage(self.models)
         assert stage.threshold
-        decisions = self._decide(stage)
-        return np.array([bool(one and not stage.threshold.objection(one)) for one in decisions]), self._scored(
-            decisions
-        )
+        is_plain = self._is_plain if 1 < len(tier.models) < len(self.models) - 1 else np.zeros_like(wanted)
+        passes, scores = is_plain.copy(), self.single_scores[0].copy()
+        rows = np.flatnonzero(wanted & ~is_plain).tolist()
+        for row, decision in zip(rows, self._decide(stage, rows), strict=True):
+            passes[row] = decision is not None and not stage.threshold.objection(decision)
+            scores[row] = self._scored(row, decision)
+        return passes, scores
 
     @cached_property
     def single_scores(self) -> Numbers:
-        return np.array([self._scored(self._decide(stage)) for stage in self._stages])
+        rows = range(len(self.rows))
+        return np.array([list(map(self._scored, rows, self._decide(stage, rows))) for stage in self._stages])
 
-    @property
-    def dear_scores(self) -> Numbers:
-        return np.asarray(self.single_scores[-1])
+    @cached_property
+    def _is_plain(self) -> Numbers:
+        """The rows on which all cheap models agree, pass and score alike, so that any of them would do the same."""
+        cheap = tuple(range(len(self.models) - 1))
+        is_plain = (self.single_scores[:-1] == self.single_scores[0]).all(axis=0)
+        for tier in (*(Tier((model,), 1) for model in cheap), Tier(cheap, len(cheap))):
+            is_plain = is_plain & self.decided(tier, is_plain)[0]
+        return np.asarray(is_plain)
 
     @property
     def measure(self) -> str:
         return "agreement" if all(row.answer is None for row in self.rows) else "accuracy"
 
-    def _decide(self, stage: Stage) -> list[Decision | None]:
-        """None where no voter could answer."""
-        known = tuple(voter.key for voter in stage.voters)
-        if known not in self._decisions:
-            steps = together(list(map(stage.decide, self._polls)), return_exceptions=True)
-            outcomes = retries.run(steps, dispatch, self._options.max_attempts)  # only a checker is still asked
-            for outcome in (one for one in outcomes if isinstance(one, Exception) and not is_lasting(one)):
-                raise outcome
-            self._decisions[known] = [None if isinstance(outcome, Exception) else outcome for outcome in outcomes]
-        return self._decisions[known]
+    def _decide(self, stage: Stage, rows: Sequence[int]) -> list[Decision | None]:
+        """None where no voter could answer. Only a checker is still asked."""
+        known = self._decisions[stage.voters]
+        if new := [row for row in rows if row not in known]:
+            steps = together([stage.decide(self._polls[row]) for row in new], return_exceptions=True)
+            for row, outcome in zip(new, retries.run(steps, dispatch, self._options.max_attempts), strict=True):
+                if isinstance(outcome, Exception) and not is_lasting(outcome):
+                    raise outcome
+                known[row] = None if isinstance(outcome, Exception) else outcome
+        return [known[row] for row in rows]
 
-    def _scored(self, decisions: Sequence[Decision | None]) -> Numbers:
-        for row, decision in enumerate(decisions):
-            if decision and (row, id(decision.answer)) not in self._scores:
-                self._scores[row, id(decision.answer)] = self._score(row, decision.answer)
-        return np.array([self._scores[row, id(one.answer)] if one else 0.0 for row, one in enumerate(decisions)])
+    def _scored(self, row: int, decision: Decision | None) -> float:
+        if decision and (row, id(decision.answer)) not in self._scores:
+            self._scores[row, id(decision.answer)] = self._score(row, decision.answer)
+        return self._scores[row, id(decision.answer)] if decision else 0.0
 
     def _score(self, place: int, reply: Completion) -> float:
         """The default scorer is shown the final answer, since it cannot find one in every kind of working."""
         poll, expected = self._polls[place], self.rows[place].answer
         if expected is None:
-            dear = self._decide(self._stages[-1])[place]
+            (dear,) = self._decide(self._stages[-1], [place])
             return float(dear is None or dear.answer is reply or agreement.agree(poll, dear.answer, reply))
         if self._is_own_scorer or reply.tool_calls or as_calls(expected):
             return self.scorer.score(answers.output(reply), expected)
@@ -148,6 +156,8 @@ class Recording:
         if agreement.same_content(poll, poll.panel.written(expected), reply):
             return 1.0
         final = agreement.final_in(poll, reply)
+        if final and isinstance(expected, str) and self.scorer.name in ("auto", "exact"):
+            return 0.0  # these would overlook the case and the spaces of a literal
         is_whole = final is None or isinstance(expected, dict)
         return self.scorer.score(answers.output(reply) if is_whole else str(final.value), expected)
 

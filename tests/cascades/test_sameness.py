@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from ensembles.claims.sameness import is_unsettled, same_answer
+from ensembles.claims.sameness import same_answer
+from ensembles.claims.wording import may_be_reworded
 
 MONEY = "Janet has 16 eggs, eats 7 and sells the rest for $2 each. How much does she make?"
 CHOICE = "Which is a planet?\nA. Sirius\nB. Mars\nC. Io"
@@ -158,7 +159,7 @@ def test_not_the_same(first, second, question):
     ],
 )
 def test_no_model_is_needed_to_tell_these_apart(first, second):
-    assert not is_unsettled(first, second, "?")
+    assert not may_be_reworded(first, second, "?")
 
 
 @pytest.mark.parametrize("piece", ["=", "answer: ", "\\boxed{", "{", "1,", "* ", "\n", '"answer": ', "<answer>"])

@@ -56,18 +56,19 @@ def read_choice(reply: str, count: int) -> int | None:
     return None
 
 
-def most_central(poll: Poll, candidates: Sequence[str], among: Sequence[int]) -> int:
+def most_central(poll: Poll, candidates: list[str], among: Sequence[int]) -> int:
     """The one that shares most words with all the candidates; among equals, the earliest in `among`."""
     if len(among) == 1 or len(candidates) == 2:
         return among[0]
-    words = [poll.once(("words", text), partial(_counted, text)) for text in candidates]
 
-    def likeness(one: Counter[str], other: Counter[str]) -> float:
-        shared = one.total() if one is other else sum(min(one[word], other[word]) for word in one.keys() & other.keys())
+    def likeness(first: str, second: str) -> float:
+        one, other = (poll.once(("words", text), partial(_counted, text)) for text in (first, second))
+        shared = sum(min(one[word], other[word]) for word in one.keys() & other.keys())
         return shared / max(1, one.total() + other.total() - shared)
 
     def closeness(index: int) -> float:
-        return round(sum(likeness(words[index], other) for other in words), 9)
+        pairs = (sorted([candidates[index], other]) for other in candidates[:index] + candidates[index + 1 :])
+        return round(sum(poll.once(("likeness", *pair), partial(likeness, *pair)) for pair in pairs), 9)
 
     return max(among, key=closeness)
 

@@ -67,7 +67,7 @@ class Majority(Combiner):
             if len(leaders) == 1:
                 return most_central(poll, texts, running), "majority"
         chosen = []
-        if max(map(tally.confidence, running)) >= self.min_confidence:
+        if self.min_confidence <= 1 and max(map(tally.confidence, running)) >= self.min_confidence:
             chosen = yield from self.judge.choose(poll, texts, running)
         if len(chosen) == 1:
             return chosen[0], "judge"
