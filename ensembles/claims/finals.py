@@ -31,7 +31,6 @@ _SECOND_THOUGHT = re.compile(
 )
 _CLOSING_OPTION = re.compile(r"\b(?:is|be):\s+\**(\(?[A-Z][.)] .{1,300})$")
 _SUPPOSED = re.compile(r"\b(?:if|whether|not|n't|think that|thought|assum\w+|suppose)\b[^.,:\n]{0,30}$", re.I)
-_NEXT_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
 _LIST = re.compile(r"[-*•]\s|1[.)]\s.*\s2[.)]\s", re.S)
 _PLAIN = re.compile(r"[\w\s.,:;()/%+='-]*", re.ASCII)
 _LETTER = re.compile(r"(?:[Oo]ption |[Cc]hoice )?(?:[(\[]([A-Za-z])[)\]]|([A-Z])(?:\)|[.:](?=\s|$)|$| - ))")
@@ -75,12 +74,9 @@ def bare(text: str) -> str:
     """Without Markdown, LaTeX's typesetting and a final stop."""
     if _PLAIN.fullmatch(text):
         return " ".join(text.split()).rstrip(". ")
-    text = re.sub(r"\\[()\[\]]|(?<!\w)\*\*|\*\*(?![\w(])|`", "", _unboxed(text)).strip().rstrip(".。")
+    inner = text.count("boxed") == 1 and latex.boxed(text)
+    text = re.sub(r"\\[()\[\]]|(?<!\w)\*\*|\*\*(?![\w(])|`", "", inner or text).strip().rstrip(".。")
     return " ".join(latex.plain(re.sub(r"^\$+([^$]+)\$+$", r"\1", text)).split()).rstrip(". ")
-
-
-def _unboxed(text: str) -> str:
-    return (text.count("boxed") == 1 and latex.boxed(text)) or text
 
 
 def _in_object(fields: Mapping[str, Any]) -> Final | None:
@@ -108,7 +104,7 @@ def _in_json(text: str) -> Final | None:
     for start in (body.find("{", max(0, body.rfind("```"))), body.rfind("\n{") + 1):
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(fields := json.loads(body[start:], strict=False), dict):
-                return _in_object(fields)
+                return _in_object(fields) or (Final(fields) if body[:start].strip() in ("", "```", "```json") else None)
     last = _LAST_FIELD.search(text[-LONGEST:])
     if last is None:
         return None
@@ -124,7 +120,8 @@ def _in_prose(text: str) -> Final | None:
     marks = [mark for mark in _STATED.finditer(text) if not _SUPPOSED.search(text[: mark.start()][-60:])][-9:]
     rest = text[marks[-1].end() :] if marks else text
     if boxed := latex.boxed(rest):
-        return None if _has_parts(text, boxed) else Final(boxed)
+        earlier = latex.boxed(text[: text.rfind(r"\boxed")]) or boxed  # another box may answer another part
+        return Final(boxed) if earlier in boxed or "final answer" in text[-400:].lower() else None
     if not marks:
         return Final(option[1]) if (option := _CLOSING_OPTION.search(text)) else None
     ends = [mark.start() for mark in marks[1:]] + [len(text)]
@@ -149,13 +146,8 @@ def _stated(rest: str) -> str | None:
         return None
     is_value = len(plain.split()) <= 2 or re.match(r"[^\w\s]{0,2}\d|[\\\[({]", plain)
     is_listed = _LIST.match(rest) or clause.rstrip().endswith((",", ":"))
-    return (clause if letter_of(plain) or (is_value and not is_listed) else rest).strip()
-
-
-def _has_parts(text: str, last: str) -> bool:
-    """Whether boxes answer the parts (a) and (b) of a question, so that the last is not the whole answer."""
-    second = re.search(r"^[#* ]*(?:[Pp]art )?\(?b\)", text, re.M)
-    return second is not None and latex.boxed(text[: second.start()]) not in (None, last)
+    answer = clause if letter_of(plain) or (is_value and not is_listed) else rest
+    return re.sub(r"^(\*\*|`)(.+)\1$", r"\2", answer.strip().rstrip("."))
 
 
 def _concluded(text: str, question: str) -> Final | None:
@@ -165,7 +157,11 @@ def _concluded(text: str, question: str) -> Final | None:
         return None
     last = re.split(r"(?<=[.!])\s+(?=[A-Z*])|\n", text[-LONGEST:].rstrip("\\]$ \n"))[-1]
     bold = [span for span in re.findall(r"\*\*(.+?)\*\*", last) if re.search(r"\d", span)]
-    if _NOT_PLAIN.search(latex.plain(last.rpartition("=")[2])) or _NEXT_ITEM.match(last) or len(bold) > 1:
+    if (
+        _NOT_PLAIN.search(latex.plain(last.rpartition("=")[2]))
+        or re.match(r"\s*(?:[-*•]|\d+[.)])\s", last)
+        or len(bold) > 1
+    ):
         return None
     amounts = _AMOUNT.findall(bare(bold[0] if bold else last).rpartition("=")[2])
     given = {number for number, _ in _AMOUNT.findall(question[-LONGEST:])}

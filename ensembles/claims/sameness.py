@@ -18,8 +18,8 @@ _QUANTITY = re.compile(
     r"(?P<unit> ?%| ?[^\W\d_]{2}\D*(?:\^\d)?| [^\W\d_]\D*(?:\^\d)?)?"
 )
 _NO_UNIT = re.compile(r"\b(?:or|and|not|if|but|unless|more|less|least|most|than|pi|sqrt|squared|cubed)\b|[π\\?]")
-_CODE = re.compile(r"```|\b(?:def|assert|print|return)\b.*[(\[]|\bversion\b")
-_VALUE = re.compile(r"-?[\d.]+|True|False|None")  # which is another thing in quotes
+_CODE = re.compile(r"```|\b(?:def|assert) \w+\(|\bprint\(")
+_VALUE = re.compile(r"-?[\d.]+|True|False|None")
 _SPELLINGS = {r"\pi": "π", "pi": "π", r"\sqrt": "√", "sqrt": "√", r"\cdot": "*", r"\times": "*", "\u00d7": "*"}
 
 
@@ -45,31 +45,32 @@ def same_finals(one: Final, other: Final, question: str) -> bool:
     if isinstance(one.value, dict) and isinstance(other.value, dict) and not (one.is_exact or other.is_exact):
         names = one.value.keys() | other.value.keys()
         return all(same_answer(one.value.get(name), other.value.get(name), question) for name in names)
-    first, second = _spelt(one.value), _spelt(other.value)
+    first, second = (bare(text) if len(text) <= LONGEST_VALUE else text for text in (_spelt(one), _spelt(other)))
+    letter, rival = letter_of(first), letter_of(second)
+    if letter and rival and re.search(rf"(?<![\w.]){letter}[.):]\s", question, re.I):
+        return letter == rival
     if _CODE.search(question) or any(isinstance(final.value, list | dict | tuple | set) for final in (one, other)):
-        is_quoted_value = (
-            one.is_exact != other.is_exact and type(one.value) is type(other.value) and _VALUE.fullmatch(first)
-        )
-        return not is_quoted_value and (
-            first == second or (one.value == other.value and sorted(first) == sorted(second))
-        )
-    if first == second:
-        return True
-    if max(len(first), len(second)) <= LONGEST_VALUE:
-        first, second = bare(first), bare(second)
-    if (letter := letter_of(first)) and letter_of(second):
-        is_offered = re.search(rf"(?<![\w.]){letter}[.):]", question, re.I) or min(len(first), len(second)) <= 3
-        return letter == letter_of(second) and (bool(is_offered) or same_words(first[2:], second[2:], question))
+        return _same_literals(one, other)
+    if letter and rival and min(len(first), len(second)) <= len("(A)"):  # and so not "A. Lincoln"
+        return letter == rival
     amounts = _QUANTITY.fullmatch(_formula(first)), _QUANTITY.fullmatch(_formula(second))
     if amounts[0] and amounts[1] and not _NO_UNIT.search(f"{amounts[0]['unit']} {amounts[1]['unit']}"):
-        return _same_amounts(amounts[0], amounts[1], question)
+        return first == second or ("version" not in question and _same_amounts(amounts[0], amounts[1], question))
     if re.search(r"[\\^√π=+]|\d/", first + second) and _squeezed(first) == _squeezed(second):
         return True
     return same_words(first, second, question)
 
 
-def _spelt(value: Any) -> str:
-    return value if isinstance(value, str) else repr(value)
+def _spelt(final: Final) -> str:
+    return final.value if isinstance(final.value, str) else repr(final.value)
+
+
+def _same_literals(one: Final, other: Final) -> bool:
+    """Models leave the quotes off a string, but '2' is not 2. A dict has no order, but True is not 1."""
+    first, second = _spelt(one), _spelt(other)
+    if one.is_exact != other.is_exact and _VALUE.fullmatch(first):
+        return False
+    return first == second or (one.value == other.value and sorted(first) == sorted(second))
 
 
 def _same_amounts(one: re.Match[str], other: re.Match[str], question: str) -> bool:
@@ -80,7 +81,8 @@ def _same_amounts(one: re.Match[str], other: re.Match[str], question: str) -> bo
     asked = _units(question)
     if not fewer and more:
         return more[0] in asked or (more == [UNITS["$"]] and not set(_units("cent € £ ¥")) & set(asked))
-    return more[: len(fewer)] == fewer and set(more[len(fewer) :]) <= {*asked, "per", "a", "each", "in", "total", "old"}
+    idle = {"a", "in", "total", "old", *(word for word in asked if isinstance(word, str) and len(word) > 3)}
+    return more[: len(fewer)] == fewer and set(more[len(fewer) :]) <= idle
 
 
 def _size(amount: re.Match[str]) -> Fraction:

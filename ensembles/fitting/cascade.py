@@ -1,7 +1,6 @@
 """`fit(max_loss=...)`: ask every model once for each row, and find the cheapest stages that lose no more than that."""
 
 import itertools
-import logging
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -57,7 +56,6 @@ def fit_cascade(
         )
     folds, chosen_on = _folds([*given, *extra], len(given), how, panel.options.seed)
     recording = Recording(panel, dear, [*given, *extra], scorer)
-    logging.getLogger("ensembles").warning(recording.forecast())
     with journal_at(how.journal) as journal:
         recording.ask(journal, how.progress or (lambda *_: None))
     outcomes = [_replayed(tiers, recording) for tiers in _all_tiers(len(panel.models))]

@@ -12,7 +12,7 @@ from ensembles.backends import prices, retries
 from ensembles.backends.calls import Backend, Completion, is_lasting, together
 from ensembles.backends.dispatch import dispatch
 from ensembles.deciding import agreement, answers
-from ensembles.deciding.cascade import Tier
+from ensembles.deciding.cascade import Tier, logger
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.escalation import escalating
 from ensembles.deciding.panel import Panel
@@ -20,6 +20,7 @@ from ensembles.deciding.plan import Stage
 from ensembles.deciding.poll import Poll
 from ensembles.fitting.journal import Journal
 from ensembles.fitting.rows import check_answers
+from ensembles.reply import Usage
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike, scorer_for
@@ -43,31 +44,21 @@ class Recording:
         self.scorer = scorer_for(scorer, [row.answer for row in answered], panel.options.json_schema)
         self._prices = prices.prices_for(self.models, panel.options.prices)
         self.notes: list[str] = []
-        questions = [(panel.layout.wording.of_row(row), row) for row in rows]
-        fields = panel.layout.wording.fields
-        self._polls = [
-            Poll(asked, panel, given=(row.messages, {} if row.messages else row.inputs(fields)))
-            for asked, row in questions
-        ]
-        self._stages = [
-            *(Tier((model,), 1).stage(panel.models) for model in range(len(panel.models))),
-            escalating(dear),
-        ]
+        self._polls = [_poll(row, panel) for row in rows]
+        self._stages = [Tier((model,), 1).stage(panel.models) for model in range(len(panel.models))]
+        self._stages.append(escalating(dear))
         self._decisions: dict[Hashable, dict[int, Decision | None]] = defaultdict(dict)
         self._scores: dict[tuple[int, int], float] = {}
 
-    def forecast(self) -> str:
+    def _forecast(self) -> str:
         """Said before anything is paid."""
         start = f"The fit asks {len(self.models)} models about {len(self.rows)} rows"
         written, costs = min(USUAL_REPLY, self._options.max_tokens or USUAL_REPLY), []
         sample = self._polls[:: max(1, len(self._polls) // AT_ONCE)]
         for model, stage in zip(self.models, self._stages, strict=True):
-            voter = stage.voters[0]
-            usages = [prices.guessed_usage(voter.call(poll, voter.shown(poll)), "") for poll in sample]
-            usage = replace(
-                usages[0], input_tokens=sum(u.input_tokens for u in usages) // len(usages), output_tokens=written
-            )
-            costs.append(prices.cost_of(usage, model, self._prices))
+            calls = (stage.voters[0].call(poll, stage.voters[0].shown(poll)) for poll in sample)
+            read = sum(prices.guessed_usage(call, "").input_tokens for call in calls) // len(sample)
+            costs.append(prices.cost_of(Usage(read, written), model, self._prices))
         unknown = [model.name for model, cost in zip(self.models, costs, strict=True) if cost is None]
         if len(unknown) == len(costs):
             return f"{start}. What that will cost is unknown, since none of them has a price."
@@ -77,6 +68,7 @@ class Recording:
 
     def ask(self, journal: Journal, progress: Progress) -> None:
         """An outage ends the fit, to be resumed from its journal."""
+        logger.warning(self._forecast())
         bills: dict[tuple[int, int], list[prices.ModelCall]] = defaultdict(list)
         seconds = np.zeros((len(self.models), len(self.rows)))
         for model in self.models:
@@ -92,6 +84,8 @@ class Recording:
                 seconds[model, some] = (journal.seconds - before) / len(some)
             for error in (error for row in some for error in self._polls[row].errors if not is_lasting(error)):
                 raise error
+            if start == 0 and (paid := prices.total([call for bill in bills.values() for call in bill])):
+                logger.warning(f"By its first {len(some)} rows, it will be ${paid * len(self.rows) / len(some):.2f}.")
         progress("Asking every model", len(self.rows), len(self.rows))
         dollars = [[prices.total(bills[model, row]) for row in range(len(self.rows))] for model in range(len(seconds))]
         self.costs, self.unit = self._costs(np.array(dollars, dtype=float), seconds)
@@ -184,3 +178,10 @@ class Recording:
                 f"On {unlabelled} rows the score is agreement with {self.models[-1].name}. That understates accuracy, "
                 "since a cheap model also differs where it is the one that is right."
             )
+
+
+def _poll(row: Row, panel: Panel) -> Poll:
+    """With the question as an app would give it, for an `escalate_to` that is a Pedal."""
+    variables = row.inputs(panel.layout.wording.fields)
+    question = variables.pop("question", None)
+    return Poll(panel.layout.wording.of_row(row), panel, given=(row.messages or question, variables))

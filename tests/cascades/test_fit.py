@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import runpy
 import time
 from collections import Counter
 
@@ -10,6 +11,7 @@ import pytest
 from ensembles import InvalidInputError, Pedal
 from ensembles.evaluation.report import render_fit
 from tests.cascades.models import down, named, rows, saying, tripling
+from tests.support.pages import ROOT
 
 PRICES = {name: {"input": price, "output": price} for name, price in {"a": 1, "b": 2, "c": 3, "dear": 100}.items()}
 ROWS, FRESH = rows(range(100, 400)), rows(range(500, 700))
@@ -164,3 +166,8 @@ def test_a_fit_without_max_loss_still_escalates_where_the_models_differ(wrong, m
     before, after = ([d.decided_by == "escalation" for d in answers(one)] for one in (pedal, fitted))
     assert all(still for was, still in zip(before, after, strict=True) if was)
     assert 0 < sum(after) < len(after) / 2
+
+
+def test_the_example_shows_a_saving():
+    report = runpy.run_path(ROOT / "examples/cascade.py")["cascade"].report
+    assert report["saving"] > 0.6 and report["loss"]["value"] <= 0.01
