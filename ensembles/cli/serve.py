@@ -11,6 +11,7 @@ from ensembles.cli import terminal
 from ensembles.cli.flags import Weights
 from ensembles.cli.models import Voting
 from ensembles.errors import InvalidInputError
+from ensembles.learning.options import Learning
 from ensembles.pedal.ensemble import Pedal
 from ensembles.ptoco.ensemble import PToco
 
@@ -20,6 +21,9 @@ def serve(
     learn: Annotated[
         Path | None, Option(help="A folder in which to learn from --escalate-to. It needs --min-accuracy too.")
     ] = None,
+    share_examples: Annotated[
+        bool, Option("--share-examples", help="With --learn: show the model other users' rows as exemplars.")
+    ] = False,
     weights: Weights = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in, and needs a key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -57,6 +61,8 @@ def serve(
             f"Anyone who can reach this machine could use a server on {host!r}. Set ENSEMBLES_API_KEY or --api-key, "
             "or pass --no-api-key if that is what you want."
         )
+    if share_examples and not learn:
+        raise InvalidInputError("--share-examples is about the rows that are learned. Name their folder with --learn.")
     settings = Settings.of(
         {
             "any_name": name is None,
@@ -69,7 +75,8 @@ def serve(
         }
     )
     limits = {key: n for key, n in (("max_running", max_running), ("max_queue", max_queue)) if n is not None}
-    ensembles = _ensembles(_by_name(models, name), weights, limits, {"learn": learn} if learn else {})
+    learning = {"learn": Learning(learn, share_examples=share_examples)} if learn else {}
+    ensembles = _ensembles(_by_name(models, name), weights, limits, learning)
     server = Server(ensembles, settings, host, port)
     if not api_key and "*" in settings.allow_origin:
         terminal.warn([f"Any web page that you visit can use {server.url}. List the origins, or set a key."])

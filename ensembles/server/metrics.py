@@ -24,6 +24,7 @@ _LEARNED = {
     "teacher_calls": "Those that went to the teacher.",
     "checked": "Random checks of answers that would have been local.",
     "tokens_saved": "An estimate of the teacher's tokens that local answers saved.",
+    "dollars_saved": "The same in dollars, where the teacher has a price.",
 }
 
 
@@ -89,7 +90,8 @@ class LearningMetrics(Collector):
             rows.add_metric([model], report["rows"])
             for span in ("all", "recent"):
                 for name, gauge in gauges.items():
-                    gauge.add_metric([model, span], report[span][name])
+                    if report[span][name] is not None:
+                        gauge.add_metric([model, span], report[span][name])
                 for kind, share in (report[span]["agreement"] or {}).items():
                     agreement.add_metric([model, span, kind], share)
         return (gauge for gauge in (*gauges.values(), agreement, rows) if gauge.samples)

@@ -121,3 +121,10 @@ def test_a_flag_that_would_be_lost_is_refused(served, flags, cause):
 def test_other_commands_refuse_a_second_file(served, command):
     result = CliRunner().invoke(app, [*command, *FILES])
     assert (result.exit_code, "takes one --config" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["--share-examples"]])
+def test_learned_rows_are_shared_only_by_the_flag(served, flags):
+    serve("-m", "org/model", "--learn", "learned", "--escalate-to", "org/large", "--min-accuracy", "0.95", *flags)
+    assert served["ensemble"].options.learn.share_examples == bool(flags)
+    assert "with --learn" in serve("--config", "tickets.json", "--share-examples").stderr
