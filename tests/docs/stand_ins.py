@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import torch
 from langchain_core.documents import Document
@@ -23,6 +25,7 @@ from tests.pedal.tasks import bag_of_words, varied
 from tests.support.gguf_files import write_gguf
 from tests.support.models import GRANITE, SMOL
 from tests.support.pages import ROOT
+from tests.support.providers import OpenAIChat, Provider
 from tests.support.serving import serving
 from tests.support.stand_in import StandIn
 from tests.support.tiny import tiny_model, tiny_tokenizer
@@ -84,7 +87,9 @@ def surroundings(page):
     """The names that a page leaves to its reader, and the servers at the ports that it names."""
     names, urls = {}, {}
     with contextlib.ExitStack() as stack:
-        if page.stem in ("langchain", "llama-index", "serve"):
+        provider = stack.enter_context(Provider(OpenAIChat()))
+        stack.enter_context(mock.patch.dict(os.environ, OPENAI_BASE_URL=provider.url, OPENAI_API_KEY="unused"))
+        if page.stem in ("langchain", "llama-index", "serving"):
             shutil.copy("fitted/tickets.json", ".")
         if page.stem == "langchain":
             documents = [Document("Lindqvist built the bridge.")]
@@ -120,7 +125,7 @@ def surroundings(page):
             server = StandIn(SMOL, window=8192)
             stack.callback(server.stop)
             urls = {8000: server.url, 8080: server.url}
-        elif page.stem == "serve":
+        elif page.stem == "serving":
             Pedal(SMOL).save_config("handbook.json")
             urls = {8000: stack.enter_context(serving(PToco([SMOL, GRANITE]))).url}
         yield names, urls

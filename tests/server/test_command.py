@@ -143,3 +143,8 @@ def test_a_pedal_loads_every_model_and_embeds_its_rows(tmp_path):
     Pedal(model).fit(tickets(45), embedder=bag_of_words).save_config(tmp_path / "fitted.json")
     fitted = Pedal.from_config(tmp_path / "fitted.json", models=model, embedder=embedder).load()
     assert sorted(embedded) == sorted(row.question for row in fitted.labelled) != []
+
+
+def test_a_teacher_without_a_threshold_ends_the_command():
+    result = serve(Loading("a"), "--escalate-to", "large")
+    assert (result.exit_code, "below min_confidence or min_accuracy" in result.stderr) == (1, True)

@@ -1,4 +1,4 @@
-"""A fitted Pedal through the frameworks' own OpenAI clients, set up as docs/serve.md says."""
+"""A fitted Pedal through the frameworks' own OpenAI clients, set up as docs/serving.md says."""
 
 import openai
 import pytest

@@ -94,7 +94,6 @@ def test_files_that_name_one_model_share_its_weights(served):
         ([*FILES, "-w", "1", "-w", "2"], "--weight is for a single model"),
         ([*FILES, "--learn", "learned"], "--learn is for a single model"),
         (["--learn", "learned", "--min-accuracy", "0.9"], "learn needs escalate_to"),
-        (["--config", "pair.json", "--escalate-to", "org/large"], "below min_confidence or min_accuracy"),
         ([*FILES, "-m", "org/model"], "not both"),
         ([*FILES, "--min-accuracy", "0.9"], "tickets.json: min_accuracy is tested on labelled rows"),
         (["--config", "pair.json", "--min-confidence", "0.9"], "--min-confidence needs a Pedal"),
