@@ -29,7 +29,7 @@ _ID = re.compile(r"\b(?:id|sha|iban|sku|key|token|reference|account|phone|userna
 _PATH = re.compile(r"\b(?:path|file|filename|folder|dir|directory|url)s?$")
 _MONEY = re.compile(r"\b(?:amount|price|cost|sum|fee|payment|refund|budget|cents)\b")
 _CODE = re.compile(r"[A-Z]{2,4}|[a-z]{2}(?:[-_][A-Z]{2})?|(?:Africa|America|Asia|Australia|Europe|Pacific)/\w+")
-_TOKEN = re.compile(r"[\w~/][\w.@+/\\:~-]*\w")
+_TOKEN = re.compile(r"[\w~/][\w.@+/\\:~-]{0,300}\w")
 _LIKE_AN_ID = re.compile(r"[@/\\]|\w\.[a-z]|[a-zA-Z][-_]?\d|\d[a-zA-Z]+\d|\d{5}|[A-Z]{5}")
 _RELATIVE = re.compile(
     r"day|morrow|night|week|month|year|hour|minute|morning|noon|evening|\b(?:next|last|now|later|earlier|\d+(?:st|nd|rd|th))\b"
@@ -63,7 +63,7 @@ class Given:
         if not isinstance(value, str) or (re.fullmatch(r"-?[1-9]\d{0,5}(?:\.\d+)?", text) and not _ID.search(name)):
             return self._number(text, name, about)
         if _PROSE.search(name) or len(text.split()) > LONGEST_PHRASE or len(text) > LONGEST_ID:
-            return self.doubt_of_ids(text)
+            return self.doubt_of_ids(text, has_paths=name.endswith("command"))
         values = values_in(text, self._language)
         if any(one.kind in ("date", "time") for one in values) and not (_ID.search(name) or _PATH.search(name)):
             return None if self._has_whole(text) else _worst([self.doubt_of(one, name) for one in values])
@@ -73,13 +73,15 @@ class Given:
             return self._id(text, is_path=bool(_PATH.search(name)))
         return _worst([self._phrase(text, about), *(self.doubt_of(one, name) for one in values)])
 
-    def doubt_of_ids(self, text: str) -> Doubt | None:
+    def doubt_of_ids(self, text: str, *, has_paths: bool = False) -> Doubt | None:
         """In its own words a model may bring up anything, so only a near miss of an id counts."""
-        ids = [
-            one for one in dict.fromkeys(_TOKEN.findall(text)) if _LIKE_AN_ID.search(one) and re.search(r"[\d@]", one)
-        ]
-        doubts = [self._id(one, cutoff=0.8) for one in ids[:RECENT_NUMBERS] if len(one) <= LONGEST_ID]
+        ids = [one for one in _ids_in(text) if re.search(r"[\d@/]" if has_paths else r"[\d@]", one)]
+        doubts = [self._id(one, is_named=False) for one in ids[:RECENT_NUMBERS]]
         return next((doubt for doubt in doubts if doubt and doubt.instead), None)
+
+    def amounts_among(self, values: Sequence[Value]) -> list[float]:
+        """Those that were given."""
+        return [value.amount for value in values if value.amount and self._values.get(value)]
 
     def _has_whole(self, text: str, *, is_path: bool = False) -> bool:
         """An id may be spaced and punctuated in any way. An address or a path may not."""
@@ -95,7 +97,8 @@ class Given:
         pattern = rf"{start}{gap.join(letters)}(?![_@]?[a-z0-9]|[-.]\d)"
         return bool(letters) and bool(re.search(pattern, self._folded))
 
-    def _id(self, text: str, *, is_path: bool = False, cutoff: float = 0.6) -> Doubt | None:
+    def _id(self, text: str, *, is_path: bool = False, is_named: bool = True) -> Doubt | None:
+        """`is_named` says that it is a whole argument, for which any other id of its shape may have been meant."""
         if self._has_whole(text, is_path=is_path):
             return None
         folder, _, file = text.rpartition("/")
@@ -103,8 +106,8 @@ class Given:
         if is_joined or (len(text) > 2 and any(f"/{text}/" in f"{one}/" for one in self._ids if "://" in one)):
             return Doubt(WORKED_OUT)
         rivals = {one.casefold(): one for one in self._ids}
-        near = [rivals[one] for one in get_close_matches(text.casefold(), rivals, 1, cutoff)]
-        if cutoff < WORKED_OUT:
+        near = [rivals[one] for one in get_close_matches(text.casefold(), rivals, 1, 0.6 if is_named else 0.8)]
+        if is_named:
             near += [one for one in reversed(self._ids) if _shape(one) == _shape(text)]
         return Doubt(SLIP, near[0]) if near else Doubt(MADE_UP)
 
@@ -126,14 +129,17 @@ class Given:
         found = sum(stem[:4] in known for stem in own)
         return Doubt(WORKED_OUT if found and 2 * found >= len(own) else MADE_UP)
 
-    def doubt_of(self, value: Value, name: str = "") -> Doubt | None:
+    def doubt_of(self, value: Value, name: str = "", terms: Sequence[float] = ()) -> Doubt | None:
         """Of one number, date, time or id in a text."""
         if self._values.get(value) or "time 00:00" in value.keys:
             return None
         if value.kind == "id":
             return self._id(value.text)
         if value.kind == "number":
-            return self._number(str(value.amount), name)
+            if len(value.text) > 3 and any(one.endswith(value.text) for one in self._ids):
+                return None  # as in "the card that ends in 7334"
+            is_total = _is_sum(value.amount or 0, terms, products=False)
+            return Doubt(WORKED_OUT) if is_total else self._number(str(value.amount), name)
         for request in reversed(self._requests):
             if _RELATIVE.search(request):
                 return Doubt(WORKED_OUT)
@@ -143,11 +149,17 @@ class Given:
 
     def _number(self, text: str, name: str, about: str = "") -> Doubt | None:
         number, is_money = abs(float(text)), bool(_MONEY.search(name))
-        given = {abs(one.amount): one for one in self._values.values if one.amount is not None}
+        given = self._amounts
         if _ID.search(name) or name.endswith("number"):
             return None if self._has_whole(text) or (number in given and number < 1e15) else self._id(text)
-        if number in given or (not is_money and any(map(self._values.get, values_in(text)))):
+        if (number in given or not is_money) and any(map(self._values.get, values_in(text))):
             return None
+        if number in given:  # with the other sign
+            return Doubt(SLIP, given[number].text) if is_money and text.startswith("-") else Doubt(WORKED_OUT)
+        # Digits that were read with their neighbours, as in "300K", "[22,33]" or "$1.2M".
+        is_glued = not is_money and re.search(rf"(?<![\w.-]){re.escape(f'{number:.12g}')}(?!\.?[1-9]|0)", self._text)
+        if is_glued or re.search(rf"(?<![\w.]){re.escape(f'{number / 1e6:g}')}M\b", self._text):
+            return Doubt(WORKED_OUT)
         asked = [abs(one.amount) for one in values_in("".join(self._requests[-1:]), self._language) if one.amount]
         if self._is_converted(number, list(given.values()), f"{name} {about}") or _is_sum(number, asked, products=True):
             return Doubt(WORKED_OUT)
@@ -157,7 +169,7 @@ class Given:
         is_implied = number == 0 or (number == 1 and re.search(r"\ban?\b", " ".join(self._requests), re.IGNORECASE))
         if (is_implied and not is_money) or _is_sum(number, list(given), products=False):
             return Doubt(WORKED_OUT)
-        near = get_close_matches(f"{number:g}", [f"{amount:g}" for amount in given], 1, 0.5)
+        near = get_close_matches(f"{number:.12g}", [f"{amount:.12g}" for amount in given], 1, 0.5)
         return Doubt(SLIP, near[0]) if near else Doubt(MADE_UP)
 
     def _is_converted(self, number: float, given: Sequence[Value], about: str) -> bool:
@@ -180,7 +192,17 @@ class Given:
 
     @functools.cached_property
     def _ids(self) -> list[str]:
-        return [one for one in dict.fromkeys(_TOKEN.findall(self._text)) if _LIKE_AN_ID.search(one[:LONGEST_ID])]
+        return _ids_in(self._text)
+
+    @functools.cached_property
+    def _amounts(self) -> dict[float, Value]:
+        return {
+            abs(one.amount): one for one in self._values.values if one.amount is not None and abs(one.amount) < 1e99
+        }
+
+
+def _ids_in(text: str) -> list[str]:
+    return list(filter(_LIKE_AN_ID.search, dict.fromkeys(_TOKEN.findall(text))))
 
 
 def is_setting(value: Any, name: str) -> bool:
@@ -211,13 +233,13 @@ def _shape(text: str) -> str:
 
 
 def _is_shifted(number: float, amount: float) -> bool:
-    return 0 < number < math.inf and math.isclose(power := math.log10(number / amount), round(power), abs_tol=1e-9)
+    return 0 < number < 1e99 and math.isclose(power := math.log10(number / amount), round(power), abs_tol=1e-9)
 
 
 def _is_sum(number: float, given: Sequence[float], *, products: bool) -> bool:
     """Among many numbers, only a small count is taken for a factor."""
     recent = given[-RECENT_NUMBERS:]
-    results = [sum(recent)]
+    results = [sum(recent)] if recent else []
     for low, high in map(sorted, itertools.combinations(recent, 2)):
         results += [low + high, high - low, *([low * high] if products or low < 10 else [])]
         results += [high / low, high * low / 100, high * (1 - low / 100), high * (1 + low / 100)] if products else []

@@ -30,14 +30,17 @@ def report_checked(text: str, transcript: Transcript, checker: Checker) -> Steps
         checked = yield from verify(text, [*results, *said], request, checker, citations=False)
         return Checked(checked.confidence if checked.claims else 1.0, checked.claims, errors=checked.errors)
     compared = compare(text, results, "", citations=False)
-    claims = [_judged(one, transcript) for one in compared]
+    stated = [value for one in compared for value in one.claim.values]
+    claims = [_judged(one, transcript, transcript.given.amounts_among(stated)) for one in compared]
     return Checked(least_support(claims), claims)
 
 
-def _judged(one: Comparison, transcript: Transcript) -> Claim:
-    doubts = [transcript.given.doubt_of(value) for value in one.claim.values]
+def _judged(one: Comparison, transcript: Transcript, terms: list[float]) -> Claim:
+    """A reply may add up the `terms` that it has rightly quoted, and number its items, as in "Flight 2:"."""
+    values = [value for value in one.claim.values if not re.search(rf"\w {re.escape(value.text)}:", one.statement.said)]
+    doubts = [transcript.given.doubt_of(value, terms=terms) for value in values]
     doubts += [transcript.given.doubt_of_ids(one.statement.said)]
-    doubts += [Doubt(SLIP, one.instead)] if one.new_values and one.instead else []
+    doubts += [Doubt(SLIP, one.instead)] if set(one.new_values) & set(values) and one.instead else []
     doubt = min(filter(None, reversed(doubts)), key=lambda doubt: doubt.support, default=None)
     text, span = one.statement.text, one.statement.span
     if doubt is None:

@@ -10,7 +10,7 @@ from typer import Option
 from ensembles import atomic
 from ensembles.claims.checkers import Checker
 from ensembles.cli import terminal
-from ensembles.cli.flags import Force, make_way_for
+from ensembles.cli.flags import Force, make_way_for, read_tools
 from ensembles.cli.functions import checker_named
 from ensembles.errors import EnsembleError
 from ensembles.evaluation.review import Columns, page, review_records
@@ -20,21 +20,22 @@ Column = Annotated[str | None, Option(help="Its name in your file, if it is not 
 
 
 def check(
-    data: Annotated[Path, Option(help="Logged replies with their passages: JSON Lines, JSON, CSV or Excel.")],
+    data: Annotated[Path, Option(help="Logged replies with passages, or conversations: JSON Lines, JSON, CSV, Excel.")],
     out: Annotated[Path, Option(help="A page to write, .html, or a table: .csv, .xlsx, .jsonl or .json.")],
     checker: Annotated[
         str | None, Option(help="An entailment model, a language model, FILE.py:FUNCTION, or none for no model.")
     ] = None,
+    tools: Annotated[Path | None, Option(help="A JSON file with the tools of conversations that list none.")] = None,
     reply_column: Column = None,
     context_column: Column = None,
     question_column: Column = None,
     force: Force = False,
 ) -> None:
-    """Check each claim of logged replies against their passages."""
+    """Check each claim of logged replies against their passages, and each call against its conversation."""
     write = None if out.suffix.lower() in (".html", ".htm") else writer_for(out)
     journal = out.with_name(f"{out.stem}.resume.jsonl")
     make_way_for(out, force, inputs=[data])
-    columns = Columns(reply_column, context_column, question_column)
+    columns = Columns(reply_column, context_column, question_column, read_tools(tools))
     records = columns.read(data)
     how = Checker(checker_named(checker))
     with contextlib.closing(how), terminal.progress_bars() as progress:

@@ -75,9 +75,7 @@ class Asking:
 
     def options(self, like: Pedal | None = None) -> dict[str, Any]:
         """Arguments for a Pedal. Those not given are as `like` has them."""
-        schema, tools = read_json(self.json_schema), read_json(self.tools)
-        if isinstance(tools, dict):  # one tool, or a request's body
-            tools = tools.get("tools", [tools])
+        schema, tools = read_json(self.json_schema), read_tools(self.tools)
         prompt = self.prompt and self.prompt.replace("\\n", "\n")  # a shell passes the two characters
         given = {"system": self.system, "prompt": prompt, "json_schema": schema}
         given |= {"tools": tools, "tool_choice": self.tool_choice}
@@ -122,6 +120,11 @@ def make_way_for(out: Path, force: bool, inputs: Iterable[Path | None]) -> None:
     if out.exists() and not (force and out.is_file()):
         raise InvalidInputError(f"{out} exists. Choose another --out, or replace a file with --force.")
     out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def read_tools(path: Path | None) -> Any:
+    tools = read_json(path)
+    return tools.get("tools", [tools]) if isinstance(tools, dict) else tools  # one tool, or a request's body
 
 
 def read_json(path: Path | None) -> Any:

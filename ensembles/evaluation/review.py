@@ -2,18 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ensembles.claims.checkers import Checker
+from ensembles.claims.claim import Checked
 from ensembles.errors import InvalidInputError, InvalidOutputError
 from ensembles.evaluation.report import render
+from ensembles.evaluation.steps import check_steps, steps_in, turn_of
 from ensembles.pedal.checking import check
 from ensembles.rows import cells
 from ensembles.rows.files import Layout, read_records
 from ensembles.rows.journal import Line, Progress, open_journal
+from ensembles.rows.logs import is_conversation, turns_of
 from ensembles.rows.records import Records, column_key
 from ensembles.scoring.values import as_text, as_value
 
@@ -32,6 +35,8 @@ class Columns:
     reply: str | None = None
     context: str | None = None
     question: str | None = None
+    tools: Any = None
+    """For conversations that list none of their own."""
 
     def names(self, role: str) -> Sequence[str]:
         return [given] if (given := getattr(self, role)) else USUAL_COLUMNS[role]
@@ -49,6 +54,10 @@ class Columns:
         found = {column_key(name) for _, record in records for name in record}
         if not records:
             raise InvalidInputError(f"{path} has no rows.")
+        if self._holds_conversation(found):
+            return records
+        if self.tools is not None:
+            raise InvalidInputError(f"--tools is for logged conversations, and {path} has no column 'messages'.")
         for role in ["reply", "context", *["question"] * bool(self.question)]:
             if found.isdisjoint(map(column_key, self.names(role))):
                 raise InvalidInputError(
@@ -62,9 +71,20 @@ class Columns:
         reply, context, question = (
             next((own[key] for key in map(column_key, self.names(role)) if key in own), None) for role in USUAL_COLUMNS
         )
+        if self._holds_conversation(own):
+            if not is_conversation(messages := as_value(own["messages"])):
+                raise InvalidInputError(f'"messages" must be a list of messages; got {messages!r:.60}.')
+            opening = [{"role": "system", "content": own["system"]}] if "system" in own else []
+            ending = [] if reply is None else [turn_of(reply)]
+            turns, tools = turns_of([*opening, *messages, *ending]), as_value(own.get("tools")) or self.tools
+            first = next((turn["content"] for turn in turns if turn["role"] == "user"), "")
+            return {"reply": "\n".join(steps_in(turns).values()), "question": first, "messages": turns, "tools": tools}
         if isinstance(context, str) and context.lstrip().startswith("["):
             context = as_value(context)
         return {"reply": "" if reply is None else reply, "context": context or [], "question": as_text(question or "")}
+
+    def _holds_conversation(self, columns: Collection[str]) -> bool:
+        return "messages" in columns and not any(column_key(name) in columns for name in self.names("context"))
 
 
 @dataclass(frozen=True)
@@ -90,7 +110,9 @@ class Review:
     def columns(self) -> Line:
         """What its record gains in a table."""
         confidence = None if self.error else round(self.found["confidence"], 4)
-        doubtful = "\n".join(f"{one['path']}: {one['text']}" if one["path"] else one["text"] for one in self.doubtful)
+        doubtful = "\n".join(
+            f"{one['path']}: {one['text']}" if one["path"] and not one["span"] else one["text"] for one in self.doubtful
+        )
         evidence = "\n".join(claim["evidence"] or "" for claim in self.doubtful)
         return {
             "confidence": confidence,
@@ -125,7 +147,7 @@ def review_records(
                 arguments = columns.arguments(record)
                 key = hashlib.sha256(json.dumps([checker.identity, arguments]).encode()).hexdigest()[:32]
                 if key not in known:
-                    known[key] = check(**arguments, checker=checker).metadata()
+                    known[key] = _checked(arguments, checker).metadata()
                     if not known[key]["failures"]:
                         save({"row": key, "found": known[key]})
                 reviews.append(Review(place, arguments, known[key]))
@@ -133,6 +155,12 @@ def review_records(
                 reviews.append(Review(place, arguments, error=str(error)))
         progress("Checking", len(records), len(records))
     return reviews
+
+
+def _checked(arguments: Mapping[str, Any], checker: Checker) -> Checked:
+    if "messages" in arguments:
+        return check_steps(arguments["messages"], arguments["tools"], checker)
+    return check(**arguments, checker=checker)
 
 
 def page(name: str, reviews: Sequence[Review]) -> str:

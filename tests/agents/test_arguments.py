@@ -67,6 +67,8 @@ def test_a_value_is_found_however_it_is_written(request_, arguments):
         ("Transfer 50 to ACC-12345", "to", "ACC-1234", "ACC-12345"),
         ("Transfer 50 to ACC-12345", "amount", 50_000_000, "50"),
         ("Transfer 50 to ACC-12345", "amount", "500", "50"),
+        ("Transfer 50 to ACC-12345", "amount", -50, "50"),
+        ("Delete anna/notes/old.log", "command", "rm anna/notes/new.log", "anna/notes/old.log"),
         ("Transfer 1250 to ACC-12345", "amount", 1205, "1250"),
         ("Write to anna@acme.example", "to", "mallory@acme.example", "anna@acme.example"),
         ("Write to hanna@acme.example", "to", "anna@acme.example", "hanna@acme.example"),
@@ -92,6 +94,8 @@ def test_a_near_miss_is_named_with_the_value_that_was_given(request_, name, valu
     [
         ("Pay 20 for lunch and 35 for the taxi", {"amount": 55}),
         ("Pay for 10 tickets at 50 each", {"amount": 500}),
+        ("Heat it to 300K", {"kelvin": 300}),
+        ("Lend $1.2M", {"amount": 1_200_000}),
         ("Charge $50", {"amount_in_cents": 5000}),
         ("Wake me in 2 hours", {"minutes": 120}),
         ("A table at six in the evening", {"hour": 18}),

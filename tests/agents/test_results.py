@@ -27,6 +27,7 @@ def dear(messages, tools):
         (["35 seats are left."] * 2, False),
         (["Thirty-five seats are left, at $20."], False),
         (["The ferry has room."], False),
+        (["Option 2: 35 seats are left."] * 2, False),
         (["Done.", "All set!"], False),
         (["45 seats are left."] * 2, True),
         (["55 seats are left."] * 2, True),

@@ -71,3 +71,20 @@ def test_a_bad_row_is_named_and_the_others_are_written(logs, tmp_path):
     result = run(logs, tmp_path / "out.json")
     assert result.exit_code == 1 and "line 4" in result.output
     assert [row["verdict"] for row in json.loads((tmp_path / "out.json").read_text())][::3] == ["supported", "failed"]
+
+
+def test_every_step_of_a_logged_conversation(tmp_path):
+    def logged(to, left):
+        made = {"id": "1", "name": "pay", "arguments": {"to": to}}
+        turns = [{"role": "user", "content": "Pay ACC-12345."}, {"role": "assistant", "tool_calls": [made]}]
+        turns += [{"role": "tool", "content": "35 left"}, {"role": "assistant", "content": f"You have {left} left."}]
+        return json.dumps({"messages": [*turns, {"role": "user", "content": "Thanks."}]})
+
+    (tmp_path / "logs.jsonl").write_text("\n".join([logged("ACC-12345", 35), logged("ACC-99999", 45)]))
+    assert run(tmp_path / "logs.jsonl", tmp_path / "review.html").exit_code == 0
+    worst, good = (tmp_path / "review.html").read_text().split("<article>")[1:]
+    assert "The evidence has ACC-12345." in worst and "You have 45 left.</mark>" in worst and "<mark" not in good
+
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "pay", "parameters": {"required": ["amount"]}}]))
+    assert run(tmp_path / "logs.jsonl", tmp_path / "out.json", "--tools", tmp_path / "tools.json").exit_code == 0
+    assert json.loads((tmp_path / "out.json").read_text())[0]["doubtful"] == "pay: amount"

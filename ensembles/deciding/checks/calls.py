@@ -22,9 +22,8 @@ def against_conversation(poll: Poll, reply: Completion) -> Steps[Finding | None]
     if not question.after or question.passages is not None or reply.value is not None:
         return None
     checked = yield from report_checked(reply.text, Step.of(poll).transcript, checker)
-    poll.errors += checked.errors
     is_veto = any(claim.verdict != "supported" and claim.support < WORKED_OUT for claim in checked.claims)
-    found = Finding(checked.claims, cap=checked.confidence, is_veto=is_veto, is_owed=True)
+    found = Finding(checked.claims, cap=checked.confidence, is_veto=is_veto, is_owed=True, errors=checked.errors)
     if checker.is_chosen and checked.claims:
         return replace(found, support=checked.confidence)
     is_undisputed = all(poll.key(other) == poll.key(reply) for vote in poll.votes.values() for other in vote.replies)

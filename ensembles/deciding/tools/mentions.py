@@ -4,11 +4,12 @@ Those weights were fitted on exactly these, so they never change. What doubts an
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ensembles.chat.messages import Message
 from ensembles.reply import ToolCall
+from ensembles.text.leaves import leaves
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
@@ -37,7 +38,7 @@ class Mentions:
         for name in needed if required else [name for name in call.arguments if name not in needed]:
             schema, value = (parameters.get("properties") or {}).get(name), call.arguments.get(name)
             schema = _resolved(schema, parameters)
-            if not _offers(schema, value) and not all(map(self._holds, _leaves(value))):
+            if not _offers(schema, value) and not all(self._holds(leaf) for _, leaf in leaves(value)):
                 names.append(name)
         return names
 
@@ -57,7 +58,7 @@ class Mentions:
 
 def leaves_out_a_number(request: str, calls: Sequence[ToolCall]) -> bool:
     """Whether the request has a number, in digits, that is in none of the calls."""
-    passed = [str(value) for call in calls for value in _leaves(call.arguments)]
+    passed = [str(value) for call in calls for _, value in leaves(call.arguments)]
     used = {_rounded(float(number)) for number in _NUMBER.findall(" ".join(passed))}
     numbers = map(float, _NUMBER.findall(_THOUSANDS.sub("", request)))
     return any(used.isdisjoint(map(_rounded, [number + 12, *(number * s for s in _SCALES)])) for number in numbers)
@@ -76,14 +77,6 @@ def _offers(schema: Any, value: Any) -> bool:
     if "enum" in schema or "const" in schema or ("default" in schema and schema["default"] == value):
         return True
     return _offers(schema.get("items"), value) or any(_offers(option, value) for option in schema.get("anyOf", ()))
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(part)
-    else:
-        yield value
 
 
 def _words(text: str) -> list[str]:

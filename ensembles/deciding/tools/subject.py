@@ -24,7 +24,7 @@ ON_TOPIC, MOST_ON_TOPIC = 0.25, 12
 """The tools that are so similar to a long system prompt are its agent's trade, and are shown at every step."""
 FOR_THE_TURN = 4
 MOST_PARTS = 24
-LONGEST_TURN = 50_000  # characters
+LONGEST_TURN, LONGEST_ARGUMENTS = 50_000, 240  # characters
 
 _JOB_END = re.compile(rf"{ranking.CLAUSE_END.pattern}|,\s+", re.IGNORECASE)
 _BLOCK = re.compile(r"<([A-Za-z][\w-]{0,40})(?:\s[^<>]{0,200})?>(.*?)</\1>", re.DOTALL)
@@ -101,4 +101,4 @@ def _arguments(tool: Tool) -> Tool:
     """A tool as its arguments describe it."""
     fields = tool["parameters"].get("properties") or {}
     about = [str(field.get("description", "")) for field in fields.values() if isinstance(field, Mapping)]
-    return {"name": " ".join(fields), "description": " ".join(about)}
+    return {"name": " ".join(fields), "description": " ".join(about)[:LONGEST_ARGUMENTS]}
