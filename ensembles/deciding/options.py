@@ -15,6 +15,7 @@ from ensembles.rows.files import fields_of
 from ensembles.text.passages import CONTEXT
 
 ASKED_OF_MODELS = ("json_schema", "tools", "tool_choice", "max_tokens", "parallel_tool_calls", "timeout")
+_ADDED_LATER = ("system_part", "timeout", "checker", "prices")
 
 
 class PedalOptions(Options):
@@ -58,6 +59,12 @@ class PedalOptions(Options):
     prices: dict[str, Price] | None = None
     learn: Any = None
     """A folder's name or a `Learning`."""
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        """Saved answers are keyed by this text, so an option that a release adds shows only where it is set."""
+        return [
+            (name, value) for name, value in super().__repr_args__() if name not in _ADDED_LATER or value is not None
+        ]
 
     @property
     def for_models(self) -> dict[str, Any]:

@@ -264,6 +264,8 @@ class Pedal(Asking, Fittable):
         unset = {"system_part": None} if "prompt" in arguments else {}
         pedal = type(self)(**{**self._arguments(), **unset, **arguments})
         pedal.fitted, pedal.dispatch = fit if isinstance(fit, Fitted) else None, self.dispatch
+        if fit is self.fitted is not None and "_fit_digest" in vars(self):
+            pedal._fit_digest = self._fit_digest
         if isinstance(fit, Cascade):
             pedal.cascade = fit.checked(pedal.models, pedal.escalate_to, pedal.options)
         if arguments.get("min_accuracy") is not None:
@@ -319,6 +321,8 @@ class Pedal(Asking, Fittable):
         pedal = cls(**configuration)
         with config.damaged(source):
             pedal.fitted = stored.fitted_of(entry, pedal._panel, embedder)
+        if "threads" not in entry:  # the answers that were saved for an older file are keyed by it as it was written
+            pedal._fit_digest = _digest(entry, pedal.fitted)
         return pedal
 
     def _arguments(self) -> dict[str, Any]:
@@ -379,8 +383,7 @@ class Pedal(Asking, Fittable):
     def _fit_digest(self) -> str | None:
         if self.fitted is None:
             return self.cascade and repr(self.cascade.tiers)
-        described = json.dumps([stored.entry_of(self.fitted), signatures_of(self.fitted.panel)])
-        return hashlib.sha256(described.encode()).hexdigest()
+        return _digest(stored.entry_of(self.fitted), self.fitted)
 
     @property
     def ensembles(self) -> list[PToco]:
@@ -423,6 +426,10 @@ class Pedal(Asking, Fittable):
 
     def __repr__(self) -> str:
         return f"Pedal({self.name!r})"
+
+
+def _digest(entry: Mapping[str, Any], fitted: Fitted) -> str:
+    return hashlib.sha256(json.dumps([entry, signatures_of(fitted.panel)]).encode()).hexdigest()
 
 
 def _refuse_changes(names: Iterable[str]) -> None:
