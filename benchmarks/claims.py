@@ -80,7 +80,7 @@ def fit(scored):
         examples = {}
         for one in scored:
             for claim, given in zip(one.claims, one.given(with_model), strict=True):
-                if claim.nearest and claim.statement.polarity is None and support.ceiling(claim, given) == 1:
+                if claim.nearest and claim.statement.polarity is None and not support.is_contradicted(claim, given):
                     kind, features = support.features(claim, given)
                     examples.setdefault(kind, []).append((features, not one.reply.label(claim.statement.span)))
         WEIGHTS.update({kind: _weights(some) for kind, some in examples.items()})

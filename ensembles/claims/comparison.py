@@ -15,6 +15,7 @@ from ensembles.text.words import tokens
 
 SAME_SUBJECT = 0.6
 """A sentence with this share of a claim's words speaks of the same thing, and so can contradict it."""
+NEARLY_ALL = 0.75
 LEAST_COPIED = 6  # words, of a claim that is only a part of a sentence
 _CONVERSION = re.compile(r"\d ?[^\d(),.]{1,20} \(([\d.,-]+ ?(?:°|degrees|[kcm]?[gml]\b)[^()]{0,10})\)")
 """As in "79 °F (26 °C)"."""
@@ -33,23 +34,35 @@ class Comparison:
         self.nearest = [evidence.sentences[place] for place in self.places]
         self.premise = evidence.premise(self.places)
         self.stems = set(self.claim.stems)
-        self.subject = self.stems | set(self.about.stems)
+        self.subject = (self.stems - _spelled(self.claim, evidence.language) or self.stems) | set(self.about.stems)
 
     @cached_property
     def features(self) -> dict[str, float]:
         near = {stem for sentence in self.nearest for stem in sentence.stems}
         pairs = set(itertools.pairwise(self.claim.stems))
         near_pairs = {pair for sentence in self.nearest for pair in itertools.pairwise(sentence.stems)}
-        return {
+        new, far = _share(self.new_words, self.stems), _share(self.stems - near, self.stems)
+        found = {
             "new words": math.log1p(len(self.new_words)),
-            "share of new words": _share(self.new_words, self.stems),
-            "share of far words": _share(self.stems - near, self.stems),
+            "share of new words": new,
+            "share of far words": far,
             "share of new pairs": _share(pairs - near_pairs, pairs),
-            "share of the question": _share(near.intersection(self.about.stems), set(self.about.stems)),
-            "words": math.log1p(len(self.stems)),
-            "new name": float(bool(self.new_names)),
-            "new value": float(bool(self.new_values)),
-            "reversed": float(self.is_reversed),
+            "other polarity": float(any(map(self._reverses, self.nearest))),
+        }
+        if self.statement.about:
+            beside = max(
+                (self._share_of_question(place) for place in self.places if self._holds_phrase(place)), default=0
+            )
+            best = max(map(self._share_of_question, self.places), default=0)
+            return found | {"question beside it": beside, "question elsewhere": best - beside}
+        # A summary rewords its text, while an answer's new words are more often new content.
+        is_answer = float(bool(self.question.text))
+        return found | {
+            "answer": is_answer,
+            "share of new words in an answer": new * is_answer,
+            "null field": float(not self.stems.isdisjoint(self.evidence.nulls)),
+            "data": float(self.evidence.is_data),
+            "values": float(bool(self.claim.values)),
         }
 
     @cached_property
@@ -87,6 +100,11 @@ class Comparison:
         """The sentence with most of the claim's words, if it speaks of the same thing."""
         best = max(self.nearest, key=self.overlap, default=None)
         return best if best and self.overlap(best) >= SAME_SUBJECT else None
+
+    @property
+    def is_close(self) -> bool:
+        """Whether one sentence has nearly all its words, so that words alone can show a contradiction."""
+        return bool(self.closest and self.overlap(self.closest) >= NEARLY_ALL)
 
     @cached_property
     def instead(self) -> str | None:
@@ -146,6 +164,18 @@ class Comparison:
                     rf"(?<![\w.,:]){re.escape(same.text)}(?![.,:]?\w)", value.text.replace("\\", r"\\"), premise
                 )
         return premise, self.statement.hypothesis
+
+    def _holds_phrase(self, place: int) -> bool:
+        sentence = self.evidence.sentences[place]
+        held = len(self.stems.intersection(sentence.stems)) + sum(_has(sentence, one) for one in self.claim.values)
+        return 2 * held >= len(self.stems) + len(self.claim.values) or any(
+            _has(sentence, one) for one in self.claim.values
+        )
+
+    def _share_of_question(self, place: int) -> float:
+        asked = set(self.about.stems)
+        near = (stem for one in self.evidence.with_antecedent([place]) for stem in self.evidence.sentences[one].stems)
+        return _share(asked.intersection(near), asked) if asked else 0.5
 
     def _reverses(self, sentence: Reading) -> bool:
         if _AS_IF_NEGATED.intersection(self.claim.words) != _AS_IF_NEGATED.intersection(sentence.words):

@@ -56,6 +56,11 @@ class Evidence:
             for place in sorted(first.values())
             for text in _statements(passages[place].text, language)
         ]
+        data = [as_json(passage.text) for passage in passages]
+        self.is_data = all(data)
+        unknown = (in_words(path[-1:]).split()[-1:] for path, leaf in leaves(data) if leaf is None)
+        self.nulls = set(stems(itertools.chain(*unknown), language))
+        """What the JSON has a field for, and no value."""
         self.values = Values([one.text for one in self.sentences], language)
         self.places: dict[str, list[int]] = defaultdict(list)
         """The sentences that have each stem or value."""
@@ -107,14 +112,21 @@ class Evidence:
     @cached_property
     def _forms(self) -> set[str]:
         capitals = {word for one in self.sentences for word in tokens(one.text) if word[0].isupper()}
-        return {word.casefold()[:6] for word in capitals if len(word) > 4 or (len(word) == 2 and word.isupper())}
+        return {
+            word.casefold()[: max(len(word) - 2, 4)]
+            for word in capitals
+            if len(word) > 3 or (word.isupper() and word[1:])
+        }
 
     def premise(self, places: Sequence[int]) -> str:
-        """The sentences in their own order. One that opens with a pronoun comes with the one before it."""
+        return " ".join(" ".join(self.sentences[place].text.split()) for place in self.with_antecedent(places))
+
+    def with_antecedent(self, places: Sequence[int]) -> list[int]:
+        """In the passages' order. If the best sentence opens with a pronoun, the one before it comes too."""
         if places and (best := places[0]) and _PRONOUNS.intersection(self.sentences[best].words[:1]):
             is_same_passage = self.sentences[best - 1].passage == self.sentences[best].passage
             places = [*places, best - 1] if is_same_passage else places
-        return " ".join(" ".join(self.sentences[place].text.split()) for place in sorted(set(places)))
+        return sorted(set(places))
 
 
 def _denied(words: list[str], language: str) -> frozenset[str]:

@@ -76,7 +76,7 @@ UNITS = {
 
 _SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 # text2num would read the scale of "5 million" as a number of its own, and a "second" as an ordinal.
-_KEPT = re.compile(rf"(\d ?(?:{'|'.join(SCALES)})\b|\bseconds?\b)", re.IGNORECASE)
+_KEPT = re.compile(rf"(\d ?(?:{'|'.join(SCALES)})\b|\b(?:seconds?|hundreds|thousands|[mb]illions)\b)", re.IGNORECASE)
 _CLOCK = {"noon": "12 pm", "midday": "12 pm", "midnight": "12 am"}
 _HAN_DIGITS = dict(zip("零一二三四五六七八九两", [*range(10), 2], strict=True))
 _HAN_SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}

@@ -6,7 +6,7 @@ from typing import Any
 from ensembles.text.leaves import leaves
 from ensembles.text.sentences import sentences
 
-_TEXT = r"(?:text|context|passage|document|documentation|information|article|excerpt|source|paragraph|snippet)s?"
+_TEXT = r"(?:text|context|passage|document|documentation|information|article|excerpt|source|paragraph|snippet|data)s?"
 _TELL = (
     r"(?:say|state|mention|specify|provide|contain|include|give|indicate|answer|discuss|address|tell|offer|name"
     r"|cover|explain|describe|list|have)"
@@ -18,10 +18,10 @@ _SILENCE = re.compile(
     rf"""\b{_TEXT}(?: \d| provided| given| above| below| here| you \w+| i have)? do(?:es)?{_NOT} (?:\w+ly )?{_TELL}
 |\bdo(?:es)?{_NOT} (?:provide|contain|give|offer) (?:any|enough|specific|detailed) (?:\w+ )?(?:information|details)
 |\b(?:none|neither) of the (?:\w+ )?{_TEXT} (?:\w+ )?{_TELL}
-|(?:\bnot|n't) (?:\w+ly )?{_TOLD} (?:in|by|within) (?:\w+ ){{0,3}}{_TEXT}
+|(?:\bnot|n't|\bnone) (?:\w+ly )?{_TOLD} (?:in|by|within) (?:\w+ ){{0,3}}{_TEXT}
 |\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b
-|(?:^|\bi |\bi'm |\bi am |\bwe |\bit is |\bit's |, ){_UNABLE} (?:determine|answer)
-|\b(?:cannot|can't) be (?:determined|answered)
+|(?:^\W?|\b(?:i|i'm|i am|we|it is|it's) |, ){_UNABLE} (?:determine|answer|(?:provide|give) an? (?:\w+ )?answer)
+|\b(?:cannot|can't) be (?:determined|answered)|\banswer cannot be (?:provided|given)
 |\bi (?:do{_NOT} (?:know|have)|(?:(?:am |was )?{_UNABLE}|could{_NOT}|did{_NOT}) (?:find|say|tell|provide|help))
 |\bi(?:'m| am) (?:not sure|unable to)
 |^(?:it(?: is|'s) )?not {_TOLD}\W*$

@@ -10,8 +10,9 @@ from ensembles.claims.weights import WEIGHTS
 
 COPIED, REFUTED = Score(0.995, 0.001), Score(0.001, 0.995)
 SURE = 0.9
-VETOED, DOUBTED = 0.05, 0.3
-"""The most support for a claim that is contradicted, and for one with a value or a name that is in no passage."""
+MOSTLY_NEW, ALL_NEW = 0.7, 0.9
+VETOED, DOUBTED = 0.05, 0.45
+"""The most support for a claim that is contradicted, and for one whose value, name or words are in no passage."""
 
 
 def features(claim: Comparison, score: Score | None) -> tuple[str, dict[str, float]]:
@@ -31,7 +32,8 @@ def features(claim: Comparison, score: Score | None) -> tuple[str, dict[str, flo
 
 def is_settled(claim: Comparison) -> bool:
     """Whether its values contradict it, whatever a model would say."""
-    return bool(claim.instead) and claim.statement.polarity is None and not all(map(_is_count, claim.new_values))
+    is_exact = bool(claim.instead) and not all(map(_is_count, claim.new_values))
+    return is_exact and claim.statement.polarity is None and claim.is_close
 
 
 def is_contradicted(claim: Comparison, score: Score | None) -> bool:
@@ -42,8 +44,7 @@ def is_contradicted(claim: Comparison, score: Score | None) -> bool:
         return True
     if score and score.contradiction is not None:
         return score.contradiction > (0.5 if is_opposed else SURE) and claim.closest is not None
-    is_plain = bool(claim.instead) or claim.features["share of far words"] < 0.2
-    return is_opposed and is_plain and (score is None or score.entailment < 0.5)
+    return is_opposed and claim.is_close and (score is None or score.entailment < 0.5)
 
 
 def ceiling(claim: Comparison, score: Score | None) -> float:
@@ -52,7 +53,9 @@ def ceiling(claim: Comparison, score: Score | None) -> float:
         return VETOED
     if claim.new_values and not _is_excused(claim, score):
         return DOUBTED
-    return DOUBTED if claim.new_names and (score is None or score.entailment < 0.5) else 1.0
+    most = MOSTLY_NEW if claim.question.text else ALL_NEW  # a summary rewords more than an answer does
+    is_invented = len(claim.new_words) >= 2 and claim.features["share of new words"] >= most
+    return DOUBTED if (claim.new_names or is_invented) and (score is None or score.entailment < 0.5) else 1.0
 
 
 def support(claim: Comparison, score: Score | None) -> float:
@@ -62,7 +65,7 @@ def support(claim: Comparison, score: Score | None) -> float:
         return min(
             by_words if score is None else score.entailment, ceiling(claim, score) if claim.statement.polarity else 1
         )
-    return min(chance(*features(claim, score)), ceiling(claim, score))
+    return chance(*features(claim, score)) * ceiling(claim, score)
 
 
 def reply_features(claims: Sequence[Comparison], supports: Sequence[float]) -> dict[str, float]:
@@ -72,6 +75,9 @@ def reply_features(claims: Sequence[Comparison], supports: Sequence[float]) -> d
         "all claims": logit(math.prod(supports)),
         "weakest claim": logit(min(supports)),
         "claims": math.log(len(claims)),
+        "data": float(claims[0].evidence.is_data),
+        "new words in an answer": math.log1p(len(new)) * bool(claims[0].question.text),
+        "answer": float(bool(claims[0].question.text)),
         "new words": math.log1p(len(new)),
         "share of new words": len(new) / max(len(said), 1),
     }

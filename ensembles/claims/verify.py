@@ -77,7 +77,8 @@ def conclude(claims: Sequence[Comparison], scores: Sequence[Score | None], check
     confidence = min(supports)
     if not checker.backend and len(claims) > 1:
         kind = "reply" if any(scores) else "reply by words"
-        confidence = min(confidence, rules.chance(kind, rules.reply_features(claims, supports)))
+        whole = rules.chance(kind, rules.reply_features(claims, supports))
+        confidence = min(confidence, whole) if confidence >= 0.5 else min(confidence, whole / 2)
     return Checked(confidence, judged, _sources(claims, judged))
 
 
