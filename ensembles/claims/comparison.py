@@ -33,13 +33,13 @@ class Comparison:
         self.places = evidence.nearest(self.claim, self.about, cited)
         self.nearest = [evidence.sentences[place] for place in self.places]
         self.premise = evidence.premise(self.places)
-        self.stems = set(self.claim.stems)
-        self.subject = (self.stems - _spelled(self.claim, evidence.language) or self.stems) | set(self.about.stems)
+        self.stems = set(self.claim.stems) - _spelled(self.claim, evidence.language)
+        self.subject = self.stems | set(self.about.stems)
 
     @cached_property
     def features(self) -> dict[str, float]:
         near = {stem for sentence in self.nearest for stem in sentence.stems}
-        pairs = set(itertools.pairwise(self.claim.stems))
+        pairs = {pair for pair in itertools.pairwise(self.claim.stems) if self.stems.issuperset(pair)}
         near_pairs = {pair for sentence in self.nearest for pair in itertools.pairwise(sentence.stems)}
         new, far = _share(self.new_words, self.stems), _share(self.stems - near, self.stems)
         found = {
@@ -68,13 +68,10 @@ class Comparison:
     @cached_property
     def new_words(self) -> set[str]:
         """The stems that neither the passages nor the question have."""
-        new = (
-            self.stems
-            if self.about.text and self.stems <= set(self.question.stems)
-            else self.stems - set(self.question.stems)
-        )
-        spelled = _spelled(self.claim, self.evidence.language)
-        return {stem for stem in new - spelled if not self._is_held(stem)}
+        is_choice = self.about.text and self.stems <= set(self.question.stems)
+        return {
+            stem for stem in self.stems if not self._is_held(stem) and (is_choice or stem not in self.question.stems)
+        }
 
     @cached_property
     def new_names(self) -> list[str]:
@@ -213,8 +210,8 @@ def _spelled(claim: Reading, language: str) -> set[str]:
     if not claim.values:
         return set()
     rest = in_digits(claim.text, language)
-    for value in claim.values:
-        rest = rest.replace(value.text, " ", 1)
+    for text in sorted({value.text for value in claim.values}, key=len, reverse=True):
+        rest = rest.replace(text, " ")
     return set(claim.stems).difference(stems(tokens(rest.casefold().replace("_", " ")), language))
 
 

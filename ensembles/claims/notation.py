@@ -85,7 +85,7 @@ _OTHER_WORDS = re.compile(r"\b(?:noon|midday|midnight)\b|[一二三四五六七�
 
 def in_digits(text: str, language: str, *, ones: bool = False) -> str:
     """The text with its numbers in words written in digits."""
-    parts = _KEPT.split(text if text.isascii() else text.translate(_SIGNS))
+    parts = _KEPT.split(text if text.isascii() else text.translate(_SIGNS).encode(errors="replace").decode())
     code = "en" if language == OTHER else language
     parts[::2] = [alpha2digit(part, code, 0 if ones else 2) for part in parts[::2]]
     return _OTHER_WORDS.sub(lambda found: _CLOCK.get(found[0]) or _from_han(found[0], ones), "".join(parts))

@@ -55,7 +55,7 @@ def language_of(text: str) -> str:
         return OTHER
     if counts[best] >= max(0.12 * len(said), 1 if best == "en" else 2):
         return best
-    is_prose = len(said) >= 12 and counts["en"] < 0.04 * len(said)
+    is_prose = len(said) >= 12 and "." in text and counts["en"] < 0.04 * len(said)
     return OTHER if is_prose or plain < 0.9 * len(said) else "en"
 
 
