@@ -133,7 +133,10 @@ def _denied(words: list[str], language: str) -> frozenset[str]:
     denied = []
     for place, word in enumerate(words):
         if word in NEGATIONS[language] and words[place + 1 : place + 2] not in (["only"], ["just"], ["nur"]):
-            after, before = stems(words[place + 1 : place + 6], language), stems(words[max(place - 5, 0) : place], language)
+            after, before = (
+                stems(words[place + 1 : place + 6], language),
+                stems(words[max(place - 5, 0) : place], language),
+            )
             denied += after[:1] or before[-1:] or [""]
     return frozenset(denied)
 

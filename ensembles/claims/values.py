@@ -141,7 +141,9 @@ def _read(match: re.Match[str], language: str) -> Value:
         return _date(text.rstrip("Tt"), [(a, b, c)] if match["iso"] else [(year, b, a), (year, a, b)])
     if month := match["month"] or match["month2"]:
         day = re.sub(r"\D", "", match["day"] or match["day2"] or "0")
-        return _date(text, [(int(match["year"] or match["year2"] or 0), MONTHS.get(month.lower().rstrip("."), 0), int(day))])
+        return _date(
+            text, [(int(match["year"] or match["year2"] or 0), MONTHS.get(month.lower().rstrip("."), 0), int(day))]
+        )
     if match["address"]:
         key = "id " + re.sub(r"^https?://(?:www\.)?|/$", "", text.lower())
         return Value("id", text, (key,), (key,))
