@@ -1,6 +1,7 @@
 """What calls cost, by the user's own prices or by the list that genai-prices ships. Nothing is fetched."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, Field
 
 from ensembles.backends.calls import Backend, Call, Completion, Steps, advance, is_lasting, is_overflow
+from ensembles.backends.names import names_hosted, without_provider
 from ensembles.reply import Usage
 from ensembles.scoring.values import as_text
 
@@ -72,12 +74,12 @@ def metered(steps: Steps[T], prices: Prices, bill: list[ModelCall]) -> Steps[T]:
 
 def cost_of(usage: Usage, backend: Backend, prices: Prices, reply: Completion | None = None) -> float | None:
     """A model that runs here, or behind Ollama, does not have the price of its namesake at a provider."""
-    model, provider = (reply.model or backend.name, reply.provider) if reply else (backend.name, None)
-    if price := _own_price(model, backend, prices):
+    if price := _own_price(_names(backend, reply), prices):
         cached = {"cache_read": usage.cache_read_tokens, "cache_write": usage.cache_write_tokens}
         counts = {"input": max(0, usage.input_tokens - sum(cached.values())), "output": usage.output_tokens, **cached}
         return sum(count * price.get(kind, price["input"]) for kind, count in counts.items()) / 1e6
-    return None if backend.is_local or not usage.total_tokens else _listed(usage, model, provider)
+    provider = (reply and reply.provider) or (backend.name.partition(":")[0] if names_hosted(backend.name) else None)
+    return None if backend.is_local or not usage.total_tokens else _listed(usage, _names(backend, reply), provider)
 
 
 def guessed_usage(call: Call, reply: str) -> Usage:
@@ -88,18 +90,22 @@ def guessed_usage(call: Call, reply: str) -> Usage:
 def _billed(call: Call, backend: Backend, result: Completion | Exception, prices: Prices) -> ModelCall:
     reply = result if isinstance(result, Completion) else Completion("", getattr(result, "usage", Usage()))
     model, usage = reply.model or backend.name, reply.usage
-    estimated = not usage.total_tokens and bool(_own_price(model, backend, prices))
+    estimated = not usage.total_tokens and bool(_own_price(_names(backend, reply), prices))
     if estimated:
         usage = guessed_usage(call, as_text(list(reply.tool_calls) or reply.text))
     return ModelCall(model, usage, cost_of(usage, backend, prices, reply), estimated)
 
 
-def _own_price(model: str, backend: Backend, prices: Prices) -> Mapping[Any, float] | None:
-    names = model, backend.name, backend.name.partition(":")[2]
+def _names(backend: Backend, reply: Completion | None) -> list[str]:
+    """As the reply has it, and as the user gave it."""
+    return list(dict.fromkeys([(reply and reply.model) or backend.name, backend.name, without_provider(backend.name)]))
+
+
+def _own_price(names: Sequence[str], prices: Prices) -> Mapping[Any, float] | None:
     return next((prices[name] for name in names if name in prices), None)
 
 
-def _listed(usage: Usage, model: str, provider: str | None) -> float | None:
+def _listed(usage: Usage, names: Sequence[str], provider: str | None) -> float | None:
     import genai_prices
 
     counts = genai_prices.Usage(
@@ -109,7 +115,7 @@ def _listed(usage: Usage, model: str, provider: str | None) -> float | None:
         cache_write_tokens=usage.cache_write_tokens,
     )
     # Many providers are reached through OpenAI's client, so the name alone is tried after it.
-    for seller in [provider, None] if provider == "openai" else [provider]:
+    for model, seller in itertools.product(names, [provider, None] if provider == "openai" else [provider]):
         with contextlib.suppress(LookupError, ValueError):  # the second is for counts that do not add up
             return float(genai_prices.calc_price(counts, model.removeprefix("models/"), provider_id=seller).total_price)
     return None

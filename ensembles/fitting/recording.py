@@ -24,11 +24,12 @@ from ensembles.reply import Usage
 from ensembles.rows.files import Row
 from ensembles.rows.journal import Progress
 from ensembles.scoring.scorers import ScorerLike, scorer_for
+from ensembles.scoring.text import read_words, reader_for
 from ensembles.scoring.values import as_calls
 
 AT_ONCE = 32  # rows, after which the journal is written
 USUAL_REPLY = 300  # tokens
-UNREADABLE = 0.1  # if no model scores this, the scorer cannot read their replies
+UNREADABLE = 0.1  # a score so low that the scorer must be at fault
 Numbers = np.ndarray[Any, Any]
 
 
@@ -71,8 +72,8 @@ class Recording:
         logger.warning(self._forecast())
         bills: dict[tuple[int, int], list[prices.ModelCall]] = defaultdict(list)
         seconds = np.zeros((len(self.models), len(self.rows)))
-        for model in self.models:
-            model.load(progress)
+        for backend in self.models:
+            backend.load(progress)
         for start in range(0, len(self.rows), AT_ONCE):
             progress("Asking every model", start, len(self.rows))
             some = range(start, min(start + AT_ONCE, len(self.rows)))
@@ -150,10 +151,10 @@ class Recording:
         if agreement.same_content(poll, poll.panel.written(expected), reply):
             return 1.0
         final = agreement.final_in(poll, reply)
-        if final and isinstance(expected, str) and self.scorer.name in ("auto", "exact"):
-            return 0.0  # these would overlook the case and the spaces of a literal
-        is_whole = final is None or isinstance(expected, dict)
-        return self.scorer.score(answers.output(reply) if is_whole else str(final.value), expected)
+        if final is None or isinstance(expected, dict):
+            return self.scorer.score(answers.output(reply), expected)
+        is_literal = isinstance(expected, str) and reader_for(expected) is read_words  # whose case a scorer overlooks
+        return 0.0 if is_literal else self.scorer.score(str(final.value), expected)
 
     def _costs(self, dollars: Numbers, seconds: Numbers) -> tuple[Numbers, str]:
         """Beside a paid model, one that runs here is free. A failed call costs what the model's others do."""
@@ -167,10 +168,11 @@ class Recording:
         return seconds, "seconds"
 
     def _check_scores(self) -> None:
-        """Where every model scores nothing, the cheapest would seem to lose nothing."""
+        """Where the scorer cannot read the dear model's replies, any other would seem to lose nothing."""
         is_labelled = np.array([row.answer is not None for row in self.rows])
-        if is_labelled.any() and self.single_scores[:, is_labelled].mean(axis=1).max() < UNREADABLE:
-            self.notes.append("Hardly any reply matches its row's answer, so the answers were not used. Pass a scorer.")
+        right = self.single_scores[:, is_labelled].sum(axis=1)
+        if right[-1] < max(UNREADABLE * is_labelled.sum(), right.max() / 2):
+            self.notes.append(f"Few replies of {self.models[-1].name} match the answers, so those were not used.")
             self.rows, self._scores = [replace(row, answer=None) for row in self.rows], {}
             del self.single_scores
         if unlabelled := sum(row.answer is None for row in self.rows):

@@ -10,6 +10,7 @@ from ensembles import InvalidInputError, LowConfidenceError, Pedal, Usage
 from ensembles.members import FakeMember
 from langchain_ensembles import ChatPedal
 from tests.cascades.models import down, rows, saying, tripling
+from tests.support import providers
 
 USAGE = {
     "input_tokens": 9000,
@@ -84,3 +85,12 @@ def test_a_fit_reports_dollars_where_they_are_known():
 
     assert cost() is None
     assert cost(prices={"a": {"input": 0, "output": 1}}) == pytest.approx(14e-6, rel=0.1)
+
+
+def test_a_named_model_is_priced_before_and_after_it_is_asked(monkeypatch, caplog):
+    with providers.Provider(providers.OpenAIChat()) as provider:
+        monkeypatch.setenv("OPENAI_API_KEY", "key")
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        fitted = Pedal("openai:gpt-4o-mini", escalate_to="openai:gpt-4o").fit(map(str, range(100)), max_loss=0)
+    assert fitted.report["saving"] == pytest.approx(1 - 0.15 / 2.5)
+    assert "will cost about $0.32" in caplog.text  # 100 replies of 300 tokens, at $0.60 and at $10 a million

@@ -22,6 +22,7 @@ from llama_index import core as llama_index
 from llama_index.llms.ensembles import PTocoLLM
 from tests.learning.traffic import questions
 from tests.pedal.tasks import bag_of_words, varied
+from tests.support import providers
 from tests.support.gguf_files import write_gguf
 from tests.support.models import GRANITE, SMOL
 from tests.support.pages import ROOT
@@ -121,6 +122,11 @@ def surroundings(page):
         elif page.stem == "hosted":
             names = {name: ChatPToco([FakeMember("Oslo", name=name)]) for name in ("claude", "gpt")}
             names |= {name: PTocoLLM([FakeMember("Oslo", name=name)]) for name in ("claude_llm", "gpt_llm")}
+        elif page.stem == "cascades":
+            provider = stack.enter_context(providers.Provider(providers.OpenAIChat()))
+            stack.enter_context(mock.patch.dict(os.environ, OPENAI_API_KEY="key", OPENAI_BASE_URL=provider.url))
+            names = {"rows": [f"Where is office {number}?" for number in range(100)]}
+            Path("rows.csv").write_text("\n".join(["question", *names["rows"]]))
         elif page.stem == "servers":
             server = StandIn(SMOL, window=8192)
             stack.callback(server.stop)

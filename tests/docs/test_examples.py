@@ -51,7 +51,7 @@ def test_page(page, monkeypatch, tmp_path):
         monkeypatch.setattr(hub, "download", lambda *_: pulled)
         monkeypatch.setattr(ollama, "locate", lambda _: pulled)
     with stand_ins.surroundings(page) as (names, urls):
-        pages.run(page, names, urls, FEWER_ROWS)
+        pages.run(page, names, urls, {} if page.stem == "cascades" else FEWER_ROWS)
 
 
 @pytest.mark.parametrize(
