@@ -5,7 +5,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from langchain_ensembles import ChatPedal, is_doubtful
+from langchain_ensembles import ChatPedal, is_doubtful, why_doubtful
 
 STOCK = {"bolts": 4172, "washers": 905}
 
@@ -21,7 +21,7 @@ def order(item: str, quantity: int) -> str:
 
 
 model = ChatPedal(models=["ibm-granite/granite-4.0-350m"], shortlist=True, max_tokens=60)
-rule = {"allowed_decisions": ["approve", "reject"], "when": is_doubtful(0.8)}
+rule = {"allowed_decisions": ["approve", "reject"], "when": is_doubtful(0.8), "description": why_doubtful}
 approval = HumanInTheLoopMiddleware({"count_stock": rule, "order": rule})
 agent = create_agent(model, [count_stock, order], middleware=[approval], checkpointer=InMemorySaver())
 
@@ -30,9 +30,9 @@ for request in ["How many bolts are in the warehouse?", "Order more washers from
     thread = {"configurable": {"thread_id": request}}
     state = agent.invoke({"messages": request}, thread)
     if "__interrupt__" in state:
-        held = state["messages"][-1]
-        for call in held.tool_calls:
-            print(f"Held for approval at {held.response_metadata['confidence']:.2f}: {call['name']} {call['args']}")
-        decisions = [{"type": "reject", "message": "Not ordered. Ask how many."} for _ in held.tool_calls]
+        held = state["__interrupt__"][0].value["action_requests"]
+        for action in held:
+            print(f"Held for approval. {action['description']}")
+        decisions = [{"type": "reject", "message": "Not ordered. Ask how many."} for _ in held]
         state = agent.invoke(Command(resume={"decisions": decisions}), thread)  # a person would choose these
     print(state["messages"][-1].text)

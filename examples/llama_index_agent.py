@@ -34,6 +34,11 @@ tools = {function.__name__: FunctionTool.from_defaults(function) for function in
 llm = PedalLLM(models=["ibm-granite/granite-4.0-350m"], shortlist=True, max_tokens=60)
 
 
+def reason(claim: dict) -> str:
+    instead = claim["instead"] and f"The conversation has {claim['instead']!r}."
+    return f"{claim['text']} is {claim['verdict']}. {instead or claim['evidence'] or ''}"
+
+
 class Turn(Event):
     messages: list[ChatMessage]
 
@@ -41,7 +46,7 @@ class Turn(Event):
 class Calls(Event):
     messages: list[ChatMessage]
     calls: list
-    confidence: float
+    decision: dict
 
 
 class CarefulAgent(Workflow):
@@ -52,15 +57,15 @@ class CarefulAgent(Workflow):
         calls = llm.get_tool_calls_from_response(response, error_on_no_tool_call=False)
         if not calls:
             return StopEvent(result=response.message.content)
-        confidence = response.additional_kwargs["confidence"]
-        return Calls(messages=[*event.messages, response.message], calls=calls, confidence=confidence)
+        decision = response.additional_kwargs["pedal"]
+        return Calls(messages=[*event.messages, response.message], calls=calls, decision=decision)
 
     @step
     async def act(self, context: Context, event: Calls) -> Turn | StopEvent:
         [call] = event.calls  # parallel calls were not allowed
-        if event.confidence < 0.8:
-            question = f"Held for approval at {event.confidence:.2f}: {call.tool_name} {call.tool_kwargs}"
-            asking = InputRequiredEvent(prefix=question)
+        if event.decision["confidence"] < 0.8 or not event.decision["informed"]:
+            question = f"Held for approval. Approve {call.tool_name} with {call.tool_kwargs}?"
+            asking = InputRequiredEvent(prefix="\n".join([question, *map(reason, event.decision["claims"])]))
             answer = await context.wait_for_event(HumanResponseEvent, asking, waiter_id=call.tool_id)
             if answer.response != "yes":
                 return StopEvent(result="The call was not approved, and did not run.")

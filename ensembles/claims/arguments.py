@@ -208,7 +208,7 @@ def _ids_in(text: str) -> list[str]:
 def is_setting(value: Any, name: str) -> bool:
     """Whether a model may choose it by itself where it is optional, as it does a page's size or a unit."""
     is_exact = _ID.search(name) or _PATH.search(name) or _MONEY.search(name)
-    return not (is_exact or (isinstance(value, str) and _LIKE_AN_ID.search(value)))
+    return not (is_exact or any(re.search(r"[\d@/]", one) for one in _ids_in(value if isinstance(value, str) else "")))
 
 
 @functools.lru_cache(maxsize=512)

@@ -53,7 +53,7 @@ class Transcript:
         return texts
 
     def claims(self, calls: Sequence[ToolCall], *, is_object: bool = False) -> list[Claim]:
-        """What is in doubt. If a call only stands for an object, its fields may say anything but a wrong id."""
+        """What is in doubt. Of a call that only stands for an object, that is a near miss of an id or an amount."""
         return [claim for call in calls for claim in self._claims(call, is_object)]
 
     def _claims(self, call: ToolCall, is_object: bool) -> list[Claim]:
@@ -91,12 +91,13 @@ class Transcript:
                 continue
             name = in_words(tuple(key for key in path if isinstance(key, str))[-1:])
             about = " ".join(str(one.get("description", "")) for one in schemas)
-            doubt = self.given.doubt_of_ids(str(value)) if is_object else self.given.doubt(value, name, about)
+            doubt = self.given.doubt(value, name, about)
+            if not doubt or (is_object and (is_setting(value, name) or not doubt.instead)):
+                continue
             is_optional = bool(root) and path[0] not in (root.get("required") or ())
-            if doubt and is_optional and not is_object and is_setting(value, name):
-                doubt = doubt if doubt.instead and doubt.instead in "".join(self.requests[-1:]) else Doubt(WORKED_OUT)
-            if doubt:
-                yield path, value, doubt
+            is_mistyped = doubt.instead and doubt.instead in "".join(self.requests[-1:])
+            is_chosen = is_optional and is_setting(value, name) and not is_mistyped
+            yield path, value, Doubt(WORKED_OUT) if is_chosen else doubt
 
     def _forbidding(self, call: ToolCall) -> list[str]:
         """The user's words that forbid the call, unless later ones ask for it or accept an offer of it."""

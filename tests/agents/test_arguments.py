@@ -187,4 +187,4 @@ def test_an_object_that_is_asked_for_as_a_call_may_say_anything_but_a_wrong_id()
     def confidence(**fields):
         return agreed("Order ORD-55210 is late!", fields, tool_choice="act").confidence
 
-    assert (confidence(mood="angry", score=8, order="ORD-55210"), confidence(order="ORD-55219")) == (1, SLIP)
+    assert (confidence(mood="angry", score=8, order="ORD-55210"), confidence(order="ORD-99999")) == (1, SLIP)
