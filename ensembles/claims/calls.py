@@ -108,7 +108,7 @@ class Transcript:
         for message in reversed(self.messages):
             if message.role == "assistant" and "?" in message.content and act.search(message.content.casefold()):
                 break
-            asked, refused = [], []
+            asked, refused = list[tuple[str, str]](), list[tuple[str, str]]()
             for clause in _CLAUSE_END.split(message.content) if message.role == "user" else ():
                 if found := act.search(folded := clause.casefold()):
                     is_negated = re.search(_NOT, folded[max(0, found.start() - 80) : found.start()])

@@ -28,7 +28,7 @@ def steps_in(turns: Sequence[dict[str, Any]]) -> dict[int, str]:
 
 def check_steps(turns: Sequence[dict[str, Any]], tools: Any, checker: Checker) -> Checked:
     """Its confidence is that of the worst step."""
-    claims, errors, confidence, start = [], [], 1.0, 0
+    claims, errors, confidence, start = [], list[Exception](), 1.0, 0
     for place, text in steps_in(turns).items():
         checked = check(turns[: place + 1], tools=tools, checker=checker)
         for number, claim in enumerate(checked.claims or [Claim(text, "supported", 1.0)]):

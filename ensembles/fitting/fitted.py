@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from ensembles.backends.calls import Completion, Steps, is_lasting
+from ensembles.chat.tools import functions_of
 from ensembles.deciding import answers, forms
 from ensembles.deciding.decision import Decision
 from ensembles.deciding.panel import Panel
@@ -229,8 +230,8 @@ def signatures_of(panel: Panel) -> list[str]:
 def _toolbox(question: Question | None) -> str:
     """Equal for questions that offer the same tools in the same way, however a framework has spelt them."""
     options = question.options if question else {}
-    tools = [tool.get("function", tool) for tool in options.get("tools") or ()]
-    described = {tool["name"]: [tool.get("description") or "", forms.essence(tool.get("parameters"))] for tool in tools}
+    tools = functions_of(options.get("tools"))
+    described = {name: [tool["description"], forms.essence(tool["parameters"])] for name, tool in tools.items()}
     choice = options.get("tool_choice", "auto").replace("required", "any") if tools else None
     return json.dumps([described, choice], sort_keys=True, default=str)
 

@@ -77,7 +77,7 @@ def _hints(
     [to_request] = yield from similarities([request], tools, embedder)
     said = set(stems(tokens(request.casefold()), "en"))
     for name, cosine in zip((tool["name"] for tool in tools), to_request, strict=True):
-        if len(own := set(stems(in_words((name,)).replace(".", " ").split(), "en"))) > 1 and own <= said:
+        if len(parts := set(stems(in_words((name,)).replace(".", " ").split(), "en"))) > 1 and parts <= said:
             hints[name] = max(hints.get(name, -1.0), cosine + NAMED_BONUS)
     return hints
 
