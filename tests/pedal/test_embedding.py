@@ -8,6 +8,7 @@ import pytest
 
 from ensembles import Pedal
 from ensembles.backends import embedding
+from ensembles.backends.calls import Call
 from ensembles.backends.embedding import ENGLISH, MULTILINGUAL, Embedder
 from ensembles.runtime.forks import Lock
 from tests.pedal.tasks import bag_of_words, varied
@@ -161,3 +162,16 @@ def test_a_fit_reports_progress_while_it_reads_groups_and_embeds():
     Pedal(None).fit(varied(1200), embedder=bag_of_words, max_tried=20, progress=lambda *step: heard.append(step))
     assert heard[0] == ("Reading rows", 0, 1200)
     assert {("Finding duplicates", 1000, 1200), ("Embedding rows", 256, 1200)} <= set(heard)
+
+
+def test_a_static_model_has_no_window_and_embeds_all_the_same(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "weather": 1, "refund": 2}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    static = StaticEmbedding(tokenizer, embedding_weights=np.eye(3, dtype="float32"))
+    SentenceTransformer(modules=[static]).save(str(tmp_path), create_model_card=False)
+    (embedded,) = Embedder(str(tmp_path)).ask([Call("refund")], None)
+    assert embedded.numbers.tolist() == [0, 0, 1]
