@@ -84,7 +84,8 @@ class Asking:
     def scoring(self) -> ScorerLike:
         if not self.scorer or ":" not in self.scorer:
             return self.scorer
-        return load_function("scorer", self.scorer)
+        scorer: ScorerLike = load_function("scorer", self.scorer)
+        return scorer
 
 
 @dataclass

@@ -177,7 +177,7 @@ class Voting(Models):
             options[name] = load_function(name, place)
         return {name: value for name, value in options.items() if value is not None}
 
-    def pedal(self, ensemble: PToco | None = None, **more: Any) -> Pedal:
+    def pedal(self, ensemble: PToco | None = None, /, **more: Any) -> Pedal:
         """The file's Pedal, or a new one. Local models vote on tokens, as its only voter."""
         options = self.options() | more
         if self.in_file is None:

@@ -106,7 +106,7 @@ def test_eval_from_the_shell_without_torch_and_resumed_by_another_process(provid
 
 def test_ask_passes_its_options_on(provider):
     asked = run(f"ask parcel {MINI} --system Sort. --max-tokens 9 --temperature 0.5")
-    sent = provider.requests[-1]
+    (sent,) = provider.requests
     assert (asked.stdout, sent.max_tokens, sent.temperature, "Sort." in sent.history) == ("returns\n", 9, 0.5, True)
 
 

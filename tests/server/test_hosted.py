@@ -9,19 +9,13 @@ import pytest
 from ensembles import Pedal
 from ensembles.members import FakeMember
 from tests.support.fakes import GatedMember
-from tests.support.providers import Failure, OpenAIChat, Provider
-from tests.support.serving import asking, serving
+from tests.support.providers import Failure, OpenAIChat, Provider, Said
+from tests.support.serving import WEATHER, asking, serving
 
 CHAT = "/v1/chat/completions"
 
 
 PICTURE = "data:image/png;base64,AAAA"
-
-
-class Recording(OpenAIChat):
-    def read(self, body):
-        self.body = body
-        return super().read(body)
 
 
 def showing(*parts):
@@ -34,7 +28,7 @@ def image(url):
 
 @pytest.fixture
 def provider(monkeypatch):
-    with Provider(Recording()) as provider:
+    with Provider(OpenAIChat()) as provider:
         monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
         monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
         yield provider
@@ -43,8 +37,8 @@ def provider(monkeypatch):
 @pytest.mark.parametrize(
     ("failure", "status", "wait"),
     [
-        (Failure("org-7 is over its limit.", 429, {"Retry-After": 90, "x-should-retry": "false"}), 429, "90"),
-        (Failure("org-7 is overloaded.", 529, {"x-should-retry": "false"}), 503, "1"),
+        (Failure("org-7 is over its limit.", 429, {"Retry-After": 90}), 429, "90"),
+        (Failure("org-7 is overloaded.", 529), 503, "1"),
         (Failure("org-7 has a bad key.", 401), 500, None),
         (Failure("org-7 sent a bad picture.", 400), 400, None),
     ],
@@ -91,9 +85,8 @@ def test_images_and_a_providers_options_reach_a_hosted_model_by_either_api(provi
     as_response = options | {"input": [{"role": "user", "content": parts}], "reasoning": {"effort": "high"}}
     with serving(Pedal("openai:small")) as api:
         for path, body in ((CHAT, expected), ("/v1/responses", as_response)):
-            provider.api.body = {}
             assert api.http.post(path, json=body).status_code == 200
-            assert {name: provider.api.body.get(name) for name in expected} == expected
+            assert {name: provider.bodies[-1].get(name) for name in expected} == expected
 
 
 @pytest.mark.parametrize(
@@ -154,3 +147,19 @@ def test_a_function_that_hangs_leaves_the_rest_of_the_server_working():
         finally:
             freed.set()
         assert {reply.result().status_code for reply in stuck} == {200}
+
+
+def test_a_hosted_models_stream_has_its_text_its_call_and_its_bill(provider):
+    with serving(Pedal("openai:small", prices={"small": {"input": 1000, "output": 250}})) as api:
+        provider.says(Said("It is sunny in Oslo."))
+        *chunks, last = (chunk.choices[0] for chunk in api.chat.create(**asking(stream=True)))
+        texts = [choice.delta.content for choice in chunks if choice.delta.content]
+        assert ("".join(texts), len(texts) > 1, last.cost) == ("It is sunny in Oslo.", True, pytest.approx(0.01))
+
+        provider.says(Said(call=("weather", {"city": "Oslo"})))
+        with api.chat.stream(**asking("And in Oslo?", tools=[WEATHER])) as stream:
+            (call,) = stream.get_final_completion().choices[0].message.tool_calls
+        assert call.function.parsed_arguments == {"city": "Oslo"}
+
+        provider.says(Failure("Slow down.", 429, {"Retry-After": 90}))
+        assert api.http.post(CHAT, json=asking(stream=True)).status_code == 429
