@@ -166,11 +166,21 @@ def pairs(task, journal):
     print(f"  {1000 * seconds / len(task.reported) / (len(task.names) * len(task.cheap) / 2):.1f} ms a question")
 
 
+def prose(task):
+    """Replies in sentences agree by their words, and by entailment too. Unlike grades show a false agreement."""
+    names = "gpt-4", "chatgpt-3.5"
+    for checker in (False, None):
+        pedal = task.pedal(names, min_confidence=1, decline_with="?", checker=checker)
+        decisions = zip(task.reported, pedal.ask_many(row["question"] for row in task.reported), strict=True)
+        grades = [{row["replies"][name]["right"] for name in names} for row, one in decisions if one.text != "?"]
+        print(f"  checker={checker}: {len(grades)} pairs agree, and {sum(len(g) > 1 for g in grades)} differ in grade")
+
+
 def second_opinions(task, journal):
     """The dear model answers, under every two of the others in turn."""
     found = []
     for names in itertools.combinations(task.cheap, 2):
-        pedal = task.pedal([task.dear], second_opinions=[task.models[name] for name in names])
+        pedal = task.pedal([task.dear], second_opinions=[task.models[name] for name in names], checker=False)
         graded = [
             (decision.confidence, row["replies"][task.dear]["right"])
             for row, decision in zip(task.reported, task.ask(pedal, journal), strict=True)
@@ -248,7 +258,9 @@ if __name__ == "__main__":
             if task.name not in ("bfcl", "nq"):
                 pairs(task, calls)
             second_opinions(task, calls)
-            if task.name != "nq":
+            if task.name == "nq":
+                prose(task)
+            else:
                 cascades(task, calls, Path(folder, "fit.jsonl"), arguments.seeds)
             if task.name in ("gsm8k", "mmlu_pro"):
                 search(task, Path(folder, "fit.jsonl"))

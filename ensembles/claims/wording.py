@@ -56,7 +56,10 @@ def same_words(first: str, second: str, question: str) -> bool:
 
 def may_be_reworded(first: str, second: str, question: str) -> bool:
     """Whether only a model could tell: they share their values, names, negations, tense and most other words."""
-    if max(len(first), len(second)) > LONGEST or overlap(first, second, question) < ALIKE:
+    if (
+        max(len(first), len(second)) > min(LONGEST, 2 * len(first), 2 * len(second))
+        or overlap(first, second, question) < ALIKE
+    ):
         return False
     language, asked = language_of(first), set(tokens(question[-LONGEST:].casefold()))
     given = {value.keys[0] for value in values_in(question[-LONGEST:], language)}

@@ -382,7 +382,7 @@ class Pedal(Asking, Fittable):
     @cached_property
     def _fit_digest(self) -> str | None:
         if self.fitted is None:
-            return self.cascade and repr(self.cascade.tiers)
+            return repr(self.cascade.tiers) if self.cascade else None
         return _digest(stored.entry_of(self.fitted), self.fitted)
 
     @property
