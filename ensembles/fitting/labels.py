@@ -53,11 +53,8 @@ def earned_by(rows: Sequence[Row]) -> list[str]:
             if len(text) <= MOST_CHARACTERS and not any(text.casefold() in document for document in documents):
                 asked[text].append(row.question)
     usage = _Usage(rows)
-    support = {
-        text: count
-        for text, questions in asked.items()
-        if len(questions) >= FEWEST_UNLIKE and not usage.is_personal(text) and (count := usage.support(questions))
-    }
+    impersonal = [text for text in asked if len(asked[text]) >= FEWEST_UNLIKE and not usage.is_personal(text)]
+    support = {text: count for text in impersonal if (count := usage.support(asked[text], _fewest_unlike(text)))}
     needed = min(MANY, statistics.median(support.values()) / 3) if len(support) > MANY else MANY
     return sorted(text for text, count in support.items() if count >= needed)
 
@@ -90,7 +87,7 @@ class _Usage:
             return True
         return any(word.lower() in _OF_ONE or self._may_be_name(word) for word in said)
 
-    def support(self, questions: Sequence[str]) -> int:
+    def support(self, questions: Sequence[str], fewest: int) -> int:
         """How many differ in more than a number. None count if all are much alike, or share an id or a phrase."""
         if len(_in_nearly_all(questions) - self._form) >= PHRASE:
             return 0
@@ -98,9 +95,9 @@ class _Usage:
         for question in questions:
             own = words(question) - self._form
             plain.add(frozenset(filter(str.isalpha, own)))
-            if own and len(unlike) < FEWEST_UNLIKE and not any(_are_alike(own, other) for other in unlike):
+            if own and len(unlike) < fewest and not any(_are_alike(own, other) for other in unlike):
                 unlike.append(own)
-        return len(plain) if len(unlike) == FEWEST_UNLIKE else 0
+        return len(plain) if len(unlike) == fewest else 0
 
     def _may_be_name(self, word: str) -> bool:
         """A word with a capital is one, unless the questions often write it without."""
@@ -109,6 +106,11 @@ class _Usage:
             return False
         plainly = self._written[lower]
         return self._written[word.title()] > plainly or (not word[0].islower() and plainly < FEWEST_UNLIKE)
+
+
+def _fewest_unlike(text: str) -> int:
+    """A name such as flip_coin is a program's own, and all its questions may be much alike."""
+    return 2 if "_" in text and " " not in text else FEWEST_UNLIKE
 
 
 def _in_nearly_all(questions: Sequence[str]) -> set[str]:

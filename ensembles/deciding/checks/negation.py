@@ -15,14 +15,14 @@ from ensembles.scoring.labels import label_set
 from ensembles.text.language import FUNCTION_WORDS, NEGATIONS
 from ensembles.text.words import tokens
 
-FEWEST_ROWS = 2  # that use a word, for it to be what they ask for
+FEWEST_ROWS = 3  # that use a word, for it to be what they ask for
 RARELY = 0.1
 STEM = 6  # letters
 LONGEST = 1000  # characters that are read
 _NEGATIONS = frozenset().union(*NEGATIONS.values()) - {"t", "false"}
 _SKIPPED = frozenset().union(*FUNCTION_WORDS.values()) - {"on"}
 _NOT = re.compile(r"n['\u2019]t\b|(?:(?<=\b(?:do|ca|wo|is))|(?<=\b(?:did|has|was|are))|(?<=\b(?:does|have)))nt\b")
-_CLAUSE = re.compile(r"[.,;:!?\n\uff0c\u3002]|\b(?:but|because|so|and|just|instead)\b")
+_CLAUSE = re.compile(r"[.,;:!?\n\uff0c\u3002]|\b(?:but|because|so|and|just|instead|what|why|how|where)\b")
 
 
 class _Said(NamedTuple):
