@@ -16,9 +16,7 @@ from ensembles.text.words import VERDICTS, tokens, words
 
 MOST_WORDS, MOST_CHARACTERS = 6, 60
 FEWEST_UNLIKE = 5  # questions, no two of which share most of their words
-MANY = (
-    21  # different questions. Among more than this many labels each is rarer, and a third of the usual number will do.
-)
+MANY = 21  # different questions
 PHRASE = 3  # words
 LONG_VARIABLE = 100  # characters
 _USUAL = VERDICTS | {"positive", "negative", "neutral", "high", "medium", "low", "other", "unknown", "none", "spam"}
@@ -55,6 +53,7 @@ def earned_by(rows: Sequence[Row]) -> list[str]:
     usage = _Usage(rows)
     impersonal = [text for text in asked if len(asked[text]) >= FEWEST_UNLIKE and not usage.is_personal(text)]
     support = {text: count for text in impersonal if (count := usage.support(asked[text], _fewest_unlike(text)))}
+    # Among dozens of labels each is rarer, so a third of the usual number will do.
     needed = min(MANY, statistics.median(support.values()) / 3) if len(support) > MANY else MANY
     return sorted(text for text, count in support.items() if count >= needed)
 

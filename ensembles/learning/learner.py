@@ -87,6 +87,10 @@ class Learner:
     def close(self) -> None:
         self._save(patience=BUSY_SECONDS)
         self._trainer.close()
+        if self._store.pushed_out:
+            self._store.pushed_out = 0
+            with contextlib.suppress(OSError):  # another worker has the folder, and will scrub it in its turn
+                self._store.database.scrub()
         self._store.close()
         self._is_open = False
 
@@ -101,11 +105,11 @@ class Learner:
             self._save(Outcome(task, self._target, local=True))
             return _corrected(latest.answer, question)
         student = self._trainer.student_for(task, status) if row and status else None
-        is_check = not (status and student) or self._random.random() < status.watch.check_share(
-            self.settings.check_share
-        )
+        share = status.watch.check_share(self.settings.check_share) if status and student else None
+        is_check = share is None or self._random.random() < share
         row = row and replace(row, source="check" if is_check else "escalation")
-        outcome, asked = Outcome(task, self._target), student if row and student and student.covers(row.row) else None
+        asked = student if row and student and student.covers(row.row) else None
+        outcome = Outcome(task, self._target)
         if row and asked:
             threshold = replace(asked.threshold, confidence=math.inf) if is_check else asked.promise_after(latest)
             stage = replace(asked.stage_for(row.row, _in_plain_form(question)), threshold=threshold)

@@ -25,6 +25,8 @@ _FITTED_ON = "SELECT 1 FROM fits, json_each(content, '$.rows') WHERE value = ?"
 class Store:
     def __init__(self, folder: str | os.PathLike[str], max_rows: int = MAX_ROWS) -> None:
         self.database, self.max_rows = Database(Path(folder)), max_rows
+        self.pushed_out = 0
+        """How many rows `max_rows` has dropped through this object. Stray bytes of them last until a `scrub`."""
 
     @classmethod
     def existing(cls, folder: str | os.PathLike[str]) -> "Store":
@@ -178,11 +180,11 @@ class Store:
             [task.id, row.id, *said, checked, time.time(), row.source == "correction"],
         )
         sql.execute(f"{REPLACE_CORRECTED} AND rows.id = ?", [row.id])  # or the folder would keep an unlisted answer
-        sql.execute(
+        self.pushed_out += sql.execute(
             "DELETE FROM rows WHERE rowid IN "
             "(SELECT rowid FROM rows ORDER BY corrected, time LIMIT max(0, (SELECT rows FROM counters) - ?))",
             [self.max_rows],
-        )
+        ).rowcount
 
 
 def _count(sql: sqlite3.Connection, outcome: Outcome) -> None:

@@ -36,7 +36,6 @@ from ensembles.scoring.values import canonical
 
 MOST_CHECKS = 1000  # that a promise rests on
 RISK_AFTER_SHIFT = 0.01  # fits then come in quick succession on few checks, and each could be the one that misses
-MOST_TRIED = 200  # rows, on which the weights are fitted
 FREE_FORM_SHARE = 0.9  # of answers that differ from all the others before them
 LONG_ANSWER = 300  # characters
 FEWEST_LEFT = 0.8  # of the rows of a saved student, for its promise to hold
@@ -133,7 +132,7 @@ class School:
         tested, labelled = fitted.record.tested or (), fitted.panel.labelled
         share = statistics.fmean(confidence >= threshold for confidence, _ in tested)
         note = f"On {len(tested):,} random checks, {self._target} can be promised for {share:.0%} of the questions."
-        embedder = labelled.embedder and labelled.embedder.name
+        embedder = labelled.embedder.name if labelled.embedder else None
         content = Content.of(stored.entry_of(fitted), embedder, labelled.rows, labelled.fixed, earned)
         made = Fit(status.watch.answers, self._target, True, note + _no_labels(labelled))
         saved = self._store.save_fit(task, self.student_id, made, content.text, status.deletions)
@@ -174,7 +173,7 @@ class School:
         if not (panel.models or any(row.answer in labels for row in rows)):
             raise _NoPromise(f"None of the teacher's answers is a label yet. {_HOW_TO_OFFER}")
         embedder = None if reads_passages else self._embedder_for(task)
-        given = {"holdout": checks, "embedder": embedder, "max_tried": MOST_TRIED, "warns": False, "public": labels}
+        given = {"holdout": checks, "embedder": embedder, "warns": False, "public": labels}
         how = FitOptions.of({**given, "shows_rows": self._shares_examples, "progress": lambda *_: self._pause()})
         with self._recalling(embedder, [*rows, *checks], panel) as known:
             fitted = fit(panel, rows, None, how)

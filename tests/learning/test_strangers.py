@@ -173,6 +173,20 @@ def test_a_row_that_is_pushed_out_after_a_fit_leaves_no_text_and_its_id_still_wi
     store.close()
 
 
+def test_rows_that_were_pushed_out_leave_no_stray_byte_once_the_pedal_is_closed(tmp_path):
+    rng, asked = random.Random(1), []
+
+    def teacher(messages):  # answers of changing length make SQLite move rows between its pages
+        return f"Zq{''.join(rng.choices('abcdefgh', k=6))} {'z' * rng.randrange(300)}"
+
+    with Pedal(None, escalate_to=teacher, min_accuracy=0.9, learn=Learning(tmp_path, max_rows=200)) as pedal:
+        for number in range(1500):
+            asked.append(rng.choice(asked[-150:]) if number % 3 == 2 else f"q{number} {'y' * rng.randrange(400)}")
+            pedal.ask(asked[-1])
+    kept = re.findall("Zq[a-h]{6}", bytes_in(tmp_path))
+    assert sorted(kept) == sorted(row["answer"][:8] for row in Store(tmp_path).rows())
+
+
 def test_a_short_system_prompt_is_listed_and_erased_with_its_row_and_a_long_one_is_not_kept(tmp_path):
     store = Store(tmp_path)
     with learning(tmp_path, Teacher()) as pedal:
