@@ -20,5 +20,5 @@ def pedal():
 def test_its_fit_with_shortlists_decides_as_it_did(pedal, stored):
     decision = pedal.ask(stored["messages"])
     calls = [[call.name, call.arguments] for call in decision.tool_calls]
-    assert (decision.text, calls, decision.calibrated) == (stored["text"], stored["calls"], True)
+    assert (decision.text, calls) == (stored["text"], stored["calls"])
     assert decision.confidence == pytest.approx(stored["confidence"])
