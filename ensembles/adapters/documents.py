@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from ensembles.backends.calls import Messages
 from ensembles.rows.files import fields_of
@@ -27,10 +28,11 @@ def literal(text: str) -> str:
 
 def with_found(turns: Messages, searches: Collection[str]) -> Messages:
     """The result of one of these tools that came as one text has its paragraphs for passages."""
-    names, marked = {}, []
+    names: dict[Any, str] = {}
+    marked = []
     for turn in turns:
         names |= {call.get("id"): call.get("function", call).get("name") for call in turn.get("tool_calls") or ()}
-        is_found = turn["role"] == "tool" and names.get(turn.get("tool_call_id")) in searches
+        is_found = turn["role"] == "tool" and names.get(turn.get("tool_call_id"), "") in searches
         is_text = isinstance(turn.get("content"), str)
         marked.append({"passages": paragraphs(turn["content"]), **turn} if is_found and is_text else turn)
     return marked
