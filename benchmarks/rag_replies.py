@@ -127,11 +127,11 @@ class Saved(Backend):
         def compute(missing):
             if not self.may_score:
                 raise NotSavedError
-            asked = [replace(calls[0], prompt=evidence, continuations=(claim,)) for _, evidence, claim in missing]
+            asked = [calls[pairs.index(pair)] for pair in missing]
             return [{"numbers": list(completed(result).numbers)} for result in checker.ask(asked, context)]
 
-        entries = self.scores.get([[checker.name, call.prompt, *call.continuations] for call in calls], compute)
-        return [Completion("", Usage(), numbers=entry["numbers"]) for entry in entries]
+        pairs = [[checker.name, call.prompt, *call.continuations] for call in calls]
+        return [Completion("", Usage(), numbers=entry["numbers"]) for entry in self.scores.get(pairs, compute)]
 
 
 def _entry(reply):

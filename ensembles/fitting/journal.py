@@ -52,7 +52,7 @@ class Journal:
         for index, result in results.items():
             if isinstance(result, Completion) or is_lasting(result):
                 for place, text in enumerate(new[index].continuations or [None]):
-                    line = {"call": keys[index][text], "seconds": seconds, **_line(result, place)}
+                    line = {"call": keys[index][text], "seconds": seconds, **_line(result, place, text)}
                     self._lines[keys[index][text]] = line
                     self._save(line)
         failed = {index: result for index, result in results.items() if isinstance(result, Exception)}
@@ -118,7 +118,8 @@ def _keys(call: Call, identity: str) -> dict[str | None, str]:
     return {text: hashlib.sha256(f"{asked}{text!r}".encode()).hexdigest()[:32] for text in call.continuations or [None]}
 
 
-def _line(result: Completion | Exception, place: int) -> Line:
+def _line(result: Completion | Exception, place: int, continuation: str | None) -> Line:
     if isinstance(result, Exception):
         return {"error": error_entry(result)}
-    return completion_entry(replace(result, numbers=list(result.numbers[place : place + 1])))
+    numbers = result.numbers if continuation is None else result.numbers[place : place + 1]
+    return completion_entry(replace(result, numbers=list(numbers)))

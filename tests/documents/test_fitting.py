@@ -87,3 +87,15 @@ def test_every_method_of_an_evaluation_reads_what_the_retriever_finds(tmp_path):
     results = evaluate(PToco([member]), task, methods=["greedy", pedal], seeds=1, out=tmp_path / "run")
     assert "fitted:1" in results.records
     assert {record.correct for records in results.records.values() for record in records} == {True}
+
+
+def test_a_fit_hears_all_that_a_checker_of_your_own_says_of_a_reply():
+    def wordy(messages):
+        return f"The café opens early. The boat goes from {careful(messages)}."
+
+    def checker(pairs):
+        return [0.9] * len(pairs)
+
+    rows = [{**row, "context": timetable(ferry)} for ferry, row in enumerate(questions(range(20)))]
+    fitted = Pedal(wordy, checker=checker).fit(rows)
+    assert len(fitted.ask(where(7), context=timetable(7)).claims) == 2
