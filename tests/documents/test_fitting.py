@@ -96,6 +96,6 @@ def test_a_fit_hears_all_that_a_checker_of_your_own_says_of_a_reply():
     def checker(pairs):
         return [0.9] * len(pairs)
 
-    rows = [{**row, "context": timetable(ferry)} for ferry, row in enumerate(questions(range(20)))]
+    rows = [{**row, "context": timetable(ferry)} for ferry, row in enumerate(questions(range(32)))]
     fitted = Pedal(wordy, checker=checker).fit(rows)
     assert len(fitted.ask(where(7), context=timetable(7)).claims) == 2
