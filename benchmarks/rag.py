@@ -16,10 +16,10 @@ from statistics import fmean
 from benchmarks.rag_data import Item, load
 from benchmarks.rag_replies import NotSavedError, Saved
 from ensembles import Decision
-from ensembles.deciding.combiners.logit import Choice, Table, probabilities
+from ensembles.deciding.combiners.logit import Choice, Table
 from ensembles.deciding.panel import Panel
 from ensembles.deciding.poll import Poll
-from ensembles.deciding.voters.passages import PassageVoter
+from ensembles.deciding.voters.passages import PassageVoter, leader
 from ensembles.scoring import intervals
 from ensembles.scoring.scorers import SCORERS
 
@@ -78,8 +78,7 @@ def weights_without(source, outcomes):
 
 
 def vote_is_right(choice, weights):
-    odds = probabilities(weights, choice.options[:-1])
-    return choice.right[odds.index(max(odds))]
+    return choice.right[leader(choice.options[:-1], weights)]
 
 
 def auroc(outcomes, truth):

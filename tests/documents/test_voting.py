@@ -33,6 +33,11 @@ def test_single_passages_find_what_one_prompt_loses(reranker):
     assert decision.sources == [Source(1, None, {}, "Ferry 2 leaves from pier 102.")]
 
 
+def test_a_guess_from_one_passage_does_not_replace_giving_up():
+    model = FakeMember(lambda prompt: SILENCE if prompt.count("leaves from") > 1 else "Oslo")
+    assert Pedal(model, passages="context").ask(where(9), context=timetable(1, 2)).text == SILENCE
+
+
 def test_only_the_five_likeliest_passages_are_read_alone():
     model = FakeMember(distracted)
     assert Pedal(model, passages="context").ask(where(37), context=timetable(*range(50))).text == "pier 137"

@@ -65,10 +65,7 @@ class Reader(Voter):
     def answer(self, poll: Poll) -> Completion | None:
         """By the shipped weights. Of replies that say the same, the one to all passages."""
         replies = self.replies(poll)
-        if len(replies) < 2:
-            return next(iter(replies), None)
-        odds = logit.probabilities(WEIGHTS, [self._features(poll, reply) for reply in replies])
-        return replies[odds.index(max(odds))]
+        return replies[leader([self._features(poll, reply) for reply in replies], WEIGHTS)] if replies else None
 
     @classmethod
     def entrants(cls, trial: Standings) -> Sequence[Voter]:
@@ -210,3 +207,9 @@ class PassageVoter(Reader):
         texts = poll.question.sought, str(self._passages(poll))
         is_english = all(language_of(text) == "en" for text in texts)
         return poll.panel.reranker if is_english and self.backend(poll).is_local else None
+
+
+def leader(options: Sequence[Features], weights: Features) -> int:
+    """The place of the likeliest answer. Only a supported one can replace the first, which is the one prompt's."""
+    odds = logit.probabilities(weights, options)
+    return max((at for at, one in enumerate(options) if at == 0 or one["support"] >= 0), key=odds.__getitem__)
