@@ -36,10 +36,12 @@ _PLAIN = re.compile(r"[\w\s.,:;()/%+='-]*", re.ASCII)
 _LETTER = re.compile(r"(?:[Oo]ption |[Cc]hoice )?(?:[(\[]([A-Za-z])[)\]]|([A-Z])(?:\)|[.:](?=\s|$)|$| - ))")
 _MORE_LETTERS = re.compile(r"\W*(?:,|/|and|or|&)\s*(?:[Oo]ption )?\(?[A-Z]\b")
 _ASKS_FOR_ONE_VALUE = re.compile(r"\b(?:how \w+|what|find|calculate|compute|determine|solve|evaluate)\b", re.I)
-_ASKS_FOR_MORE = re.compile(r"\?.*\?|\band (?:how|what|why|who|when|which)\b|\bshould\b", re.I | re.S)
+_ASKS_FOR_MORE = re.compile(
+    r"\?.*\?|\band (?:how|what|why|who|when|which)\b|\b(?:should|each of|respectively)\b", re.I | re.S
+)
 _AMOUNT = re.compile(r"(?<![\w.^/{])(-?[$€£]?-?\d+(?:[,./:]\d+)*%?)(?![\w^{}])( [^\W\d]+(?:/\w+)?)?")
 _NO_UNIT = re.compile(r" (?:a|an|the|in|on|at|of|for|to|from|by|with|per|each|every|is|are|after|as|when|left)")
-_NOT_PLAIN = re.compile(r"\b(?:yes|no|not|or|than|least|most|cannot)\b|n't|\\[a-z]|[√π<>]", re.I)
+_NOT_PLAIN = re.compile(r"\b(?:yes|no|not|or|least|most|cannot)\b|than \W?\d|n't|\\[a-z]|[√π<>+*\u00d7÷]", re.I)
 
 
 @dataclass(frozen=True)
@@ -157,15 +159,14 @@ def _concluded(text: str, question: str) -> Final | None:
         return None
     last = re.split(r"(?<=[.!])\s+(?=[A-Z*])|\n", text[-LONGEST:].rstrip("\\]$ \n"))[-1]
     bold = [span for span in re.findall(r"\*\*(.+?)\*\*", last) if re.search(r"\d", span)]
-    if (
-        _NOT_PLAIN.search(latex.plain(last.rpartition("=")[2]))
-        or re.match(r"\s*(?:[-*•]|\d+[.)])\s", last)
-        or len(bold) > 1
-    ):
+    left, _, right = last.rpartition("=")
+    is_calculated = re.search(r"\d[^=]{0,40}?[-+*/\u00d7÷\\][^=]{0,40}?\d", left[-200:])
+    is_listed = re.match(r"\s*(?:[-*•]|\d+[.)])\s", last) and not is_calculated
+    if _NOT_PLAIN.search(bare(right)) or is_listed or len(bold) > 1:
         return None
-    amounts = _AMOUNT.findall(bare(bold[0] if bold else last).rpartition("=")[2])
+    amounts = _AMOUNT.findall(bare(bold[0].rpartition("=")[2] if bold else right))
     given = {number for number, _ in _AMOUNT.findall(question[-LONGEST:])}
-    new = amounts if len(amounts) == 1 else [amount for amount in amounts if amount[0] not in given]
+    new = [one for one in amounts if one[0] not in given or (len(amounts) == 1 and (bold or is_calculated))]
     return Final(new[0][0] + ("" if _NO_UNIT.fullmatch(new[0][1]) else new[0][1])) if len(new) == 1 else None
 
 
