@@ -69,11 +69,11 @@ def processor_time(work):
     return time.process_time() - start
 
 
-def first_chunk(stream):
-    start = time.perf_counter()
+def first_chunk(stream, clock):
+    start = clock()
     chunks = stream()
     next(chunks)
-    waited = time.perf_counter() - start
+    waited = clock() - start
     list(chunks)
     return waited
 
@@ -91,7 +91,9 @@ def main():
     parser.add_argument("--turns", type=int, default=200)
     parser.add_argument("--words", type=int, default=30, help="in the reply")
     parser.add_argument("--history", type=int, default=1, help="exchanges before the question")
+    parser.add_argument("--busy", action="store_true", help="time the first chunk in processor time, on a busy machine")
     arguments = parser.parse_args()
+    clock = time.process_time if arguments.busy else time.perf_counter
     client, async_client = provider(arguments.words)
     shared = {"model": "gpt-4o-mini", "api_key": "unused", "http_client": client}
     chat, llm = ChatOpenAI(http_async_client=async_client, **shared), OpenAI(async_http_client=async_client, **shared)
@@ -103,13 +105,13 @@ def main():
     for name, measure in {
         "invoke": lambda model: processor_time(lambda: model.invoke(turns)),
         "ainvoke": lambda model: processor_time(lambda: run(model.ainvoke(turns))),
-        "first chunk": lambda model: first_chunk(lambda: model.stream(turns)),
+        "first chunk": lambda model: first_chunk(lambda: model.stream(turns), clock),
     }.items():
         compare(f"ChatPedal, {name}", measure, chat, ChatPedal([chat]), arguments.turns)
     for name, measure in {
         "chat": lambda model: processor_time(lambda: model.chat(messages)),
         "achat": lambda model: processor_time(lambda: run(model.achat(messages))),
-        "first chunk": lambda model: first_chunk(lambda: model.stream_chat(messages)),
+        "first chunk": lambda model: first_chunk(lambda: model.stream_chat(messages), clock),
     }.items():
         compare(f"PedalLLM, {name}", measure, llm, PedalLLM([llm]), arguments.turns)
 

@@ -68,7 +68,8 @@ def text_only(turn: Any) -> Any:
 
 
 def _text(turn: Turn) -> str:
-    return read_messages([text_only(turn)], may_be_empty=True)[0].content
+    content = turn["content"]
+    return content if isinstance(content, str) else read_messages([text_only(turn)], may_be_empty=True)[0].content
 
 
 def _reworded(turn: Turn, text: str) -> Turn:

@@ -75,10 +75,13 @@ class ChatPedal(EnsembleChatModel, PedalFields):
 
     @property
     def _identifying_params(self) -> Mapping[str, Any]:
-        """A call's config may choose what a configurable voter is."""
+        return {"model_name": self.model_name}
+
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        """The key of LangChain's cache. A call's config may choose what a configurable voter is."""
         voters = [one for one in (*self.pedal.models, self.pedal.escalate_to) if isinstance(one, Asker)]
         chosen = [identity_of(unbound(one.model, self._config)) for one in voters if one.is_configurable]
-        return {"model_name": self.model_name, "pedal": " ".join([self._identity, *chosen])}
+        return " ".join([super()._get_llm_string(stop, **kwargs), self._identity, *chosen])
 
     def _abilities(self) -> ModelProfile:
         """The kinds of input that all of its voters read."""

@@ -23,7 +23,7 @@ class Relay:
         own = piece.original
         if not isinstance(own, AIMessageChunk):
             thinking = {"reasoning_content": piece.reasoning} if piece.reasoning else {}
-            self._last = AIMessageChunk(piece.text, additional_kwargs=thinking)
+            self._last = AIMessageChunk(content=piece.text, additional_kwargs=thinking)
         elif self._held or own.tool_call_chunks:
             self._held.append(own)
             return []
@@ -37,7 +37,7 @@ class Relay:
         self.is_over = True
         if self._last is None:
             return as_chunk(message)
-        rest = AIMessageChunk("" if isinstance(self._last.content, str) else [])
+        rest = AIMessageChunk(content="" if isinstance(self._last.content, str) else [])
         held = add_ai_message_chunks(*self._held) if self._held else rest
         if held.tool_calls == message.tool_calls and not message.invalid_tool_calls:
             rest = held
@@ -45,7 +45,7 @@ class Relay:
             calls = [ToolCall(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls]
             rest.tool_call_chunks = call_chunks(calls, list(map(read_invalid, message.invalid_tool_calls)))
         return AIMessageChunk(
-            rest.content,
+            content=rest.content,
             additional_kwargs=rest.additional_kwargs,
             tool_call_chunks=rest.tool_call_chunks,
             id=message.id,

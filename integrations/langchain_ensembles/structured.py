@@ -1,9 +1,10 @@
 """`with_structured_output`: from any of LangChain's ways to write a schema, to a runnable that returns objects."""
 
+import contextlib
 import json
 from collections.abc import AsyncIterator, Iterator
 from enum import Enum
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -62,27 +63,27 @@ class _WithParsingError(RunnableBindingBase[LanguageModelInput, Any]):
     """Our models check an object themselves, so a bad one is raised before any parser sees it."""
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with _Unparsed() as caught:
+        with _unparsed() as caught:
             return super().invoke(input, config, **kwargs)
-        return caught.results[0]
+        return caught[0]
 
     async def ainvoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with _Unparsed() as caught:
+        with _unparsed() as caught:
             return await super().ainvoke(input, config, **kwargs)
-        return caught.results[0]
+        return caught[0]
 
     def stream(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        with _Unparsed() as caught:
+        with _unparsed() as caught:
             yield from super().stream(input, config, **kwargs)
-        yield from caught.results
+        yield from caught
 
     async def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        with _Unparsed() as caught:
+        with _unparsed() as caught:
             async for result in super().astream(input, config, **kwargs):
                 yield result
-        for result in caught.results:
+        for result in caught:
             yield result
 
     batch, abatch = Runnable.batch, Runnable.abatch  # which go through the methods above
@@ -90,20 +91,15 @@ class _WithParsingError(RunnableBindingBase[LanguageModelInput, Any]):
     transform, atransform = Runnable.transform, Runnable.atransform
 
 
-class _Unparsed:
-    def __enter__(self) -> Self:
-        self.results: list[dict[str, Any]] = []
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if isinstance(error, InvalidOutputError | IncompleteOutputError):
-            raw = (
-                error.original
-                if isinstance(error.original, AIMessage)
-                else AIMessage(getattr(error.original, "text", ""))
-            )
-            self.results.append({"raw": raw, "parsed": None, "parsing_error": error})
-        return bool(self.results)
+@contextlib.contextmanager
+def _unparsed() -> Iterator[list[dict[str, Any]]]:
+    results: list[dict[str, Any]] = []
+    try:
+        yield results
+    except (InvalidOutputError, IncompleteOutputError) as error:
+        own = error.original
+        raw = own if isinstance(own, AIMessage) else AIMessage(getattr(own, "text", ""))
+        results.append({"raw": raw, "parsed": None, "parsing_error": error})
 
 
 class ObjectParser(BaseTransformOutputParser[Any]):

@@ -7,10 +7,14 @@ import sys
 
 import pytest
 from langchain_core.language_models import FakeListChatModel
+from llama_index.core.llms import ChatMessage
+from llama_index.core.tools import FunctionTool
 
 from ensembles import InvalidInputError, Pedal, PToco
 from ensembles.backends.names import names_hosted
+from llama_index.llms.ensembles import PedalLLM
 from tests.support import providers
+from tests.support.wrappers import weather
 
 NAME, KEY = "openai:gpt-4o-mini", "sk-very-secret"
 ROWS = [{"question": f"Ticket {number}", "answer": ("Oslo", "Bergen")[number % 2]} for number in range(40)]
@@ -96,3 +100,13 @@ def test_a_fitted_file_tells_one_owners_model_from_anothers(provider, tmp_path):
     for other in ("openai:owner-b/model", "owner-b/model"):
         with pytest.raises(InvalidInputError, match="The fit was made with"):
             Pedal.from_config(path, models=other)
+
+
+def test_a_name_in_llama_index_takes_its_tools_and_their_results(provider):
+    provider.says(providers.Said(call=("weather", {"city": "Oslo"})), providers.Said("Rain."))
+    llm, tools = PedalLLM(NAME), [FunctionTool.from_defaults(weather)]
+    called = llm.chat_with_tools(tools, "Q").message
+    result = ChatMessage("rain", role="tool", additional_kwargs={"tool_call_id": "call_1"})
+    *_, last = llm.stream_chat_with_tools(tools, chat_history=[ChatMessage("Q"), called, result])
+    assert (last.message.content, list(provider.requests[0].tools["weather"]["properties"])) == ("Rain.", ["city"])
+    assert [turn["role"] for turn in provider.bodies[1]["messages"]] == ["user", "assistant", "tool"]

@@ -153,7 +153,7 @@ class TracedLocal(Local):
     As a `Local` it can also score labels, and be saved.
     """
 
-    def __init__(self, model: OwnEnsemble, through: Backend) -> None:
+    def __init__(self, model: Any, through: Backend) -> None:
         defaults = vars(type(model).model_construct())
         super().__init__(model.ensemble, {k: v for k, v in model._call_options({}).items() if v != defaults[k]})
         self._through = through

@@ -63,12 +63,13 @@ def token_logprobs(details: Mapping[str, Any], text: str = "", thinking: str = "
 
 
 def _answering(entries: Sequence[Mapping[str, Any]], text: str, thinking: str) -> Sequence[Mapping[str, Any]]:
+    if "".join(str(entry.get("token")) for entry in entries).strip() == text.strip():
+        return entries
     tokens = [bytes(entry.get("bytes") or str(entry.get("token", "")).encode(errors="replace")) for entry in entries]
     answer, *marks = (one.strip().encode(errors="replace") for one in (text, END_THINK, thinking))
     whole = b"".join(tokens)
     start = next((whole.find(mark) + len(mark) for mark in marks if mark and mark in whole and mark not in answer), 0)
-    if answer and not whole[start:].lstrip().startswith(answer):
-        start = max(start, whole.rfind(answer))
+    start = max(start, whole.rfind(answer)) if answer else start
     return [entry for entry, end in zip(entries, itertools.accumulate(map(len, tokens)), strict=True) if end > start]
 
 

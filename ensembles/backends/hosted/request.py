@@ -109,7 +109,7 @@ def attempts_of(model: Any) -> int:
     """How many requests a wrapper makes by itself during an outage."""
     if isinstance(model, OwnModel):
         return model.pedal.options.max_attempts if hasattr(model, "pedal") else 1
-    client = getattr(model, "client" if has_field(model, "client") else "_client", None)
+    client: Any = getattr(model, "client" if has_field(model, "client") else "_client", None)
     if is_a(client, "BaseClient") and hasattr(client, "meta"):  # botocore's
         policy = client.meta.config.retries
         return int(policy.get("total_max_attempts") or (5 if policy.get("mode") == "legacy" else 3))

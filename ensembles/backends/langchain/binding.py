@@ -9,6 +9,7 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableParallel, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
+from pydantic import BaseModel
 
 from ensembles.backends.given import Reading, as_given
 from ensembles.backends.hosted import tools
@@ -19,6 +20,7 @@ from ensembles.backends.langchain import responses
 from ensembles.backends.langchain.wrappers import configured
 
 AnyRunnable = Runnable[Any, Any]
+_BESIDE_TOOLS = {"strict", "parallel_tool_calls"}
 _NO_TOOL = {"BaseChatOpenAI": "none", "ChatAnthropic": {"type": "none"}, "ChatGoogleGenerativeAI": "none"}
 """The wrappers that are known to obey any `tool_choice`, and how each spells "none"."""
 
@@ -69,12 +71,13 @@ def _bind_innermost(model: Any, given: Any, request: Request, options: dict[str,
         options["stop"] = [*(options.get("stop") or ()), *request.call.stop] or None
     model = _described(with_fields(model, options), given)
     about_tools = {name: options.pop(name) for name in request.options.keys() & tools.OPTIONS}
-    keywords = {name: about_tools[name] for name in ("strict", "parallel_tool_calls") if name in about_tools}
+    keywords = {name: value for name, value in about_tools.items() if name in _BESIDE_TOOLS}
     can_call = isinstance(model, BaseChatModel) and type(model).bind_tools is not BaseChatModel.bind_tools
     if can_call and (enforced := _enforced(model, request, keywords, options)):
         return enforced
     offer = tools.Offer.of(request, model, can_call=can_call, takes_choice=is_a(model, *_NO_TOOL))
-    return Binding(_with_tools(model, offer, keywords).bind(**options), offer.instruction)
+    model = _with_tools(model, offer, keywords)
+    return Binding(model.bind(**options) if options else model, offer.instruction)
 
 
 def _described(copy: Any, model: Any) -> Any:
@@ -94,7 +97,13 @@ def _with_tools(model: Any, offer: tools.Offer, keywords: Mapping[str, Any]) -> 
         return model
     none = next((word for kind, word in _NO_TOOL.items() if is_a(model, kind)), None)
     choice = {} if offer.choice is None else {"tool_choice": none if offer.choice == "none" else offer.choice}
-    return model.bind_tools(list(map(as_given, offer.tools)), **choice, **keywords)
+    return model.bind_tools(list(map(_own, offer.tools)), **choice, **keywords)
+
+
+def _own(tool: Any) -> Any:
+    """As the app gave it, unless that was in another framework."""
+    given = as_given(tool)
+    return given if isinstance(given, dict | type | BaseModel) or inspect.isroutine(given) else tool
 
 
 def _enforced(model: Any, request: Request, keywords: dict[str, Any], options: dict[str, Any]) -> Binding | None:
@@ -117,7 +126,7 @@ def _enforced(model: Any, request: Request, keywords: dict[str, Any], options: d
     if "schema" in own and (structured := _structured(model, own | strict, options)):
         return Binding(structured, form="own")
     native = _native_keywords(model, schema)
-    structured = native and _structured(model, native | strict, options)
+    structured = _structured(model, native | strict, options) if native else None
     return Binding(structured, form="native") if structured else None
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse
@@ -76,7 +76,7 @@ class Asker(backend.FrameworkBackend):
         if run.can_stream:
             with contextlib.suppress(NotImplementedError):
                 for response in getattr(run.model, f"stream_{run.method}")(run.input, **run.keywords):
-                    yield run.listener.piece(response)
+                    yield run.piece(response)
         yield run.read_stream() if run.listener.last else self._ask_one(request, context)
 
     async def _astream_one(self, request: Request, context: Any) -> AsyncGenerator[Piece | Completion, None]:
@@ -86,7 +86,7 @@ class Asker(backend.FrameworkBackend):
                 stream = await getattr(run.model, f"astream_{run.method}")(run.input, **run.keywords)
                 async with contextlib.aclosing(stream) as responses:
                     async for response in responses:
-                        yield run.listener.piece(response)
+                        yield run.piece(response)
         yield run.read_stream() if run.listener.last else await self._aask_one(request, context)
 
 
@@ -119,12 +119,8 @@ class _Run:
         schema, given = tools.native_schema(request), self.keywords.get("json_schema")
         native = provider.schema_options(model, schema) if schema else None
         if native is not None:
-            own = (
-                isinstance(given, Reading)
-                and is_a(model, "OpenAI")
-                and isinstance(given.given["response_format"], dict)
-            )
-            native, self._form = (given.given, "own") if own else (native, "native")
+            own = given.given if isinstance(given, Reading) and is_a(model, "OpenAI") else {}
+            native, self._form = (own, "own") if isinstance(own.get("response_format"), dict) else (native, "native")
         else:
             can_call = isinstance(model, FunctionCallingLLM) and self._asker.model.metadata.is_function_calling_model
             self._offer = tools.Offer.of(request, model, can_call=can_call, takes_choice=provider.takes_choice)
@@ -153,6 +149,10 @@ class _Run:
             "tool_required": offer.choice not in (None, "auto", "none"),
         }
         return "chat_with_tools", [_tool(tool) for tool in offer.tools if not is_built_in(tool)]
+
+    def piece(self, response: Response) -> Piece:
+        piece = self.listener.piece(response)
+        return piece if self._shows_logprobs() else replace(piece, original=without_logprobs(piece.original))
 
     def read_stream(self) -> Completion:
         assert self.listener.last

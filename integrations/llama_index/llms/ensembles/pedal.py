@@ -44,7 +44,7 @@ class PedalLLM(PedalFields, EnsembleLLM):
     llm: LLM | None = Field(None, exclude=True)
 
     def __init__(self, llm: Any = None, examples: Any = None, **options: Any) -> None:
-        if llm is None or isinstance(llm, list | tuple):
+        if llm is None or isinstance(llm, list | tuple) or (isinstance(llm, str) and examples is None):
             super().__init__(**{"models": llm, "examples": examples, **options})
             return
         if "models" in options:
@@ -172,7 +172,7 @@ class _Relay:
             return _response(item).model_copy(update={"delta": "" if self._has_text else content(item)})
         self._has_text |= bool(item.text)
         if isinstance(item.original, ChatResponse):
-            return item.original.model_copy(update={"logprobs": None})
+            return item.original
         return self._transcript.add(Chunk(item.text, item.reasoning))
 
 
