@@ -101,6 +101,7 @@ ROWS = {
         ["ChatAnthropic"], [HumanMessage("Q"), EARLIER_CALL, ToolMessage([IMAGE], tool_call_id="call_0")]
     ),
     "cache_control": invoking(["ChatAnthropic"], [SystemMessage([CACHED]), HumanMessage([CACHED, CACHED])]),
+    "cache_control for the call": invoking(["ChatAnthropic"], cache_control={"type": "ephemeral"}),
     "a reply to go on with": invoking(["ChatAnthropic"], [HumanMessage("Q"), AIMessage("It")]),
     "stop": invoking(["ChatOpenAI", "ChatAnthropic", "ChatGoogleGenerativeAI", "ChatOllama"], stop=["END"]),
     "OpenAI's options": invoking(OPENAI, reasoning_effort="low", service_tier="flex", prompt_cache_key="k", user="u"),
