@@ -1,4 +1,4 @@
-# Included in llama.cpp's build: see "Installing" in docs/gguf.md.
+# Included in llama.cpp's build: see "GGUF models" in docs/local-models.md.
 
 # llama-cpp-python never loads llama.cpp's common library, but overrides -DLLAMA_BUILD_COMMON=OFF. This overrides that.
 set(LLAMA_BUILD_COMMON OFF)

@@ -1,4 +1,4 @@
-"""The comparisons of docs/performance.md, each in a process of its own. `--folder` keeps the pair's GGUF files."""
+"""The comparisons of docs/measurements.md, each in a process of its own. `--folder` keeps the pair's GGUF files."""
 
 import argparse
 import subprocess

@@ -14,7 +14,7 @@ def show(question, answer, reply):
     print(f"  {question}\n    {answer}  (confidence {reply.response_metadata['confidence']:.2f})")
 
 
-print("\nRAG: the passages vote, an answer names its source, and a question that they do not answer is declined.")
+print("\nRAG: an answer is checked and names its source, and a question that the passages leave open is declined.")
 documents = [
     Document("Olaf Berg designed the town library, which opened in 1931.", id="library"),
     Document("The footbridge opened in 1998. Mara Lindqvist designed it.", id="bridge"),

@@ -28,7 +28,7 @@ class PedalChain(Runnable[Input, AIMessage]):
     """Asks `llm` once for each of several exemplar sets, and returns the most consistent answer.
 
     The input is a question, a list of messages, or a dict with "question" (or "input"), optionally "chat_history",
-    and any further variables for the prompts, such as "context". docs/pedal.md describes the options.
+    and any further variables for the prompts, such as "context". docs/reference.md describes the options.
 
     Args:
         llm: Any LangChain model.

@@ -1,7 +1,6 @@
 """What the pages' examples take for granted: models, files, servers and the reader's own objects."""
 
 import contextlib
-import json
 import os
 import shutil
 from pathlib import Path
@@ -11,8 +10,6 @@ import torch
 from langchain_core.documents import Document
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
-from llama_index.core.llms import ChatMessage
-from pydantic import BaseModel, Field
 
 from ensembles import Pedal, PToco
 from ensembles.backends.embedding import ENGLISH, MULTILINGUAL
@@ -22,18 +19,17 @@ from llama_index import core as llama_index
 from llama_index.llms.ensembles import PTocoLLM
 from tests.learning.traffic import questions
 from tests.pedal.tasks import bag_of_words, varied
-from tests.support import providers
 from tests.support.gguf_files import write_gguf
-from tests.support.models import GRANITE, SMOL
+from tests.support.models import GRANITE, SMALL, SMOL
 from tests.support.pages import ROOT
 from tests.support.providers import OpenAIChat, Provider
 from tests.support.serving import serving
 from tests.support.stand_in import StandIn
 from tests.support.tiny import tiny_model, tiny_tokenizer
 
-QWEN, LLAMA = "Qwen/Qwen2-7B-Instruct", "meta-llama/Meta-Llama-3-8B-Instruct"
+QWEN = "Qwen/Qwen2-7B-Instruct"
 LETTERS = "abcdefghijklmnopqrstuvwxyzäöüé"
-HUB_IDS = [SMOL, GRANITE, ENGLISH, MULTILINGUAL, QWEN, LLAMA, "google/gemma-2-9b-it", "zai-org/glm-4-9b-chat-hf"]
+HUB_IDS = [SMALL, SMOL, GRANITE, ENGLISH, MULTILINGUAL, QWEN]
 
 
 def terse_model():
@@ -55,9 +51,6 @@ def write_files():
         for name in HUB_IDS:
             part.save_pretrained(name)
     shutil.copytree(ROOT / "examples", "examples")
-    members = [{"kind": "huggingface", "model": name} for name in (QWEN, LLAMA, SMOL, GRANITE)]
-    Path("scales.json").write_text(json.dumps({"version": 1, "members": members}))
-    Path("4bit.json").write_text(json.dumps({"version": 1, "members": members[:2]}))
     Path("fitted").mkdir()
     Pedal(SMOL).fit("examples/tickets.csv", embedder=None, max_tried=20).save_config("fitted/tickets.json")
 
@@ -66,10 +59,6 @@ def write_gguf_files(names):
     for name in names:
         Path(name).parent.mkdir(exist_ok=True)
         write_gguf(*terse_model(), Path(name))
-
-
-class Person(BaseModel):
-    name: str = Field(max_length=3)
 
 
 @tool
@@ -84,33 +73,24 @@ def weather_log(letter):
 
 
 @contextlib.contextmanager
+def openai():
+    with (
+        Provider(OpenAIChat()) as provider,
+        mock.patch.dict(os.environ, OPENAI_BASE_URL=provider.url, OPENAI_API_KEY="unused"),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def surroundings(page):
     """The names that a page leaves to its reader, and the servers at the ports that it names."""
     names, urls = {}, {}
     with contextlib.ExitStack() as stack:
-        provider = stack.enter_context(Provider(OpenAIChat()))
-        stack.enter_context(mock.patch.dict(os.environ, OPENAI_BASE_URL=provider.url, OPENAI_API_KEY="unused"))
-        if page.stem in ("langchain", "llama-index", "serving"):
-            shutil.copy("fitted/tickets.json", ".")
-        if page.stem == "langchain":
-            documents = [Document("Lindqvist built the bridge.")]
-            names = {"documents": documents, "retriever": RunnableLambda(lambda _: documents), "tools": [weather]}
-            names["stronger_model"] = ChatPToco(models=[FakeMember("delivery")])
-        elif page.stem == "confidence":
+        stack.enter_context(openai())
+        if page.stem == "confidence":
             names = {"fitted": Pedal(None).fit(varied(240), embedder=bag_of_words)}
         elif page.stem == "agents":
             names = {"tools": [weather], "conversations": list(map(weather_log, LETTERS))}
-        elif page.stem == "llama-index":
-            documents = [llama_index.Document(text="Lindqvist built the bridge.")]
-            names = {
-                "Person": Person,
-                "Settings": type("Settings", (), {}),  # the real one is global
-                "examples": [{"question": f"What is {n} + 1?", "answer": str(n + 1)} for n in range(9)],
-                "index": llama_index.SummaryIndex.from_documents(documents),
-                "messages": [ChatMessage("Name a person.")],
-                "prompt": llama_index.PromptTemplate("Name a person."),
-                "stronger_llm": PTocoLLM(models=[FakeMember("delivery")]),
-            }
         elif page.stem == "learning":
             Path("questions.csv").write_text("\n".join(["question", *questions(40)]))
         elif page.stem == "rag":
@@ -123,15 +103,14 @@ def surroundings(page):
             names = {name: ChatPToco([FakeMember("Oslo", name=name)]) for name in ("claude", "gpt")}
             names |= {name: PTocoLLM([FakeMember("Oslo", name=name)]) for name in ("claude_llm", "gpt_llm")}
         elif page.stem == "cascades":
-            provider = stack.enter_context(providers.Provider(providers.OpenAIChat()))
-            stack.enter_context(mock.patch.dict(os.environ, OPENAI_API_KEY="key", OPENAI_BASE_URL=provider.url))
             names = {"rows": [f"Where is office {number}?" for number in range(100)]}
             Path("rows.csv").write_text("\n".join(["question", *names["rows"]]))
-        elif page.stem == "servers":
+        elif page.stem == "local-models":
             server = StandIn(SMOL, window=8192)
             stack.callback(server.stop)
             urls = {8000: server.url, 8080: server.url}
         elif page.stem == "serving":
+            shutil.copy("fitted/tickets.json", ".")
             Pedal(SMOL).save_config("handbook.json")
             urls = {8000: stack.enter_context(serving(PToco([SMOL, GRANITE]))).url}
         yield names, urls

@@ -9,6 +9,7 @@ import sys
 import pytest
 from huggingface_hub.constants import HF_HOME
 
+from tests.docs.stand_ins import openai
 from tests.support.pages import README, ROOT, blocks, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
@@ -52,9 +53,11 @@ def test_example(path, capsys, tmp_path):
 
 def test_readme(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run(README, {}, {}, {})
+    with openai():
+        run(README, {}, {}, {})
     shown = "".join(block.content for block in blocks(README) if block.info == "text")
-    assert without_confidences(capsys.readouterr().out) == without_confidences(shown)
+    _, printed = capsys.readouterr().out.split("\n", 1)  # the first example's reply is the stand-in's
+    assert without_confidences(printed) == without_confidences(shown)
 
 
 def without_confidences(text):
