@@ -131,7 +131,8 @@ class Solver:
         except InvalidInputError as error:
             raise self._about(row, error) from None
         for failure in decision.errors:
-            if not isinstance(failure, (*_BAD_REPLY, ContextOverflowError)):  # a judge is asked again with less
+            # A judge is asked again with less, and a default checker that is missing would be so in use too.
+            if not (isinstance(failure, (*_BAD_REPLY, ContextOverflowError)) or failure in decision.finding.errors):
                 raise failure
         return {
             "text": decision.text,

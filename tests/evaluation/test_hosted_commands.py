@@ -12,7 +12,8 @@ import openai
 import pytest
 from typer.testing import CliRunner
 
-from ensembles import Pedal
+from ensembles import MemberError, Pedal
+from ensembles.backends.entailment import Entailment
 from ensembles.cli import app
 from tests.support.providers import Failure, OpenAIChat, Provider, Said
 
@@ -199,3 +200,19 @@ def test_errors_are_one_line_that_names_the_cause(provider, line, message):
     provider.says(Failure("Bad key.", 401))
     result = run(line)
     assert (result.exit_code, message in result.stderr) == (1, True), result.stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_rows_with_passages_are_answered_where_the_default_checker_cannot_be_had(monkeypatch):
+    def missing(pairs):
+        raise MemberError("The checker cannot be loaded.")
+
+    monkeypatch.setattr(Entailment, "_predict", staticmethod(missing))
+    context = ["Each invoice is a matter for billing."]
+    rows = [{"question": f"Who has invoice {n}?", "context": context, "answer": "billing"} for n in range(12)]
+    Path("rows.json").write_text(json.dumps(rows))
+    Pedal("openai:small", prompt="{context}\n\n{question}").save_config("rag.json")
+    summary = json.loads(run("eval --config rag.json --data rows.json --json").stdout)
+    assert [method["accuracy"]["value"] for method in summary["methods"]] == [100, 100]
+    assert run("predict --config rag.json --data rows.json --out out.csv").exit_code == 0
+    assert set(column("status")) == {"answered"}
