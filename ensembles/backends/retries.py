@@ -90,6 +90,8 @@ class _Batch:
         self._open = [index for index in self._open if self._may_repeat(index)]
 
     def shown(self, item: Piece | Completion | Exception) -> list[Piece]:
+        if isinstance(item, Exception) and self._is_shown:  # no other call may take its place now
+            raise item
         if not isinstance(item, Piece):
             self.record([item])
             return []
@@ -103,9 +105,9 @@ class _Batch:
         return {"retry": lambda _: bool(self._open), "wait": self._wait}
 
     def _may_repeat(self, index: int) -> bool:
-        """A wrapper's own attempts count too. What has been shown cannot be taken back."""
+        """A wrapper's own attempts count too."""
         attempts = getattr(self._calls[index].to, "attempts", 1) * (self._rounds + 1)
-        return attempts <= self._max_attempts and not self._is_shown and _is_worth_retrying(self._results[index])
+        return attempts <= self._max_attempts and _is_worth_retrying(self._results[index])
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
         """The random part keeps callers that were turned away together from coming back together."""

@@ -11,7 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import FunctionTool
 
-from ensembles import IncompleteOutputError, Pedal
+from ensembles import ContextOverflowError, IncompleteOutputError, Pedal
 from ensembles.backends.streaming import Piece, Trimmer
 from ensembles.members import FakeMember
 from langchain_ensembles import ChatPedal, ChatPToco
@@ -158,3 +158,13 @@ async def test_a_plain_pedal_in_a_chain_shows_no_voters_tokens():
 def test_the_pieces_add_up_to_the_answer(texts):
     trimmer = Trimmer()
     assert "".join(trimmer.trimmed(Piece(text)).text for text in texts) == TEXT
+
+
+@only("ChatOllama")
+def test_an_overflow_that_shows_only_at_the_end_does_not_start_a_second_reply(voter):
+    voter.model = voter.wrapper(num_ctx=2048)
+    voter.provider.says(Said(TEXT, changes={"prompt_eval_count": 2048}), Said("Bergen."))
+    model = voter.adapter(examples=[{"question": "A", "answer": "B"}], n_prompts=1, n_shots=1)
+    with pytest.raises(ContextOverflowError):
+        list(model.stream("Q"))
+    assert len(voter.provider.requests) == 1
