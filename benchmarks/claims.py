@@ -7,6 +7,7 @@ The entailment model's scores are kept in the file, so a run that is stopped goe
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import re
@@ -40,30 +41,36 @@ class Scored:
     scores: list
 
     @classmethod
-    def of(cls, reply):
+    def of(cls, reply, with_model=True):
         if gives_up(reply.text, "\n".join(reply.passages)):
             return cls(reply, None, [])
         claims = compare(reply.text, [Passage(text) for text in reply.passages], reply.question)
-        return cls(reply, claims, retries.run(score(claims, Checker()), dispatch, 1) if claims else [])
+        return cls(reply, claims, retries.run(score(claims, Checker()), dispatch, 1) if claims and with_model else [])
 
     @property
     def fold(self):
         return zlib.crc32(self.reply.source.encode()) % FOLDS
 
     def given(self, with_model):
-        return self.scores if with_model else [None] * len(self.scores)
+        return self.scores if with_model else [None] * len(self.claims)
 
     def checked(self, with_model):
         """None if it gives up."""
         return None if self.claims is None else conclude(self.claims, self.given(with_model), Checker())
 
 
-def keep_scores_in(path):
+class NotKeptError(Exception):
+    pass
+
+
+def keep_scores_in(path, *, only=False):
     lines = data.rows(path) if path.exists() else []
     known, predict = {tuple(line[:3]): line[3] for line in lines}, Entailment._predict
 
     def remembering(model, pairs):
         new = [pair for pair in pairs if (model.name, *pair) not in known]
+        if new and only:
+            raise NotKeptError
         with path.open("a", encoding="utf-8") as file:
             for pair, result in zip(new, predict(model, new) if new else [], strict=True):
                 known[model.name, *pair] = result
@@ -74,25 +81,27 @@ def keep_scores_in(path):
 
 
 def fit(scored):
-    """Claims' weights on labelled claims, and then the reply's on labelled replies."""
-    scored = [one for one in scored if one.claims]
-    for with_model in (True, False):
-        examples = {}
-        for one in scored:
-            for claim, given in zip(one.claims, one.given(with_model), strict=True):
-                if claim.nearest and claim.statement.polarity is None and not support.is_contradicted(claim, given):
-                    kind, features = support.features(claim, given)
-                    examples.setdefault(kind, []).append((features, not one.reply.label(claim.statement.span)))
-        WEIGHTS.update({kind: _weights(some) for kind, some in examples.items()})
-        replies = [
-            (
-                support.reply_features(one.claims, [c.support for c in one.checked(with_model).claims]),
-                not one.reply.is_bad,
-            )
-            for one in scored
+    """Claims' weights on labelled claims, then the reply's on labelled replies: by words, and then with the model."""
+    for with_model in (False, True):
+        some = [one for one in scored if one.claims and (one.scores or not with_model)]
+        _fit_each(
+            (*support.features(claim, given), not one.reply.label(claim.statement.span))
+            for one in some
+            for claim, given in zip(one.claims, one.given(with_model), strict=True)
+            if claim.nearest and claim.statement.polarity is None and not support.is_contradicted(claim, given)
+        )
+        _fit_each(
+            (*support.reply_features(one.claims, one.given(with_model)), not one.reply.is_bad)
+            for one in some
             if len(one.claims) > 1
-        ]
-        WEIGHTS["reply" if with_model else "reply by words"] = _weights(replies)
+        )
+
+
+def _fit_each(labelled):
+    examples = {}
+    for kind, features, label in labelled:
+        examples.setdefault(kind, []).append((features, label))
+    WEIGHTS.update({kind: _weights(some) for kind, some in examples.items()})
 
 
 def _weights(examples):
@@ -178,15 +187,25 @@ def main():
     parser.add_argument("scores", type=Path)
     parser.add_argument("--replies", type=int, default=300, help="of each set")
     parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--kept", action="store_true", help="use the scores in the file, and run no model")
     given = parser.parse_args()
-    keep_scores_in(given.scores)
+    keep_scores_in(given.scores, only=given.kept)
     folder, count = given.folder, given.replies
 
     def scored(sets):
-        return {name: [Scored.of(reply) for reply in replies[:count]] for name, replies in sets.items()}
+        """With --kept, each set ends at its first reply that the file cannot score."""
+        found = {name: [] for name in sets}
+        for name, replies in sets.items():
+            with contextlib.suppress(NotKeptError):
+                for reply in replies[:count]:
+                    found[name].append(Scored.of(reply))
+        return {name: some for name, some in found.items() if some}
 
-    fitted = scored({name: data.ragtruth(folder, name) for name in data.RAGTRUTH} | {"phrases": data.phrases(folder)})
+    whole = {name: data.ragtruth(folder, name) for name in data.RAGTRUTH} | {"phrases": data.phrases(folder)}
+    fitted = scored(whole)
     training = list(itertools.chain(*fitted.values()))
+    # Words cost little, so their weights are fitted on further replies too.
+    training += [Scored.of(one, False) for name, replies in whole.items() for one in replies[len(fitted[name]) : 900]]
     if given.fit:
         fit(training)
         print(json.dumps(WEIGHTS, indent=4))

@@ -69,7 +69,7 @@ class Statement:
         """As a whole sentence, as far as one can be made. For a yes or a no, that is what a yes would mean."""
         about, said = self.about.rstrip("?\uff1f "), self.said.rstrip(".")
         if self.polarity is not None and about:
-            return f"{about}."
+            return f"{_as_statement(about)}."
         if not about:
             return self.said
         if about == self.about and self.path:
@@ -153,3 +153,12 @@ def _is_phrase(said: str, language: str) -> bool:
 
 def _opens_with_pronoun(said: str) -> bool:
     return said.partition(" ")[0].lower() in ("it", "he", "she", "they")
+
+
+def _as_statement(question: str) -> str:
+    """An entailment model takes a question for true whenever its subject is spoken of, so its opening verb goes."""
+    verb, _, rest = question.partition(" ")
+    if rest.startswith("there "):
+        return f"There {verb.lower()} {rest.removeprefix('there ')}"
+    opens_with_verb = rest and any(verb.lower() in listed for listed in FUNCTION_WORDS.values())
+    return rest[0].upper() + rest[1:] if opens_with_verb else question

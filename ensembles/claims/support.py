@@ -20,20 +20,15 @@ def features(claim: Comparison, score: Score | None) -> tuple[str, dict[str, flo
     kind = "phrase" if claim.statement.about else "sentence"
     if score is None:
         return f"{kind} by words", claim.features
-    entailment = logit(score.entailment)
-    of_model = {
-        "entailment": entailment,
-        "contradiction": score.contradiction or 0.0,
-        # The model is at its best where the nearest evidence has all the words, and so is all that there is to read.
-        "entailment of near words": entailment * (1 - claim.features["share of far words"]) ** 2,
-    }
-    return kind, claim.features | of_model
+    words = logit(chance(f"{kind} by words", claim.features))
+    return kind, {"words": words, "entailment": logit(score.entailment), "contradiction": score.contradiction or 0.0}
 
 
 def is_settled(claim: Comparison) -> bool:
-    """Whether its values contradict it, whatever a model would say."""
+    """Whether the evidence has another value, or plainly denies what a question asks. No model is needed then."""
     is_exact = bool(claim.instead) and not all(map(_is_count, claim.new_values))
-    return is_exact and claim.statement.polarity is None and claim.is_close
+    is_denied = claim.statement.polarity is not None and claim.is_reversed and not claim.claim.denied
+    return (is_exact or is_denied) and claim.is_close
 
 
 def is_contradicted(claim: Comparison, score: Score | None) -> bool:
@@ -55,31 +50,36 @@ def ceiling(claim: Comparison, score: Score | None) -> float:
         return DOUBTED
     most = MOSTLY_NEW if claim.question.text else ALL_NEW  # a summary rewords more than an answer does
     is_invented = len(claim.new_words) >= 2 and claim.features["share of new words"] >= most
-    return DOUBTED if (claim.new_names or is_invented) and (score is None or score.entailment < 0.5) else 1.0
+    is_unknown = not claim.new_words.isdisjoint(claim.evidence.nulls)
+    is_entailed = score is not None and score.entailment >= 0.5
+    return DOUBTED if (claim.new_names or is_invented or is_unknown) and not is_entailed else 1.0
 
 
 def support(claim: Comparison, score: Score | None) -> float:
+    if not claim.nearest:
+        return 0.0
     if claim.statement.polarity is not None:  # no passage holds a yes or a no, so words say little of it
-        agrees = claim.closest is not None and claim.is_reversed != claim.statement.polarity
-        by_words = 0.6 if agrees else 0.3
-        return min(
-            by_words if score is None else score.entailment, ceiling(claim, score) if claim.statement.polarity else 1
-        )
+        by_words = 0.6 if claim.closest and claim.is_reversed != claim.statement.polarity else 0.3
+        return (score.entailment if score else by_words) * (ceiling(claim, score) if claim.statement.polarity else 1)
     return chance(*features(claim, score)) * ceiling(claim, score)
 
 
-def reply_features(claims: Sequence[Comparison], supports: Sequence[float]) -> dict[str, float]:
+def reply_features(claims: Sequence[Comparison], scores: Sequence[Score | None]) -> tuple[str, dict[str, float]]:
+    """Like `features`, for a whole reply. Its claims' doubts are far from independent, so their product is too low."""
+    supports = list(map(support, claims, scores))
+    found = {"all claims": logit(math.prod(supports)), "claims": math.log(len(claims))}
+    if any(scores):
+        return "reply", found | {"words": logit(chance(*reply_features(claims, [None] * len(claims))))}
     new = set().union(*(claim.new_words for claim in claims))
     said = set().union(*(claim.stems for claim in claims))
-    return {
-        "all claims": logit(math.prod(supports)),
+    is_answer = float(bool(claims[0].question.text))
+    return "reply by words", found | {
         "weakest claim": logit(min(supports)),
-        "claims": math.log(len(claims)),
-        "data": float(claims[0].evidence.is_data),
-        "new words in an answer": math.log1p(len(new)) * bool(claims[0].question.text),
-        "answer": float(bool(claims[0].question.text)),
         "new words": math.log1p(len(new)),
         "share of new words": len(new) / max(len(said), 1),
+        "answer": is_answer,
+        "new words in an answer": math.log1p(len(new)) * is_answer,
+        "data": float(claims[0].evidence.is_data),
     }
 
 

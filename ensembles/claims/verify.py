@@ -60,7 +60,8 @@ def score(claims: Sequence[Comparison], checker: Checker) -> Steps[Sequence[Scor
     """No checker is asked about what has no evidence, and the default is not asked about what is plain anyway."""
     evidence = claims[0].evidence
     scores = {claim: rules.COPIED for claim in claims if claim.is_copied and checker.is_default}
-    scores |= {claim: rules.REFUTED for claim in claims if rules.is_settled(claim) and checker.is_default}
+    settled = [claim for claim in claims if rules.is_settled(claim) and checker.is_default]
+    scores |= {claim: _oriented(rules.REFUTED, claim.statement) for claim in settled}
     if asked := [claim for claim in claims if claim.premise and claim not in scores]:
         texts = [passage.text for passage in evidence.passages]
         given = yield from checker.scores([claim.pair() for claim in asked], texts, evidence.language)
@@ -73,11 +74,9 @@ def conclude(claims: Sequence[Comparison], scores: Sequence[Score | None], check
     if not claims:
         return Checked(NOTHING_CLAIMED)
     judged = [_judged(claim, one, checker) for claim, one in zip(claims, scores, strict=True)]
-    supports = [claim.support for claim in judged]
-    confidence = min(supports)
+    confidence = min(claim.support for claim in judged)
     if not checker.backend and len(claims) > 1:
-        kind = "reply" if any(scores) else "reply by words"
-        whole = rules.chance(kind, rules.reply_features(claims, supports))
+        whole = rules.chance(*rules.reply_features(claims, scores))
         confidence = min(confidence, whole) if confidence >= 0.5 else min(confidence, whole / 2)
     return Checked(confidence, judged, _sources(claims, judged))
 
@@ -107,7 +106,7 @@ def _judged(claim: Comparison, score: Score | None, checker: Checker) -> Claim:
         is_contradicted = is_contradicted or (score.contradiction or 0) > rules.SURE
         support = min(score.entailment, rules.ceiling(claim, score))
     else:
-        support = rules.support(claim, score) if claim.nearest else 0.0
+        support = rules.support(claim, score)
     backers = _backers(claim)
     if any(map(claim.disputes, claim.peers)) and claim.statement.polarity is None:
         support *= DISPUTED
