@@ -126,9 +126,11 @@ def _report(
     saving = 1 - chosen.costs[rows].sum() / dear.costs[rows].sum() if dear.costs[rows].any() else 0.0
     stages = [{"models": [names[model] for model in tier.models], "needed": tier.needed} for tier in chosen.tiers]
     measure, what = recording.measure, "the bill" if recording.unit == "dollars" else "the time"
+    gain = intervals.difference(scores.tolist(), dear.scores[rows].tolist())
+    change = f"gains {gain.show()}" if gain.value > 0 else f"loses {loss.show()}"
     verdict = (
         f"The cascade saves {saving:.0%} of {what} of {names[-1]}, and escalates {chosen.escalated[rows].mean():.0%} "
-        f"of the questions. On held-out rows it loses {loss.show()} points of {measure}."
+        f"of the questions. On held-out rows it {change} points of {measure}."
         if chosen.tiers
         else f"Nothing cheaper stays within {100 * max_loss:g} points of {measure}, so {names[-1]} answers alone."
     )
