@@ -56,7 +56,7 @@ class _Bound(RunnableBinding[LanguageModelInput, AIMessage]):
 class ChatPedal(EnsembleChatModel, PedalFields):
     """`ChatPedal(models=[...])` or `ChatPedal(config_file=...)`: a chat model that votes on answers.
 
-    `response_metadata["confidence"]` says how sure it is. docs/langchain.md describes the arguments.
+    `response_metadata["confidence"]` says how sure it is. docs/frameworks.md describes the arguments.
     """
 
     _adapt: ClassVar = adapt

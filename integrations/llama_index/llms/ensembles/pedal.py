@@ -35,7 +35,7 @@ from llama_index.llms.ensembles.translate import Transcript, core_messages, core
 class PedalLLM(PedalFields, EnsembleLLM):
     """`PedalLLM(models=[...])` or `PedalLLM(config_file=...)`: an LLM that votes on answers.
 
-    `PedalLLM(llm, examples)` is the paper's method, with one text prompt. docs/llama-index.md describes the arguments.
+    `PedalLLM(llm, examples)` is the paper's method, with one text prompt. docs/frameworks.md describes the arguments.
     """
 
     _WRAPPED: ClassVar = {"llm", *PedalFields._WRAPPED}
