@@ -18,11 +18,12 @@ from benchmarks.recorded import Naming, NotRecordedError, Recorded
 from benchmarks.tool_calls import read_lines
 from ensembles import Pedal
 from ensembles.backends.calls import together
+from ensembles.members import FakeMember
 from ensembles.scoring import intervals
 
 MAX_TOKENS = 100
-FIRST_MESSAGES = 16
-ABREAST = 12  # conversations, each walked in order so that its prefix stays cached
+FIRST_MESSAGES = 12
+ABREAST = 8  # conversations, each walked in order so that its prefix stays cached
 SIDES = {"default": None, "all": False, "shortlist": True}
 
 
@@ -44,9 +45,9 @@ def toolbox(folder, mcp=None):
     return sorted(tools, key=lambda tool: tool["function"]["name"])
 
 
-def steps_of(messages):
+def steps_of(messages, first=FIRST_MESSAGES):
     """Each early step that has a call, as the messages before it and the name that was called."""
-    early = enumerate(messages[:FIRST_MESSAGES])
+    early = enumerate(messages[:first])
     return [(messages[:at], turn["tool_calls"][0]["function"]["name"]) for at, turn in early if turn.get("tool_calls")]
 
 
@@ -76,6 +77,21 @@ def replay(pedal, model, steps, tools):
     return results
 
 
+def without_a_model(conversations, tools):
+    """On every step that has a call: how often the default shows all tools, and how often the logged one."""
+    member, same, kept, lengths = FakeMember("No.", window=2**20), [], [], []
+    pedal, alone = Pedal(member), Pedal(member, shortlist=False)
+    for before, name in (step for messages in conversations for step in steps_of(messages, len(messages))):
+        member.prompts.clear()
+        pedal.ask(before, tools), alone.ask(before, tools)
+        shown = [tool for tool in tools if f'"name": "{tool["function"]["name"]}", "description"' in member.prompts[0]]
+        same.append(member.prompts[:-1] == member.prompts[-1:])
+        kept.append(any(tool["function"]["name"] == name for tool in shown))
+        lengths.append(len(shown))
+    print(f"of {len(same)} steps, {sum(same)} have the same prompt, and {sum(kept)} show the logged tool")
+    print(f"  among {fmean(lengths):.1f} of {len(tools)} tools")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -85,12 +101,16 @@ def main():
     parser.add_argument("--tasks", default="report", choices=["tune", "report"])
     parser.add_argument("--sides", nargs="+", default=["default", "all"], choices=SIDES)
     parser.add_argument("--conversations", type=int)
+    parser.add_argument("--lists", action="store_true", help="only compare the lists of tools, with no language model")
     parser.add_argument("--seconds", type=float, default=float("inf"))
     arguments = parser.parse_args()
     saved = arguments.model, arguments.replies, time.monotonic() + arguments.seconds
     model = Recorded(*saved, MAX_TOKENS) if arguments.mcp else Naming(*saved)  # arguments can widen a shortlist
     conversations = conversations_of(arguments.folder, arguments.tasks)[: arguments.conversations]
     tools = toolbox(arguments.folder, arguments.mcp)
+    if arguments.lists:
+        without_a_model(conversations, tools)
+        return
     pedals = {side: Pedal(model, shortlist=SIDES[side]) for side in arguments.sides}
     for pedal in pedals.values():
         record(pedal, conversations, tools)

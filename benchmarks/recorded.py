@@ -36,6 +36,7 @@ class Recorded(Local):
         options = self._options(call)
         turns = [without_ids(message) for message in read_messages(call.prompt)]
         asked = [self.name, turns, options.tools or [], options.tool_choice, options.max_tokens]
+        asked += [] if options.parallel_tool_calls else ["one call"]
         return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
 
     def missing(self, calls):

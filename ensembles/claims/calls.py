@@ -69,7 +69,7 @@ class Transcript:
         return found
 
     def lacking(self, call: ToolCall) -> list[str]:
-        """The arguments for which nothing was given, or for an id only something else, such as an email address."""
+        """The required arguments for which nothing was given, or for an id only a stand-in, such as an email."""
         lacked = [path for path, _, doubt in self._doubts(call) if doubt.support <= MADE_UP]
         results = "\n".join(message.content for message in self.messages if message.role == "tool")
         for name, value in call.arguments.items():
@@ -81,7 +81,8 @@ class Transcript:
                 and not (is_named and re.fullmatch(r"[^@]*\d[^@]*", str(value)))
             ):
                 lacked.append((name,))
-        return list(dict.fromkeys(in_words(path[-2:]) for path in lacked))
+        required = self._parameters(call).get("required") or ()
+        return list(dict.fromkeys(in_words(path[-2:]) for path in lacked if path[0] in required))
 
     def _doubts(self, call: ToolCall, is_object: bool = False) -> Iterator[tuple[Path, Any, Doubt]]:
         root = self._parameters(call)

@@ -71,6 +71,20 @@ def test_a_tool_that_the_request_names_comes_before_its_look_alike():
     assert offered("Book the ferry.", [*pair, *TOOLS[:5]])[1][0] == ["book_ferry"]
 
 
+@pytest.mark.parametrize(
+    ("request_", "calls"),
+    [
+        ("Find the ferry of oslo/east. Then order a taxi.", 1),
+        ("Find the ferry in Oslo and Paris, then order a taxi.", 2),
+        ("Find the ferry in Oslo, then the ferry in Paris.", 2),
+    ],
+)
+def test_a_step_that_another_waits_for_is_one_call(request_, calls):
+    member = FakeMember(f"{call('get_ferry', 'Oslo')}\n{call('get_ferry', 'Paris')}")
+    decision = Pedal(member, tool_embedder=embed).ask(request_, TOOLS)
+    assert (shown(member.prompts[0]), len(decision.tool_calls)) == (["get_ferry"], calls)
+
+
 def test_jobs_that_are_joined_by_commas():
     _, lists = offered("Check the weather in Oslo, find me a hotel, order a taxi to it.")
     assert sorted(lists[0]) == ["get_hotel", "get_taxi", "get_weather"]
@@ -86,7 +100,7 @@ def test_a_list_widens_before_a_call_that_lacks_a_value(guess, others):
 
     tools = [
         *others,
-        *({**tool, "parameters": {}} for tool in TOOLS),
+        *({**tool, "parameters": {"required": ["hotel_id"]}} for tool in TOOLS),
         {"name": "find_guest", "description": "The hotel."},
     ]
     decision, lists = offered("I am Ana, ana@example.com. When is my ferry?", tools, reply)

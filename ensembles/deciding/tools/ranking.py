@@ -61,6 +61,8 @@ class Ranking:
     """Of every tool by name, the nearest first."""
     needed: list[str]
     """The fewest tools that may do for this step. Mostly that is the nearest alone."""
+    is_one_call: bool = False
+    """Whether the step is one job whose result a later step of the request waits for."""
 
     def nearest(self, count: int) -> list[str]:
         """Those that are needed, filled up with the nearest others."""
@@ -135,9 +137,11 @@ def _intent(request: str) -> str:
 
 def current_request(messages: Sequence[Message]) -> str:
     """Of "do this, then that", the part whose turn it is. Shown both tools, a model guesses the first one's result."""
-    request, taken = recent_requests(messages)[0], len(_steps_taken(messages))
-    steps = _THEN.split(request)
-    return steps[taken] if taken < len(steps) else request
+    return next(iter(steps_left(messages)), recent_requests(messages)[0])
+
+
+def steps_left(messages: Sequence[Message]) -> list[str]:
+    return _THEN.split(recent_requests(messages)[0])[len(_steps_taken(messages)) :]
 
 
 def recent_requests(messages: Sequence[Message]) -> list[str]:

@@ -67,6 +67,10 @@ class Step:
             self._ranking = yield from ranker(messages, tools, embedders, suggested)
         return self._ranking
 
+    @property
+    def is_one_call(self) -> bool:
+        return bool(self._ranking and self._ranking.is_one_call)
+
     def lacking(self, answer: Completion) -> list[str]:
         """The arguments that these calls need, and for which the conversation has no value."""
         return [name for call in answer.tool_calls for name in self.transcript.lacking(call)]

@@ -28,6 +28,7 @@ LONGEST_TURN, LONGEST_ARGUMENTS = 50_000, 240  # characters
 
 _JOB_END = re.compile(rf"{ranking.CLAUSE_END.pattern}|,\s+", re.IGNORECASE)
 _BLOCK = re.compile(r"<([A-Za-z][\w-]{0,40})(?:\s[^<>]{0,200})?>(.*?)</\1>", re.DOTALL)
+_STOP_OF_A_PATH = re.compile(r"([/@][^\s/@]*\w)([.,;](?=\s))")
 _OF_THE_USER = re.compile("user.?(?:message|input|prompt)|query|request|question|task|^user$", re.IGNORECASE)
 
 
@@ -49,7 +50,10 @@ def rank_step(
     hints = yield from _hints(request, tools, embedder, suggested)
     found = yield from ranking.rank(turns, tools, [embedder], hints, _JOB_END)
     if not is_long:
-        return found
+        later = ranking.steps_left(turns)[1:]
+        to_later = yield from similarities(later, tools, embedder)
+        waits = any(names[row.argmax()] not in found.needed for row in to_later)
+        return replace(found, is_one_call=waits and not _JOB_END.search(request))
 
     # What is the same at every step comes first, so that it stays cached.
     listed, policy = [], _policy(messages)
@@ -90,7 +94,8 @@ def _own_words(turn: str) -> str:
     """Without the tagged blocks of standing text that a harness puts around them."""
     if len(turn) > LONGEST_TURN:
         turn = f"{turn[: LONGEST_TURN // 2]}\n{turn[-LONGEST_TURN // 2 :]}"
-    return _BLOCK.sub(lambda block: block[2] if _OF_THE_USER.search(block[1]) else "\n", turn).strip() or turn
+    own = _BLOCK.sub(lambda block: block[2] if _OF_THE_USER.search(block[1]) else "\n", turn).strip() or turn
+    return _STOP_OF_A_PATH.sub(r"\1 \2", own)  # the ranking leaves out a path, with all that touches it
 
 
 def _sentences(text: str) -> list[str]:

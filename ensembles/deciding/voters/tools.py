@@ -141,6 +141,8 @@ class Shortlist(Generate):
         if key in poll.votes:
             return
         options = Step.of(poll).offer(names)
+        if names and Step.of(poll).is_one_call and poll.panel.backend(self.models).is_local:
+            options["parallel_tool_calls"] = False  # a small model would guess the result, and go on
 
         def calls_with(exemplars: Sequence[Any]) -> list[Call]:
             call = replace(self.call(poll, exemplars), temperature=self.temperature, seed=self.seed)
