@@ -13,10 +13,7 @@ from langchain_core.tools import tool
 
 from ensembles import Pedal, PToco
 from ensembles.backends.embedding import ENGLISH, MULTILINGUAL
-from ensembles.members import FakeMember
-from langchain_ensembles import ChatPToco
 from llama_index import core as llama_index
-from llama_index.llms.ensembles import PTocoLLM
 from tests.learning.traffic import questions
 from tests.pedal.tasks import bag_of_words, varied
 from tests.support.gguf_files import write_gguf
@@ -27,9 +24,14 @@ from tests.support.serving import serving
 from tests.support.stand_in import StandIn
 from tests.support.tiny import tiny_model, tiny_tokenizer
 
-QWEN = "Qwen/Qwen2-7B-Instruct"
+LARGE = [
+    "Qwen/Qwen2-7B-Instruct",
+    "meta-llama/Meta-Llama-3-8B-Instruct",
+    "google/gemma-2-9b-it",
+    "zai-org/glm-4-9b-chat-hf",
+]
 LETTERS = "abcdefghijklmnopqrstuvwxyzäöüé"
-HUB_IDS = [SMALL, SMOL, GRANITE, ENGLISH, MULTILINGUAL, QWEN]
+HUB_IDS = [SMALL, SMOL, GRANITE, ENGLISH, MULTILINGUAL, *LARGE]
 
 
 def terse_model():
@@ -99,9 +101,6 @@ def surroundings(page):
                 "index": llama_index.SummaryIndex.from_documents([llama_index.Document(text="Lindqvist built it.")]),
                 "rows": [{"question": f"When did {letter * 4} open?", "answer": "7"} for letter in LETTERS],
             }
-        elif page.stem == "hosted":
-            names = {name: ChatPToco([FakeMember("Oslo", name=name)]) for name in ("claude", "gpt")}
-            names |= {name: PTocoLLM([FakeMember("Oslo", name=name)]) for name in ("claude_llm", "gpt_llm")}
         elif page.stem == "cascades":
             names = {"rows": [f"Where is office {number}?" for number in range(100)]}
             Path("rows.csv").write_text("\n".join(["question", *names["rows"]]))
