@@ -7,7 +7,7 @@ WANTED_CHECKS = 1200  # the share that is checked falls to its floor as this man
 FEWEST_NEW, MOST_NEW, GROWTH = 100, 5000, 0.5  # of answers between two fits
 REMEMBERED = 400  # verdicts, and answers
 # A run is a shift if chance would give it less often than this. Unknown answers are tested far more often.
-DISAGREEMENT_ALARM, UNKNOWN_ALARM = 1e-3, 1e-6
+DISAGREEMENT_ALARM, UNKNOWN_ALARM = 2e-4, 1e-6
 
 
 @dataclass(frozen=True)

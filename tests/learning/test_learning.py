@@ -95,7 +95,7 @@ def test_when_the_right_answers_change_the_checks_notice_and_it_learns_them(fold
     with learning(folder, Teacher(lambda question: swapped[topic_of(question)]), check_share=0.2) as pedal:
         decisions = ask_all(pedal, questions(120, seed=1))
         (task,) = pedal.learner.report()["tasks"]
-    assert {decision.decided_by for decision in decisions[40:]} == {"escalation"}
+    assert {decision.decided_by for decision in decisions[60:]} == {"escalation"}
     assert (task["promised"], task["shifts"]) == (False, 1)
     assert "has shifted" in task["state"]
 

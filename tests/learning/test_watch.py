@@ -44,9 +44,9 @@ def test_fits_come_soon_after_a_start_or_a_shift_and_then_ever_further_apart(shi
     assert len(gaps) < 25
 
 
-@pytest.mark.parametrize(("target", "run"), [(0.95, 3), (0.8, 5), (0.5, 10)])
-def test_the_shortest_run_of_errors_that_chance_gives_once_in_a_thousand_is_a_shift(target, run):
-    """One in 20 three times running is 1 in 8,000, one in 5 five times is 1 in 3,125, and ten heads are 1 in 1,024."""
+@pytest.mark.parametrize(("target", "run"), [(0.95, 3), (0.8, 6), (0.5, 13)])
+def test_the_shortest_run_of_errors_that_chance_gives_once_in_five_thousand_is_a_shift(target, run):
+    """One in 20 three times running is 1 in 8,000, one in 5 six times is 1 in 15,625, and 13 heads 1 in 8,192."""
     steady = after(Watch(), 500, agreed=True, target=target)
     assert [after(steady, count, agreed=False, target=target).shifts for count in (run - 1, run)] == [0, 1]
 
