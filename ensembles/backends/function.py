@@ -15,15 +15,18 @@ from ensembles.backends.threads import Caller
 from ensembles.chat.schemas import Schema
 from ensembles.chat.tools import Toolbox, functions_of
 from ensembles.errors import InvalidInputError, InvalidOutputError
-from ensembles.options import CallOptions
+from ensembles.options import CallOptions, refuse_unknown
 from ensembles.reply import ToolCall, Usage, call_id
 from ensembles.scoring.values import as_calls, as_text, as_value
+
+_KNOWN = {*CallOptions.model_fields, "strict"}
 
 
 class Function(Caller):
     """A function from messages to text, a JSON value or tool calls. It may be async.
 
-    It gets `tools`, `json_schema` and an escalated question's `decision` if it has parameters of those names.
+    It gets `tools`, `json_schema` and an escalated question's `decision` if it has parameters of those names. It must
+    have one for any keyword of a provider's.
     """
 
     is_metered, can_sample = True, False
@@ -63,7 +66,9 @@ class Function(Caller):
     async def _reply(self, call: Call) -> Completion:
         tools, schema = call.options.get("tools") or [], call.options.get("json_schema")
         offered = {"tools": tools, "json_schema": schema, "decision": call.doubtful}
-        taken = {name: offered[name] for name in offered if name in self._parameters}
+        keywords = {name: value for name, value in call.options.items() if name not in _KNOWN}
+        refuse_unknown(keywords, {*_KNOWN, *self._parameters}, f"option for the function {self.name}:")
+        taken = keywords | {name: offered[name] for name in offered if name in self._parameters}
         return self._completion(await self.result_of(_messages(call), **taken), call)
 
     def _completion(self, reply: Any, call: Call) -> Completion:

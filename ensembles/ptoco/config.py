@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from ensembles import atomic
 from ensembles.errors import InvalidInputError
@@ -61,19 +62,20 @@ def member_of(entry: Any, trust_remote_code: bool) -> Member:
             "The ensemble file asks to run code from a model's repository. "
             "If you trust it, load it with PToco.from_config(path, trust_remote_code=True)."
         )
-    if not trust_remote_code:
-        _check_key_variable(str(arguments.get("api_key_env") or ""))
     try:
-        return _KINDS[kind](**arguments)
+        member = _KINDS[kind](**arguments)
     except TypeError as error:
         raise InvalidInputError(f"A {kind} member in the ensemble file is incomplete: {error}") from None
+    if isinstance(member, LlamaCppMember | VLLMMember) and not (trust_remote_code or arguments.get("api_key")):
+        _check_key(arguments.get("api_key_env") or member.default_key_variable, member.url)
+    return member
 
 
-def _check_key_variable(name: str) -> None:
-    """A file chooses the server's address too, so it could have any variable sent anywhere."""
-    own = (LlamaCppMember.default_key_variable, VLLMMember.default_key_variable)
-    if os.environ.get(name) and not name.startswith(own):
+def _check_key(variable: str, url: str) -> None:
+    """The file chooses both, so only a model server's own key may go anywhere unasked, and only to this machine."""
+    is_own = variable.startswith((LlamaCppMember.default_key_variable, VLLMMember.default_key_variable))
+    if os.environ.get(variable) and not (is_own and urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")):
         raise InvalidInputError(
-            f"The file asks to send the variable {name} to a server. If you trust it, load it with "
-            f"trust_remote_code=True, or keep that key in a variable whose name starts with {' or '.join(own)}."
+            f"The file asks to send the variable {variable} to {url}. If you trust it, load it with "
+            "trust_remote_code=True, or --trust-remote-code."
         )

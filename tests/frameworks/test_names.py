@@ -110,3 +110,18 @@ def test_a_name_in_llama_index_takes_its_tools_and_their_results(provider):
     *_, last = llm.stream_chat_with_tools(tools, chat_history=[ChatMessage("Q"), called, result])
     assert (last.message.content, list(provider.requests[0].tools["weather"]["properties"])) == ("Rain.", ["city"])
     assert [turn["role"] for turn in provider.bodies[1]["messages"]] == ["user", "assistant", "tool"]
+
+
+def test_a_file_sends_a_model_servers_key_to_no_other_machine_unasked(tmp_path, monkeypatch):
+    def load(url, **trust):
+        """Reading the file makes no request."""
+        content = {"version": 1, "members": [{"kind": "vllm", "url": url, "tokenizer": "t"}]}
+        (tmp_path / "e.json").write_text(json.dumps(content))
+        return PToco.from_config(tmp_path / "e.json", **trust).members[0].url
+
+    near, far = "http://127.0.0.1:1", "http://elsewhere.invalid"
+    assert load(far) == far
+    monkeypatch.setenv("VLLM_API_KEY", "secret")
+    assert (load(near), load(far, trust_remote_code=True)) == (near, far)
+    with pytest.raises(InvalidInputError, match=f"VLLM_API_KEY to {far}"):
+        load(far)

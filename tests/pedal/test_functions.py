@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
-from ensembles import Pedal, RequestTimeoutError
+from ensembles import InvalidInputError, Pedal, RequestTimeoutError
 from ensembles.backends.calls import MAX_OPEN_CALLS
+from langchain_ensembles import ChatPedal
 
 SCHEMA = {"type": "object", "properties": {"team": {"enum": ["billing", "returns"]}}, "required": ["team"]}
 QUESTIONS = [f"Question {number}?" for number in range(3 * MAX_OPEN_CALLS)]
@@ -104,3 +105,12 @@ def test_one_that_has_been_used_pickles():
     pedal = Pedal(echo)
     pedal.ask("a")
     assert pickle.loads(pickle.dumps(pedal)).ask("b").text == "b"
+
+
+def test_a_providers_keyword_reaches_it_or_is_refused_by_name():
+    def takes_it(messages, reasoning_effort):
+        return reasoning_effort
+
+    assert ChatPedal(models=[takes_it]).invoke("?", reasoning_effort="low").text == "low"
+    with pytest.raises(InvalidInputError, match="function echo: 'reasoning_effort'"):
+        ChatPedal(models=[echo]).invoke("?", reasoning_effort="low")
