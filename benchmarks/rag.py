@@ -26,6 +26,8 @@ from ensembles.scoring.scorers import SCORERS
 GRANITE = "ibm-granite/granite-4.0-350m"
 RIGHT_F1 = 0.6
 NEVER_FITTED = "snippets"
+CHOSEN = {"votes": 1.0}
+"""By judgement, so that passages that agree outvote a planted one, which these sets never have."""
 
 
 def is_right(text, item):
@@ -74,7 +76,7 @@ def choice_for(model, style, item):
 
 def weights_without(source, outcomes):
     choices = [one.choice for one in outcomes if one.choice and one.item.source not in (source, NEVER_FITTED)]
-    return Table(choices).fit()
+    return Table(choices).fit() | CHOSEN
 
 
 def vote_is_right(choice, weights):

@@ -22,7 +22,7 @@ from ensembles.deciding.voters.base import Standings, Voter
 from ensembles.text.language import language_of
 from ensembles.text.passages import Passages
 
-WEIGHTS = {"constant": -1.5, "support": 0.3, "together": 1.0, "votes": 1.5, "tokens": 3.0, "relevance": 0.2}
+WEIGHTS = {"constant": -1.32, "support": 0.19, "together": 0.58, "votes": 1.0, "tokens": 6.88, "relevance": 0.08}
 """`python -m benchmarks.rag weights` fits these. A feature that cannot be measured is 0."""
 REPEATED = -10.0  # the weight of an answer that was already given in other words
 MOST_ALONE = 5  # passages
@@ -103,7 +103,7 @@ class Reader(Voter):
             "constant": 1.0,
             "support": log_odds(max(support.values())),
             "together": float(None in support),
-            "votes": sum(own for place, own in support.items() if place is not None),
+            "votes": sum(own >= 0.5 for place, own in support.items() if place is not None),
             "tokens": max(tokens, default=USUAL_PROBABILITY) - USUAL_PROBABILITY,
             "relevance": max([*behind, IRRELEVANT]) if relevance else 0.0,
         }
