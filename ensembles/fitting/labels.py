@@ -1,6 +1,7 @@
 """Which answers may be given to anyone. Nothing says who is asking, so an answer that is in doubt is no label."""
 
 import calendar
+import math
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -18,10 +19,14 @@ MOST_WORDS, MOST_CHARACTERS = 6, 60
 FEWEST_UNLIKE = 5  # questions, no two of which share most of their words
 MANY = 21  # different questions
 PHRASE = 3  # words
+STEM = 4  # letters
 LONG_VARIABLE = 100  # characters
 _USUAL = VERDICTS | {"positive", "negative", "neutral", "high", "medium", "low", "other", "unknown", "none", "spam"}
 _OF_ONE = {"you", "your", "yours", "today", "tomorrow", "yesterday", *map(str.lower, calendar.day_name)}
 _CODE = re.compile(r"\d|\w[.@:\\]\w")
+# A lookup asks for something about the asker, or about what an id names.
+_ASKS = re.compile(r"\b(what|which|who|where|tell|show|remind|check|status)|^(is|are|am|was|do|did|has|have)\b", re.I)
+_WHOSE = re.compile(r"\b(?:i|me|my|mine|we|us|our)\b|\d{3}|\w@\w", re.I)
 _FENCED = re.compile(r"```[^`]*```")
 _SCALE = re.compile(r"\b(10|\d) ?(?:to|and|-|\u2013) ?(10|\d)\b")
 
@@ -44,18 +49,18 @@ class Labels:
 
 def earned_by(rows: Sequence[Row]) -> list[str]:
     """The short texts that many unlike questions were given, and that hold nothing of one person or moment."""
-    asked: dict[str, list[str]] = defaultdict(list)
+    asked: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         documents = [text.casefold() for text in map(as_text, row.columns.values()) if len(text) >= LONG_VARIABLE]
         for text in set(_texts(row.answer)):
             if len(text) <= MOST_CHARACTERS and not any(text.casefold() in document for document in documents):
-                asked[text].append(row.question)
+                asked[text].append(row)
     usage = _Usage(rows)
     impersonal = [text for text in asked if len(asked[text]) >= FEWEST_UNLIKE and not usage.is_personal(text)]
-    support = {text: count for text in impersonal if (count := usage.support(asked[text], _fewest_unlike(text)))}
+    support = {text: count for text in impersonal if (count := usage.support(text, asked[text]))}
     # Among dozens of labels each is rarer, so a third of the usual number will do.
     needed = min(MANY, statistics.median(support.values()) / 3) if len(support) > MANY else MANY
-    return sorted(text for text, count in support.items() if count >= needed)
+    return sorted(text for text in support if support[text] >= _needed(text, asked[text], needed))
 
 
 def listable(labels: Sequence[Any], rows: Sequence[Row]) -> list[Any]:
@@ -78,6 +83,7 @@ class _Usage:
     def __init__(self, rows: Sequence[Row]) -> None:
         self._written = Counter(word for row in rows for word in set(tokens(row.question)[1:]))
         is_varied = len({as_text(row.answer) for row in rows}) > 1
+        self._varying = _varying(rows)
         self._form = _in_nearly_all([row.question for row in rows]) if is_varied else set()
 
     def is_personal(self, text: str) -> bool:
@@ -86,9 +92,10 @@ class _Usage:
             return True
         return any(word.lower() in _OF_ONE or self._may_be_name(word) for word in said)
 
-    def support(self, questions: Sequence[str], fewest: int) -> int:
-        """How many differ in more than a number. None count if all are much alike, or share an id or a phrase."""
-        if len(_in_nearly_all(questions) - self._form) >= PHRASE:
+    def support(self, text: str, rows: Sequence[Row]) -> int:
+        """How many differ in more than a number. None do if all are alike, or share an id, a phrase or a variable."""
+        questions, fewest = [row.question for row in rows], 2 if _is_identifier(text) else FEWEST_UNLIKE
+        if len(_in_nearly_all(questions) - self._form) >= PHRASE or self._varying - _varying(rows):
             return 0
         plain, unlike = set(), list[frozenset[str]]()
         for question in questions:
@@ -107,9 +114,23 @@ class _Usage:
         return self._written[word.title()] > plainly or (not word[0].islower() and plainly < FEWEST_UNLIKE)
 
 
-def _fewest_unlike(text: str) -> int:
+def _needed(text: str, rows: Sequence[Row], for_a_topic: float) -> float:
+    """A topic's name, such as balance, echoes its questions. Any other word may be a fact about the asker."""
+    stems = tuple(word[:STEM] for word in words(text.replace("_", " ")))
+    if sum(any(word.startswith(stems) for word in words(row.question)) for row in rows) >= len(rows) / 5:
+        return for_a_topic
+    lookups = sum(bool(_ASKS.search(row.question) and _WHOSE.search(row.question)) for row in rows)
+    return math.inf if lookups >= len(rows) / 2 else for_a_topic if _is_identifier(text) else MANY
+
+
+def _varying(rows: Sequence[Row]) -> set[str]:
+    first = rows[0].columns if rows else {}
+    return {name for row in rows for name in (*first, *row.columns) if row.columns.get(name) != first.get(name)}
+
+
+def _is_identifier(text: str) -> bool:
     """A name such as flip_coin is a program's own, and all its questions may be much alike."""
-    return 2 if "_" in text and " " not in text else FEWEST_UNLIKE
+    return "_" in text and " " not in text
 
 
 def _in_nearly_all(questions: Sequence[str]) -> set[str]:

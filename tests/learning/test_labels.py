@@ -66,6 +66,28 @@ def test_one_customer_makes_no_label(asked):
     assert not learned("swordfish", asked)
 
 
+def test_one_tenant_makes_no_label():
+    assert not learned("swordfish", tenant="acme")
+
+
+@pytest.mark.parametrize("answer", ["gold", "in_transit", "positive", {"tier": "gold"}])
+@pytest.mark.parametrize("lookups", [["which {} am I on", "is my {}", "show me {}"], ["status of {}", "where is {}"]])
+def test_a_fact_about_the_asker_is_no_label_but_the_topic_of_such_questions_is(answer, lookups):
+    subjects = [question.removeprefix("my ").replace("n0x", f"{700 + n} x") for n, question in enumerate(UNLIKE)]
+    asked = [lookups[number % len(lookups)].format(subject) for number, subject in enumerate(subjects)]
+    assert not learned(answer, asked)
+    assert learned("fees", asked)
+
+
+def test_among_dozens_of_labels_a_few_questions_make_one_only_of_a_word_that_they_use():
+    def asked(answer, used):
+        return [Row(f"{used} {one}{one} {one}{answer[::-1]}", answer, "") for one in "abcdefgh"]
+
+    rows = [row for one in "abcdefghijklmnopqrstuvwx" for row in asked(f"topic_{one}{one}", "about")]
+    earned = earned_by([*rows, *asked("balance", "balances"), *asked("gold", "tier")])
+    assert ("balance" in earned, "gold" in earned) == (True, False)
+
+
 def test_a_chain_s_wording_around_every_question_does_not_make_them_alike():
     assert learned("fees", form="Read this ticket carefully, then name one team that should handle it: {}")
 
