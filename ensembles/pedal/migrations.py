@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ensembles.deciding.voters.base import voter_of
 from ensembles.ptoco.config import member_of
 from ensembles.rows.files import fields_of
 from ensembles.scoring.values import as_text
@@ -24,21 +25,25 @@ def from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "familiar": fit["familiar"],
         "knows_cut_offs": bool(fit["labels"] or policy["by_field"] or policy["weights"].get("cut off")),
     }
-    migrated = {
-        **{name: fit[name] for name in ("note", "scorer", "shots", "labels", "fixed", "rows", "report")},
+    migrated = {  # in version 2's order, since a journal's answers are keyed by a digest of it
+        "note": fit["note"],
         "models": list(map(_name, content["models"])),
         "signatures": None,
+        "scorer": fit["scorer"],
         "own_scorer": False,
-        "voters": [_voter(voter, policy["centres"]) for voter in policy["voters"]],
+        "voters": [voter_of(_voter(voter, policy["centres"])).entry() for voter in policy["voters"]],
         "combiner": combiner,
-        "baseline": fit["baseline"],
-        "embedding": {"of": "turn", "pooling": "mean"},
+        "baseline": fit["baseline"] and voter_of(fit["baseline"]).entry(),
+        "embedding": {"of": "turn", "pooling": "mean" if content.get("embedder") else "own"},
         "any_tools": fit["with_tools"] and not content.get("tools"),
+        **{name: fit[name] for name in ("shots", "labels", "fixed")},
         "toolboxes": [],
+        "rows": fit["rows"],
         "held_out": 0,
         "tested": None,
         "seconds": {},
         "unused": held_out,
+        "report": fit["report"],
     }
     return {**content, "passages": False, "fit": migrated}
 
@@ -49,7 +54,8 @@ def _held_out(fit: Mapping[str, Any], content: Mapping[str, Any]) -> list[dict[s
         return []
     lines = fit["report"].get("reported", ())
     return [
-        {"question": one["question"], "answer": one["expected"], "solution": as_text(one["expected"])} for one in lines
+        {"question": one["question"], "answer": one["expected"], "solution": as_text(one["expected"]), "columns": {}}
+        for one in lines
     ]
 
 
