@@ -15,7 +15,7 @@ from ensembles.cli.models import MODEL_HELP, Voting
 from ensembles.evaluation import fits
 from ensembles.evaluation.report import render_fit
 from ensembles.pedal.ensemble import Pedal
-from ensembles.rows.files import fields_of, read_rows
+from ensembles.rows.files import fields_of, rows_of
 
 
 def fit(
@@ -53,7 +53,7 @@ def fit(
     if shots is not None:
         options["n_shots"] = shots
     read = partial(
-        read_rows,
+        rows_of,
         question_column=asking.question_column,
         answer_column=asking.answer_column,
         fields=fields_of(options.get("prompt")),

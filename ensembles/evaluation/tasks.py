@@ -11,7 +11,7 @@ from typing import Any
 from ensembles.errors import InvalidInputError
 from ensembles.evaluation.generated import generator_for
 from ensembles.evaluation.published import DATA_SETS
-from ensembles.rows.files import Row, fields_of, read_rows
+from ensembles.rows.files import Row, fields_of, rows_of
 from ensembles.scoring.scorers import Scorer, ScorerLike, scorer_for
 
 TASK_NAMES = ["add-N", "mul-N", "add-mul", "last-letter", *DATA_SETS]
@@ -87,8 +87,8 @@ def load_task(
     if name is None:
         if data is None:
             raise InvalidInputError(f"Pass a file with --data, or a task with --task: {', '.join(TASK_NAMES)}.")
-        found = read_rows(Path(data), question_column, answer_column, fields)
-        pool = read_rows(Path(exemplars), question_column, answer_column, fields) if exemplars else None
+        found = rows_of(data, fields, question_column, answer_column)
+        pool = rows_of(exemplars, fields, question_column, answer_column) if exemplars else None
     elif generate := generator_for(name):
         if data or exemplars:
             raise InvalidInputError(f"{name} is generated from the seed, so it takes no file.")

@@ -133,12 +133,6 @@ def rows_of(
     return rows
 
 
-def read_rows(
-    path: Path, question_column: str, answer_column: str, fields: Sequence[str] = (), **options: Any
-) -> list[Row]:
-    return rows_of(path, fields, question_column, answer_column, **options)
-
-
 def read_records(path: Path, layout: "Layout") -> Records:
     """Every record of a file that is not blank, with all its columns."""
     suffix, wanted = path.suffix.lower(), layout.wanted
@@ -225,11 +219,18 @@ class Layout:
             logged = None if cells.is_empty(messages) else cells.plain(as_value(messages))
             if not isinstance(logged, list) or not logged:
                 return []
-            system = _find(record, "system")  # Anthropic keeps it beside the messages
-            opening = [] if cells.is_empty(system) else [{"role": "system", "content": cells.plain(system)}]
-            return logs.turns_of([*opening, *logged])
+            return logs.turns_of([*self._opening(record, "system"), *logged])
+        column = self.inputs["question"]
+        opening = self._opening(record, "instructions") if column_key(column) == "input" else []
         logged = cells.plain(question) if isinstance(question, list | tuple) else []
-        return logs.turns_of(logged) if logs.is_conversation(logged) else []
+        if not logs.is_conversation(logged):
+            logged = [{"role": "user", "content": cells.text_of(column, question)}] if opening else []
+        return logs.turns_of([*opening, *logged]) if logged else []
+
+    def _opening(self, record: Mapping[str, Any], column: str) -> list[Any]:
+        """The system prompt, which Anthropic keeps beside its `messages` and the Responses API beside its `input`."""
+        system = None if column in (*self.wanted.needed, self.wanted.answer) else _find(record, column)
+        return [] if cells.is_empty(system) else [{"role": "system", "content": cells.plain(system)}]
 
     def _asked(self, where: str, record: Mapping[str, Any], turns: list[Turn]) -> Row:
         """The row without its answer. Where there are `turns`, the question is left for them to fill."""

@@ -16,7 +16,7 @@ CLEAN = [("Zoë, how many?", 1200), ("Why?", -3.5)]
 
 def read(tmp_path, name, content, columns=("question", "answer")):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return [(row.question, row.answer) for row in files.read_rows(tmp_path / name, *columns)]
+    return [(row.question, row.answer) for row in files.rows_of(tmp_path / name, (), *columns)]
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,18 @@ def test_a_providers_own_tools_are_left_out_of_a_conversation():
     assert [(row.answer, row.tools) for row in rows_of(logs)] == [("It is wet.", None)] * 2
 
 
+@pytest.mark.parametrize("asked", ["Hi", [{"role": "user", "content": "Hi"}]])
+def test_a_responses_log_s_instructions_are_its_system_prompt(asked):
+    (row,) = rows_of([{"instructions": "Be brief.", "input": asked, "output": "Hello"}], (), "input", "output")
+    assert (row.before, row.question, row.answer) == ([{"role": "system", "content": "Be brief."}], "Hi", "Hello")
+
+
+@pytest.mark.parametrize("columns", [("question", "output"), ("input", "instructions")])
+def test_another_column_of_that_name_is_no_system_prompt(columns):
+    record = {"question": "Soup?", "input": "Soup?", "instructions": "Boil it.", "output": "Yes"}
+    assert rows_of([record], (), *columns)[0].before == []
+
+
 def test_a_turn_of_weight_zero_is_context_and_no_label():
     turns = [("user", "Capital?"), ("assistant", "Lyon"), ("user", "No."), ("assistant", "Paris")]
     messages = [{"role": role, "content": text} for role, text in turns]
