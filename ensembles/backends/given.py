@@ -18,6 +18,10 @@ class Reading(dict[str, Any]):
         return dict, (dict(self),)  # the app's own object may not pickle
 
 
+class ObjectTool(Reading):
+    """The one tool by which `with_structured_output` asks for an object."""
+
+
 def as_given(value: Any) -> Any:
     return value.given if isinstance(value, Reading) and value.given is not None else value
 

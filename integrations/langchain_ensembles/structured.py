@@ -18,7 +18,7 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel, TypeAdapter
 
 from ensembles.adapters.keywords import PartialJSON, is_recursive
-from ensembles.backends.given import Reading
+from ensembles.backends.given import ObjectTool, Reading
 from ensembles.backends.hosted.schemas import as_tool
 from ensembles.chat.schemas import schema_of
 from ensembles.errors import IncompleteOutputError, InvalidInputError, InvalidOutputError
@@ -43,7 +43,7 @@ def structured(
         own = {"schema": schema, **({"method": given} if given else {})}
         if schema is None:
             json_schema = Reading(json_schema, {"response_format": {"type": "json_object"}})
-        elif method == "json_schema" and "properties" in json_schema and not is_recursive(json_schema):
+        elif "properties" in json_schema and not is_recursive(json_schema):
             json_schema = Reading(json_schema, own)
         bound = model.bind_tools([], json_schema=json_schema, **options)
     elif partial:
@@ -52,8 +52,9 @@ def structured(
         if _is_label_type(schema):  # a call's arguments are an object
             title, fields = json_schema.pop("title"), {_LABEL: json_schema}
             json_schema = {"title": title, "type": "object", "properties": fields, "required": [_LABEL]}
-        is_own = isinstance(schema, type) and not (_is_label_type(schema) or is_recursive(json_schema))
-        tool = Reading(as_tool(json_schema), schema if is_own else None)
+        is_own = {"title", "properties"} <= json_schema.keys() or isinstance(schema, type)
+        is_own = is_own and not (_is_label_type(schema) or is_recursive(json_schema))
+        tool = ObjectTool(as_tool(json_schema), schema if is_own else None)
         bound = model.bind_tools([tool], tool_choice=tool["function"]["name"], **options)
     chain = bound | ObjectParser(kind=schema, include_raw=include_raw, stream_partial=partial)
     return _WithParsingError(bound=chain) if include_raw else chain

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.tools import tool
+from llama_index.core import PromptTemplate
 from llama_index.core.base.llms.types import CacheControl, CachePoint, ImageBlock, TextBlock
 from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import FunctionTool
@@ -74,6 +75,13 @@ def an_object(sent):
     return Said(call=("Place", {"city": "Oslo"})) if sent.tools else Said('{"city": "Oslo"}')
 
 
+def structuring(wrappers, schema, **options):
+    def ask(model):
+        return model.with_structured_output(schema, include_raw=True, **options).invoke("Q")["raw"]
+
+    return Row(wrappers, ask, an_object)
+
+
 def streamed(model):
     first, *others = (model.bind_tools([weather])).stream("Q")
     return sum(others, first)
@@ -122,9 +130,10 @@ ROWS = {
     "only its search": binding(["ChatOpenAI-responses"], [{"type": "web_search"}], TEXT, tool_choice="web_search"),
     "Claude's search": binding(["ChatAnthropic"], [weather, {"type": "web_search_20250305", "name": "web_search"}]),
     "Gemini's search": binding(["ChatGoogleGenerativeAI"], [{"google_search": {}}], TEXT),
-    "an object": Row(
-        LANGCHAIN, lambda model: model.with_structured_output(Place, include_raw=True).invoke("Q")["raw"], an_object
-    ),
+    "an object": structuring(LANGCHAIN, Place),
+    "an object by a call": structuring(LANGCHAIN, Place, method="function_calling"),
+    "a dict by a call": structuring(LANGCHAIN, Place.model_json_schema(), method="function_calling"),
+    "an object in JSON mode": structuring([*OPENAI, "ChatOllama"], Place, method="json_mode"),
     "a stream": Row(LANGCHAIN, streamed, Said("It is Oslo.")),
     "a stream of thinking": Row(LANGCHAIN, streamed, Said("It is Oslo.", thinks=True)),
     "a streamed call": Row(LANGCHAIN, streamed, CALL),
@@ -190,3 +199,16 @@ def test_a_wrapped_model_is_asked_and_answers_as_it_does_alone(voters, name, wra
     assert {key: ours.get(key) for key in own} == own
     assert {"informed", "claims", "cost", "calls"} <= json.loads(json.dumps(ours["pedal"])).keys()
     assert ours["pedal"]["usage"]["total_tokens"] == 13
+
+
+@pytest.mark.parametrize("wrapper", LLAMA_INDEX)
+def test_a_predicted_object_is_asked_for_as_it_is_alone(voters, wrapper):
+    voter = voters(wrapper)
+    voter.provider.answer = an_object
+    for model in (voter.model, voter.adapter()):
+        assert model.structured_predict(Place, PromptTemplate("Q")) == Place(city="Oslo")
+    own, ours = map(without_logprobs, voter.provider.bodies)
+    if wrapper in ("Anthropic", "OpenAIResponses"):  # alone, they leave out the LLM's own settings
+        own.pop("tool_choice", None)
+        ours = {key: ours.get(key) for key in own}
+    assert ours == own

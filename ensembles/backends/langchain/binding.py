@@ -11,7 +11,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 from pydantic import BaseModel
 
-from ensembles.backends.given import Reading, as_given
+from ensembles.backends.given import ObjectTool, Reading, as_given
 from ensembles.backends.hosted import tools
 from ensembles.backends.hosted.own import OwnEnsemble, OwnModel
 from ensembles.backends.hosted.request import RESPONSES_LOGPROBS, Feature, Request, is_a, with_fields, with_settings
@@ -95,6 +95,11 @@ def _described(copy: Any, model: Any) -> Any:
 def _with_tools(model: Any, offer: tools.Offer, keywords: Mapping[str, Any]) -> Any:
     if not offer.tools:
         return model
+    is_object = offer.choice and isinstance(offer.tools[0], ObjectTool)
+    if is_object and {"method", *keywords} <= _parameters(model).keys():
+        own = {"schema": _own(offer.tools[0]), "method": "function_calling", **keywords}
+        if structured := _structured(model, own, {}):
+            return structured
     none = next((word for kind, word in _NO_TOOL.items() if is_a(model, kind)), None)
     choice = {} if offer.choice is None else {"tool_choice": none if offer.choice == "none" else offer.choice}
     return model.bind_tools(list(map(_own, offer.tools)), **choice, **keywords)

@@ -15,6 +15,7 @@ from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import BaseTool, FunctionTool
 
 from ensembles.adapters.fields import AdapterFields
+from ensembles.adapters.keywords import is_recursive
 from ensembles.adapters.ptoco import PTocoFields
 from ensembles.backends.calls import Completion
 from ensembles.backends.given import Reading, as_given, is_built_in
@@ -117,14 +118,16 @@ class _Run:
         model, provider, request = self.model, self._provider, self._request
         options = {name: value for name, value in self.keywords.items() if name not in tools.OPTIONS}
         schema, given = tools.native_schema(request), self.keywords.get("json_schema")
-        native = provider.schema_options(model, schema) if schema else None
+        own = given.given.get("response_format") if isinstance(given, Reading) else None
+        is_plain = schema and schema.is_closed and not (schema.is_wrapped or is_recursive(schema.parameters))
+        own = own if (is_plain if isinstance(own, type) else is_a(model, "OpenAI")) else None
+        native = provider.schema_options(model, schema, own) if schema else None
         if native is not None:
-            own = given.given if isinstance(given, Reading) and is_a(model, "OpenAI") else {}
-            native, self._form = (own, "own") if isinstance(own.get("response_format"), dict) else (native, "native")
+            self._form = "own" if own else "native"
         else:
             can_call = isinstance(model, FunctionCallingLLM) and self._asker.model.metadata.is_function_calling_model
             self._offer = tools.Offer.of(request, model, can_call=can_call, takes_choice=provider.takes_choice)
-        self.model, self.keywords = provider.configure(model, request, options | (native or {}))
+        self.model, self.keywords = provider.configure(model, request, (native or {}) | options)
         if self._offer.tools:
             strict = request.call.options.get("strict")
             self.model, self.keywords = provider.offer(self.model, self._offer, strict, self.keywords)

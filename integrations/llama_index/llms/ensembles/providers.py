@@ -45,8 +45,8 @@ class Provider:
         _refuse(model, {"strict": strict, BUILT_IN: _built_in(offer)}, "strict", BUILT_IN)
         return model, keywords
 
-    def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
-        """What makes the provider enforce the schema, if it can."""
+    def schema_options(self, model: LLM, schema: AnswerSchema, own: Any) -> Keywords | None:
+        """What makes the provider enforce the schema, if it can. `own` is any class or format that the app gave."""
         return None
 
     def wrote(self, block: ThinkingBlock) -> bool:
@@ -88,10 +88,11 @@ class OpenAI(Forwarding):
             "tool_choice": "required" if offer.choice == "any" else offer.choice,
         }
 
-    def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
+    def schema_options(self, model: LLM, schema: AnswerSchema, own: Any) -> Keywords | None:
         if not model._should_use_structure_outputs():  # type: ignore[attr-defined]
             return None
-        return {"response_format": {"type": "json_schema", "json_schema": _openai_format(schema)}}
+        form = own or {"type": "json_schema", "json_schema": _openai_format(schema)}
+        return dict(model._prepare_schema({}, form))  # type: ignore[attr-defined]
 
 
 class OpenAIResponses(OpenAI):
@@ -105,8 +106,11 @@ class OpenAIResponses(OpenAI):
         model = _with_more(model, "built_in_tools", _built_in(offer))
         return super().offer(model, replace(offer, tools=[]), strict, keywords)
 
-    def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
-        return {"text": {"format": {"type": "json_schema", **_openai_format(schema)}}}
+    def schema_options(self, model: LLM, schema: AnswerSchema, own: Any) -> Keywords | None:
+        from openai.lib._parsing._responses import type_to_text_format_param  # installed with the wrapper
+
+        form = type_to_text_format_param(own) if own else {"type": "json_schema", **_openai_format(schema)}
+        return {"text": {"format": form}}
 
     def wrote(self, block: ThinkingBlock) -> bool:
         return "id" in block.additional_information
@@ -133,15 +137,17 @@ class Anthropic(Forwarding):
             "tool_choice": choice
         }
 
-    def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
+    def schema_options(self, model: LLM, schema: AnswerSchema, own: Any) -> Keywords | None:
         from anthropic import transform_schema  # installed with the wrapper
 
         if not schema.is_closed:
             return None
         try:
-            return {"output_config": {"format": {"type": "json_schema", "schema": transform_schema(schema.parameters)}}}
+            form = {"type": "json_schema", "schema": transform_schema(own or schema.parameters)}
         except (ValueError, AssertionError):  # a schema that the client cannot convert
             return None
+        limit = {"max_tokens": max(8192, vars(model)["max_tokens"])} if own else {}  # as its structured_predict has
+        return {"output_config": {"format": form}, **limit}
 
     def wrote(self, block: ThinkingBlock) -> bool:
         return "signature" in block.additional_information
@@ -164,8 +170,8 @@ class Ollama(Provider):
         fields["additional_kwargs"] = {**vars(model)["additional_kwargs"], **sent}
         return model.model_copy(update=fields), keywords
 
-    def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
-        return {"format": schema.parameters}
+    def schema_options(self, model: LLM, schema: AnswerSchema, own: Any) -> Keywords | None:
+        return {"format": own.model_json_schema() if own else schema.parameters}
 
 
 class GoogleGenAI(Provider):
@@ -182,8 +188,9 @@ class GoogleGenAI(Provider):
         config = {self._NAMES.get(name, name): value for name, value in {**request.settings, **options}.items()}
         return model, {"generation_config": {**config, **given}}
 
-    def schema_options(self, model: LLM, schema: AnswerSchema) -> Keywords | None:
-        return {"response_mime_type": "application/json", "response_json_schema": schema.parameters}
+    def schema_options(self, model: LLM, schema: AnswerSchema, own: Any) -> Keywords | None:
+        form = {"response_schema": own} if own else {"response_json_schema": schema.parameters}
+        return {"response_mime_type": "application/json", **form}
 
     def offer(self, model: LLM, offer: Offer, strict: bool | None, keywords: Keywords) -> tuple[LLM, Keywords]:
         """The wrapper would describe a tool only by its pydantic class, and a schema has none."""

@@ -16,7 +16,6 @@ from llama_index.core.tools import BaseTool, FunctionTool, ToolMetadata
 from pydantic import BaseModel
 
 from ensembles.adapters.keywords import PartialJSON
-from ensembles.chat.schemas import schema_of
 from llama_index.llms.ensembles.base import StreamingLLM
 from llama_index.llms.ensembles.translate import core_tool
 
@@ -118,7 +117,7 @@ class EnsembleLLM(StreamingLLM, FunctionCallingLLM):
 
     def _asking_for(self, output_cls: type[Output], prompt: BasePromptTemplate, args: dict[str, Any]) -> dict[str, Any]:
         messages = self._extend_messages(prompt.format_messages(llm=self, **args))
-        return {"messages": messages, "json_schema": schema_of(output_cls)}
+        return {"messages": messages, "response_format": output_cls}
 
 
 def _objects(output_cls: type[BaseModel], response: ChatResponse, written: PartialJSON) -> list[BaseModel]:
