@@ -47,7 +47,7 @@ def test_other_columns_can_be_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "", "no header"),
+        ("a.csv", "", "is empty"),
         ("a.csv", "q,a\n1,2", "--question-column"),
         ("a.csv", "question,answer,Answer\n1,2,3", "two columns"),
         ("a.csv", "question,answer\nok,1\nWhy?,", "line 3: the answer is empty"),
