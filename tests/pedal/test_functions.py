@@ -8,7 +8,6 @@ import pytest
 
 from ensembles import InvalidInputError, Pedal, RequestTimeoutError
 from ensembles.backends.calls import MAX_OPEN_CALLS
-from langchain_ensembles import ChatPedal
 
 SCHEMA = {"type": "object", "properties": {"team": {"enum": ["billing", "returns"]}}, "required": ["team"]}
 QUESTIONS = [f"Question {number}?" for number in range(3 * MAX_OPEN_CALLS)]
@@ -111,6 +110,10 @@ def test_a_providers_keyword_reaches_it_or_is_refused_by_name():
     def takes_it(messages, reasoning_effort):
         return reasoning_effort
 
-    assert ChatPedal(models=[takes_it]).invoke("?", reasoning_effort="low").text == "low"
+    def ask(function):
+        pedal = Pedal(function)
+        return pedal.run(pedal.steps("?", options={"reasoning_effort": "low"}))
+
+    assert ask(takes_it).text == "low"
     with pytest.raises(InvalidInputError, match="function echo: 'reasoning_effort'"):
-        ChatPedal(models=[echo]).invoke("?", reasoning_effort="low")
+        ask(echo)
