@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import re
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import tenacity
@@ -13,6 +11,7 @@ import tenacity
 from ensembles.backends.calls import AsyncStream, Call, Completion, Results, Steps, Stream, advance
 from ensembles.backends.streaming import Piece, Trimmer
 from ensembles.errors import EnsembleError, MemberUnavailableError, QueueFullError
+from ensembles.members.servers import connection
 
 T = TypeVar("T")
 LONGEST_WAIT = 60  # seconds; a provider that asks for more is not asked again
@@ -153,7 +152,7 @@ def retry_after(error: object) -> float:
     for one in _with_causes(error):
         headers = getattr(getattr(one, "response", None), "headers", None) or _botocores(one).get("HTTPHeaders", {})
         if "retry-after" in headers:
-            return max(0.0, _seconds(headers["retry-after"]))
+            return connection.retry_after(headers)
     delay = re.search(r"retryDelay\W+(\d+(\.\d+)?)s", str(error))  # Google's is in the body
     return float(delay[1]) if delay else 0.0
 
@@ -161,15 +160,6 @@ def retry_after(error: object) -> float:
 def _botocores(error: object) -> dict[str, Any]:
     response = getattr(error, "response", None)
     return dict(response.get("ResponseMetadata", {})) if isinstance(response, dict) else {}
-
-
-def _seconds(header: str) -> float:
-    """It is a number or a date."""
-    with contextlib.suppress(ValueError):
-        return float(header)
-    with contextlib.suppress(ValueError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return 0.0
 
 
 def _with_causes(error: object) -> Iterator[BaseException]:

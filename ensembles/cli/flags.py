@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import json
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from ensembles.errors import EnsembleError, InvalidInputError
 from ensembles.evaluation.fitted import asking_of
 from ensembles.evaluation.tasks import TASK_NAMES, Task, load_task
 from ensembles.pedal.ensemble import Pedal
-from ensembles.rows.files import read_text
+from ensembles.ptoco import config
 from ensembles.scoring.scorers import SCORERS, ScorerLike
 
 Weights = Annotated[list[float] | None, Option("--weight", "-w", help="Repeat for each member.")]
@@ -129,7 +128,4 @@ def read_tools(path: Path | None) -> Any:
 
 
 def read_json(path: Path | None) -> Any:
-    try:
-        return path and json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InvalidInputError(f"{path} is not valid JSON: {error}.") from None
+    return path and config.read_json(path, "JSON file")

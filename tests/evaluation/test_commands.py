@@ -101,7 +101,7 @@ def test_a_scorer_from_a_file_and_a_warning(tmp_path):
         (f"{FIT} --out tickets.csv --force", "holds your rows"),
         (f"{FIT} --scorer exakt", "Did you mean 'exact'"),
         (f"{FIT} --scorer nowhere:f", "Cannot load the scorer"),
-        (f"{FIT} --json-schema tickets.csv", "tickets.csv is not valid JSON"),
+        (f"{FIT} --json-schema tickets.csv", "Cannot read the JSON file tickets.csv"),
         (f"{FIT} --prompt {{body}}", "'body'"),
         (f"eval -m 0 {DATA} --question-column text --scorer exakt", "Did you mean 'exact'"),
         (f"eval -m 0 {DATA} --question-column text --methods pedal --shots 0", "needs --shots"),

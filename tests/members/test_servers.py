@@ -64,7 +64,7 @@ def test_a_retry_after_beyond_the_deadline_is_not_waited_for(server, folders):
 
 @pytest.mark.parametrize(("header", "seconds"), [("2", 2), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("soon", 0)])
 def test_retry_after(header, seconds):
-    assert connection.retry_after(httpx.Response(429, headers={"Retry-After": header})) == seconds
+    assert connection.retry_after(httpx.Headers({"Retry-After": header})) == seconds
 
 
 @kinds

@@ -74,32 +74,22 @@ class FrameworkBackend(Backend):
     def stream(self, call: Call, context: Any) -> Stream:
         negotiation = Negotiation([call], self._inner(context), self._refusals)
         while requests := negotiation.open_requests():
-            is_shown = False
             try:
-                for item in self._stream_one(requests[0], context):
-                    if isinstance(item, Piece):
-                        is_shown = True
-                        yield item
-                    else:
-                        negotiation.record([item])
+                yield from filter(negotiation.shows, self._stream_one(requests[0], context))
             except Exception as error:
-                negotiation.record([error], is_last=is_shown)
+                negotiation.record([error])
         yield from negotiation.results()
 
     async def astream(self, call: Call, context: Any) -> AsyncStream:
         negotiation = Negotiation([call], self._inner(context), self._refusals)
         while requests := negotiation.open_requests():
-            is_shown = False
             try:
                 async with aclosing(self._astream_one(requests[0], context)) as items:
                     async for item in items:
-                        if isinstance(item, Piece):
-                            is_shown = True
+                        if negotiation.shows(item):
                             yield item
-                        else:
-                            negotiation.record([item])
             except Exception as error:
-                negotiation.record([error], is_last=is_shown)
+                negotiation.record([error])
         yield negotiation.results()[0]
 
     def _inner(self, context: Any) -> Any:

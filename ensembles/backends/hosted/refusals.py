@@ -9,6 +9,7 @@ from ensembles.backends.calls import Call, Completion, Results
 from ensembles.backends.hosted.errors import is_about_the_reply, is_overflow, translated
 from ensembles.backends.hosted.request import Feature, Request
 from ensembles.backends.retries import is_transient
+from ensembles.backends.streaming import Piece
 from ensembles.errors import EnsembleError
 
 LONGEST_PAUSE = 255  # calls, after which a model is asked for log-probabilities again
@@ -82,7 +83,7 @@ class Negotiation:
     """Calls made together, each of which is made again until it has nothing left that the provider refuses."""
 
     def __init__(self, calls: list[Call], model: Any, refusals: Refusals) -> None:
-        self._refusals = refusals
+        self._refusals, self._is_shown = refusals, False
         self._open = {place: refusals.applied(Request.of(call, model)) for place, call in enumerate(calls)}
         self._results: dict[int, Completion | Exception] = {}
         self._about_logprobs: dict[int, Exception] = {}
@@ -90,10 +91,17 @@ class Negotiation:
     def open_requests(self) -> list[Request]:
         return list(self._open.values())
 
-    def record(self, results: Results, *, is_last: bool = False) -> None:
+    def shows(self, item: Piece | Completion) -> bool:
+        """Whether an item of a stream is to be passed on. Once one has been, the call cannot be made again."""
+        self._is_shown |= isinstance(item, Piece)
+        if isinstance(item, Completion):
+            self.record([item])
+        return isinstance(item, Piece)
+
+    def record(self, results: Results) -> None:
         asked, self._open = self._open, {}
         for (place, request), result in zip(asked.items(), results, strict=True):
-            if isinstance(result, Exception) and not is_last and (feature := refused_feature(request, result)):
+            if isinstance(result, Exception) and not self._is_shown and (feature := refused_feature(request, result)):
                 self._open[place] = request.without(feature)
                 if feature is Feature.LOGPROBS:
                     self._about_logprobs[place] = result

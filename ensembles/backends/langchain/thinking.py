@@ -43,7 +43,8 @@ def thinking_kwargs(message: AIMessage) -> dict[str, Any]:
 
 def content_with_thinking(message: AIMessage, text: str, call_ids: Collection[str]) -> str | list[Any]:
     """The message's blocks in their order, but with the decided text and calls. Without thinking, just the text."""
-    if not _has_thinking_blocks(message) or (message.tool_calls and not call_ids):  # a schema's tool is not kept
+    thinks = any(isinstance(block, dict) and block.get("type") in _THINKING_BLOCKS for block in message.content)
+    if not thinks or (message.tool_calls and not call_ids):  # a schema's tool is not kept
         return text
     blocks = []
     for block in message.content:
@@ -55,7 +56,3 @@ def content_with_thinking(message: AIMessage, text: str, call_ids: Collection[st
         elif kind in _THINKING_BLOCKS or (kind in _CALL_BLOCKS and block.get("call_id", block.get("id")) in call_ids):
             blocks.append(block)
     return blocks
-
-
-def _has_thinking_blocks(message: AIMessage) -> bool:
-    return any(isinstance(block, dict) and block.get("type") in _THINKING_BLOCKS for block in message.content)

@@ -5,6 +5,7 @@ import socket
 import ssl
 import threading
 import time
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -70,9 +71,9 @@ class Connection:
                 self.cut()
 
 
-def retry_after(response: httpx.Response) -> float:
+def retry_after(headers: Mapping[str, str]) -> float:
     """The header gives seconds or a date."""
-    value = response.headers.get("Retry-After", "0")
+    value = headers.get("retry-after", "0")
     with contextlib.suppress(ValueError):
         return max(0.0, float(value))
     with contextlib.suppress(ValueError):

@@ -66,7 +66,7 @@ class Request:
         status = response.status_code
         described = f"HTTP {status} from {path}: {self.quote(content)}"
         if (status in (408, 429) or response.is_server_error) and not any(words in described for words in final):
-            raise Transient(Failure(described, retry_after=retry_after(response)))
+            raise Transient(Failure(described, retry_after=retry_after(response.headers)))
         if status == 401 and not self.key:
             described += ". No API key was set in this process; pickles and ensemble files carry none."
         raise Refusal(described, status)

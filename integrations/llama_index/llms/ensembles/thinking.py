@@ -15,16 +15,13 @@ def message_with_thinking(original: Any, text: str, calls: Sequence[ToolCall]) -
     decided = [TextBlock(text=text), *call_blocks(calls)]
     if isinstance(original, Reply) and original.reasoning:
         return ChatMessage(role="assistant", blocks=[ThinkingBlock(content=original.reasoning), *decided])
-    if not isinstance(original, ChatResponse):
-        return ChatMessage(role="assistant", blocks=decided)
-    written = original.message
-    was_answer_tool = not calls and any(isinstance(block, ToolCallBlock) for block in written.blocks)
-    if was_answer_tool:  # the thinking belongs to a call that is not kept
+    written = original.message if isinstance(original, ChatResponse) else ChatMessage()
+    written_calls = [block for block in written.blocks if isinstance(block, ToolCallBlock)]
+    if written_calls and not calls:  # the thinking belongs to a schema's tool, which is not kept
         return ChatMessage(role="assistant", blocks=decided)
     signatures = written.additional_kwargs.get(SIGNATURES, ())
     if calls and any(signatures):  # they go by position, so the blocks keep their order
-        dropped = [block for block in written.blocks if isinstance(block, ToolCallBlock)][len(calls) :]
-        blocks = [block for block in written.blocks if not any(block is one for one in dropped)]
+        blocks = [block for block in written.blocks if not any(block is one for one in written_calls[len(calls) :])]
         return ChatMessage(role="assistant", blocks=blocks, additional_kwargs={SIGNATURES: signatures})
     thinking = [block for block in written.blocks if isinstance(block, ThinkingBlock)]
     return ChatMessage(role="assistant", blocks=[*thinking, *decided])
