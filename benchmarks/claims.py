@@ -162,6 +162,10 @@ def _sentences(found):
 
 
 def report_changes(name, results):
+    if name == "a changed name":
+        report_changes(
+            "  an invented one", [row for row in results if any(one in row[0].text for one in changes.NAMES)]
+        )
     for column, title in enumerate(["default", "checker=False"], 1):
         caught = [not row[column] or any(one.verdict != "supported" for one in row[column].claims) for row in results]
         share = np.mean(caught)

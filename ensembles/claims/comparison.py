@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence, Sized
 from functools import cached_property
 
+import regex
+
 from ensembles.claims.evidence import Evidence, Reading
 from ensembles.claims.notation import in_digits
 from ensembles.claims.split import Statement
@@ -19,6 +21,7 @@ NEARLY_ALL = 0.75
 LEAST_COPIED = 6  # words, of a claim that is only a part of a sentence
 _CONVERSION = re.compile(r"\d ?[^\d(),.]{1,20} \(([\d.,-]+ ?(?:°|degrees|[kcm]?[gml]\b)[^()]{0,10})\)")
 """As in "79 °F (26 °C)"."""
+_CAPITALS = regex.compile(r"\b\p{Lu}\p{L}{2,}(?: \p{Lu}\p{L}{2,})*")
 _AS_IF_NEGATED = frozenset(
     ["avoid", "rather", "instead", "lack", "lacks", "unable", "failed", "except", "if", "unless"]
 )
@@ -66,23 +69,58 @@ class Comparison:
         }
 
     @cached_property
-    def new_words(self) -> set[str]:
-        """The stems that neither the passages nor the question have."""
-        is_choice = self.about.text and self.stems <= set(self.question.stems)
-        return {
-            stem for stem in self.stems if not self._is_held(stem) and (is_choice or stem not in self.question.stems)
-        }
+    def absent(self) -> set[str]:
+        """The stems that no passage has."""
+        return {stem for stem in self.stems if not self._is_held(stem)}
 
     @cached_property
-    def new_names(self) -> list[str]:
-        """Capitals mark no name in German, in a title, or in a list item's label."""
-        label, _, rest = self.claim.text.partition(": ")
-        written = tokens(rest if rest and len(label) < 50 else self.claim.text)
+    def new_words(self) -> set[str]:
+        """Those of them that the question lacks too, unless a phrase only picks some of the question's."""
+        is_choice = self.about.text and self.stems <= set(self.question.stems)
+        return self.absent if is_choice else self.absent - set(self.question.stems)
+
+    @cached_property
+    def names(self) -> list[list[str]]:
+        """Runs of words in capitals. They mark no name in German, in a list item's label or at a sentence's start."""
         if self.evidence.language == "de" and not self.about.text:
             return []
-        names = [word for word in written[0 if self.about.text else 1 :] if word[0].isupper() and len(word) > 2]
-        new = [name for name in names if self.new_words.intersection(stems([name.casefold()], self.evidence.language))]
-        return [name for name in new if not self.evidence.has_form_of(name)]
+        label, _, rest = self.claim.text.partition(": ")
+        text = rest if rest and len(label) < 50 else self.claim.text
+        runs = [found for found in _CAPITALS.finditer(text) if found.start() or " " in found[0] or self.about.text]
+        return [run[0].split() for run in runs]
+
+    @cached_property
+    def has_new_name(self) -> bool:
+        """Whether a name is in no passage, or is made of words that never share a sentence, as "San Shanghai" is."""
+        for run in self.names:
+            parts = [(word, stem) for word in run for stem in stems([word.casefold()], self.evidence.language)]
+            is_opening = not self.about.text and self.claim.text.startswith(run[0])  # as in "Visit Lyon"
+            if any(stem in self.new_words and not self.evidence.has_form_of(word) for word, stem in parts[is_opening:]):
+                return True
+            places = [set(self.evidence.places.get(stem, ())) for _, stem in parts[is_opening:]]
+            if any(one and other and one.isdisjoint(other) for one, other in itertools.pairwise(places)):
+                return True
+        return False
+
+    @cached_property
+    def denied_nearby(self) -> set[str]:
+        return {stem for sentence in self.nearest for stem in sentence.denied}
+
+    @property
+    def adds_denial(self) -> bool:
+        return bool(self.claim.denied - self.denied_nearby)
+
+    @property
+    def drops_denial(self) -> bool:
+        return bool((self.denied_nearby & self.stems) - self.claim.denied)
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether one sentence has its words, their order, its values and its polarity."""
+        if not self.closest or self.statement.about or self.absent or self.adds_denial or self.drops_denial:
+            return False
+        has_values = all(_has(self.closest, value) for value in self.claim.values)
+        return has_values and self.overlap(self.closest) >= 0.85 and self.features["share of new pairs"] <= 0.5
 
     @cached_property
     def new_values(self) -> list[Value]:
@@ -97,6 +135,11 @@ class Comparison:
         """The sentence with most of the claim's words, if it speaks of the same thing."""
         best = max(self.nearest, key=self.overlap, default=None)
         return best if best and self.overlap(best) >= SAME_SUBJECT else None
+
+    @cached_property
+    def is_fully_read(self) -> bool:
+        """Whether the nearest evidence is all that shares a word with it, so that an entailment model missed nothing."""
+        return all(place in self.places for stem in self.stems for place in self.evidence.places.get(stem, ())[:10])
 
     @property
     def is_close(self) -> bool:

@@ -16,7 +16,8 @@ _NOT = r"(?: not|n't)"
 _UNABLE = r"(?:cannot|can't|unable to|not able to|not possible to|impossible to)"
 _SILENCE = re.compile(
     rf"""\b{_TEXT}(?: \d| provided| given| above| below| here| you \w+| i have)? do(?:es)?{_NOT} (?:\w+ly )?{_TELL}
-|\bdo(?:es)?{_NOT} (?:provide|contain|give|offer) (?:any|enough|specific|detailed) (?:\w+ )?(?:information|details)
+|\bdo(?:es)?{_NOT} (?:provide|contain|give|offer) (?:\w+ ){{0,2}}(?:information|details|instructions)
+|\b(?:it|they) do(?:es)?{_NOT} (?:mention|specify|explain)|\bunable to answer
 |\b(?:none|neither) of the (?:\w+ )?{_TEXT} (?:\w+ )?{_TELL}
 |(?:\bnot|n't|\bnone) (?:\w+ly )?{_TOLD} (?:in|by|within) (?:\w+ ){{0,3}}{_TEXT}
 |\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b
@@ -46,11 +47,19 @@ def is_silent(sentence: str) -> bool:
     return bool(said and not _GOES_ON.search(text, said.end()) and not text.startswith(("although", "while")))
 
 
+def without_silence(sentence: str) -> str:
+    """What is left of "It is old, but the text does not say how old" to be checked."""
+    first, but, rest = sentence.partition(", but ")
+    return first if but and is_silent(rest) else sentence
+
+
 def gives_up(reply: Any, evidence: str = "") -> bool:
     """Whether a reply is empty, or opens by saying that it has no answer, in words that are not the evidence's own."""
     if not isinstance(reply, str):
         return all(value is None or gives_up(str(value), evidence) for _, value in leaves(reply))
     for sentence in map(_plain, sentences(reply[:1000])):
+        if not (_APOLOGY.match(sentence) or is_silent(without_silence(sentence))):
+            return False
         if said := _SILENCE.search(sentence):
             own = sentence[max(said.start() - 15, 0) : said.end() + 15].strip(". ")
             return is_silent(sentence) and own not in _plain(evidence)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ensembles.claims.silence import is_silent
+from ensembles.claims.silence import is_silent, without_silence
 from ensembles.text.language import FUNCTION_WORDS
 from ensembles.text.leaves import Path, dotted, leaves
 from ensembles.text.sentences import Span, sentence_spans
@@ -118,7 +118,7 @@ def _sentences(reply: str, language: str) -> Iterator[Statement]:
             continue
         cited = [int(n) for found in _CITATION.findall(_INLINE_CODE.sub("", text)) for n in re.findall(r"\d+", found)]
         said = " ".join(_MARKUP.sub("", _CITATION.sub("", prose[start:end])).split())
-        said = " ".join(_FRAME.sub(" ", said).split()).strip("|, ")
+        said = without_silence(" ".join(_FRAME.sub(" ", said).split()).strip("|, "))
         if not tokens(said) or _COURTESY.match(said) or is_silent(said):
             continue
         if len(spans) > 1 and (said.endswith(("?", "\uff1f")) or _is_heading(prose, start, end, said)):
@@ -158,7 +158,8 @@ def _opens_with_pronoun(said: str) -> bool:
 def _as_statement(question: str) -> str:
     """An entailment model takes a question for true whenever its subject is spoken of, so its opening verb goes."""
     verb, _, rest = question.partition(" ")
-    if rest.startswith("there "):
-        return f"There {verb.lower()} {rest.removeprefix('there ')}"
+    subject, _, predicate = rest.partition(" ")
+    if subject.lower() in ("there", "i", "you", "we"):
+        return f"{subject.capitalize()} {verb.lower()} {predicate}"
     opens_with_verb = rest and any(verb.lower() in listed for listed in FUNCTION_WORDS.values())
     return rest[0].upper() + rest[1:] if opens_with_verb else question

@@ -9,7 +9,7 @@ from ensembles.claims.values import Value
 from ensembles.claims.weights import WEIGHTS
 
 COPIED, REFUTED = Score(0.995, 0.001), Score(0.001, 0.995)
-SURE = 0.9
+SURE, SURER = 0.9, 0.97
 MOSTLY_NEW, ALL_NEW = 0.7, 0.9
 VETOED, DOUBTED = 0.05, 0.45
 """The most support for a claim that is contradicted, and for one whose value, name or words are in no passage."""
@@ -38,7 +38,8 @@ def is_contradicted(claim: Comparison, score: Score | None) -> bool:
     if is_settled(claim):
         return True
     if score and score.contradiction is not None:
-        return score.contradiction > (0.5 if is_opposed else SURE) and claim.closest is not None
+        is_sure = score.contradiction > (0.5 if is_opposed else SURE if claim.is_fully_read else SURER)
+        return is_sure and claim.closest is not None and (is_opposed or not claim.is_mirrored)
     return is_opposed and claim.is_close and (score is None or score.entailment < 0.5)
 
 
@@ -48,11 +49,20 @@ def ceiling(claim: Comparison, score: Score | None) -> float:
         return VETOED
     if claim.new_values and not _is_excused(claim, score):
         return DOUBTED
+    if claim.has_new_name:  # an entailment model often overlooks one
+        return DOUBTED
     most = MOSTLY_NEW if claim.question.text else ALL_NEW  # a summary rewords more than an answer does
-    is_invented = len(claim.new_words) >= 2 and claim.features["share of new words"] >= most
+    is_invented = len(claim.new_words) >= 2 and len(claim.absent) >= most * len(claim.stems)
     is_unknown = not claim.new_words.isdisjoint(claim.evidence.nulls)
-    is_entailed = score is not None and score.entailment >= 0.5
-    return DOUBTED if (claim.new_names or is_invented or is_unknown) and not is_entailed else 1.0
+    if score is None:
+        return DOUBTED if is_invented or is_unknown else 1.0
+    # Alone, the model's doubts are mostly false alarms. They count where the words give a reason for them.
+    contradiction = score.contradiction or 0.0
+    if claim.adds_denial and contradiction > 0.02:  # it barely notices a "not" in a long sentence
+        return DOUBTED
+    is_unstated = score.entailment < 0.1 and claim.is_fully_read and bool(claim.absent)
+    is_opposed = contradiction > 0.3 and (claim.drops_denial or bool(claim.names))
+    return DOUBTED if (is_unstated or is_opposed or is_invented or is_unknown) and score.entailment < 0.5 else 1.0
 
 
 def support(claim: Comparison, score: Score | None) -> float:

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage
 
 from ensembles import InvalidInputError, InvalidOutputError, check
 from ensembles.backends import entailment
+from ensembles.backends.entailment import Entailment
 
 POLICY = [
     "Refunds are issued within 14 days of receiving the returned item.",
@@ -20,7 +21,7 @@ POLICY = [
 ]
 TRUE = "Here is how returns work:\n\n" + "\n".join(f"- {sentence}" for sentence in POLICY[:3])
 BRIDGE = "Mara Lindqvist designed the footbridge. It opened in 1998."
-REAL_PREDICT = entailment.Entailment._predict
+REAL_PREDICT = Entailment._predict
 with_and_without_a_model = pytest.mark.parametrize("checker", [None, False])
 
 
@@ -60,6 +61,20 @@ def test_a_contradiction_is_a_veto_and_has_no_source(question, passage, reply, i
     checked = check(reply, context=[passage, "The ferry leaves at noon."], question=question, checker=checker)
     assert checked.contradicted and checked.confidence <= 0.05 and not checked.sources
     assert checked.claims[0].instead == instead
+
+
+@pytest.mark.parametrize(
+    ("reply", "score"),
+    [
+        ("The summit is held in San Francisco by Okafor.", 0.99),
+        ("The summit is held in San Shanghai.", 0.99),
+        ("The summit is held in a tent.", 0.01),
+    ],
+)
+def test_words_and_the_model_each_find_what_the_other_overlooks(reply, score, monkeypatch):
+    monkeypatch.setattr(Entailment, "_predict", lambda self, pairs: [{"entailment": score}])
+    context = ["The summit is held in San Francisco.", "He then flies to Shanghai."]
+    assert verdicts(check(reply, context=context)) == ["unsupported"]
 
 
 def test_a_value_that_belongs_to_something_else_is_contradicted():
@@ -170,7 +185,7 @@ def test_a_language_model_is_asked_once_for_all_claims():
 
 def test_the_default_model_suits_the_language(monkeypatch):
     used = []
-    monkeypatch.setattr(entailment.Entailment, "_predict", lambda self, pairs: used.append(self.name) or [0.9])
+    monkeypatch.setattr(Entailment, "_predict", lambda self, pairs: used.append(self.name) or [0.9])
     check("The office is in the town of Lyon.", context=POLICY)
     check("Das Büro ist in Lyon.", context=["Unser Büro liegt in der Stadt Lyon."])
     check(POLICY[0], context=POLICY)  # copied, so no model is needed
@@ -184,7 +199,7 @@ def test_without_the_default_model_the_other_checks_go_on_and_a_named_one_raises
         tried.append(name)
         raise InvalidInputError("The hub cannot be reached.")
 
-    monkeypatch.setattr(entailment.Entailment, "_predict", REAL_PREDICT)
+    monkeypatch.setattr(Entailment, "_predict", REAL_PREDICT)
     monkeypatch.setattr(entailment, "_load", offline)
     monkeypatch.setattr(entailment, "_failures", {})
     with caplog.at_level(logging.WARNING, "ensembles"):

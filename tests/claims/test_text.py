@@ -58,6 +58,7 @@ def test_giving_up(reply):
         "No.",
         "I'm sorry, but gift cards cannot be returned.",
         "It opened in 1998. The text does not say who built it.",
+        "It opened in 1998, but the text does not say who built it.",
         "The text does not give a day, but it opened in 1998.",
         "The police have no information on the driver.",
     ],
