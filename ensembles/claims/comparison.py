@@ -116,7 +116,7 @@ class Comparison:
 
     @property
     def is_mirrored(self) -> bool:
-        """Whether one sentence has its words, their order, its values and its polarity."""
+        """Whether one sentence has nearly all its words, in their order, with its values and its polarity."""
         if not self.closest or self.statement.about or self.absent or self.adds_denial or self.drops_denial:
             return False
         has_values = all(_has(self.closest, value) for value in self.claim.values)
@@ -138,7 +138,7 @@ class Comparison:
 
     @cached_property
     def is_fully_read(self) -> bool:
-        """Whether the nearest evidence is all that shares a word with it, so that an entailment model missed nothing."""
+        """Whether the nearest evidence is all that shares a word with it, so that a model missed nothing."""
         return all(place in self.places for stem in self.stems for place in self.evidence.places.get(stem, ())[:10])
 
     @property
