@@ -75,6 +75,7 @@ def test_a_tool_that_the_request_names_comes_before_its_look_alike():
     ("request_", "calls"),
     [
         ("Find the ferry of oslo/east. Then order a taxi.", 1),
+        ("Find the ferry in Oslo, and then order a taxi.", 1),
         ("Find the ferry in Oslo and Paris, then order a taxi.", 2),
         ("Find the ferry in Oslo, then the ferry in Paris.", 2),
     ],

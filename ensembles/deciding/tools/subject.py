@@ -53,7 +53,7 @@ def rank_step(
         later = ranking.steps_left(turns)[1:]
         to_later = yield from similarities(later, tools, embedder)
         waits = any(names[row.argmax()] not in found.needed for row in to_later)
-        return replace(found, is_one_call=waits and not _JOB_END.search(request))
+        return replace(found, is_one_call=waits and not _JOB_END.search(request.rstrip(" ,.;")))
 
     # What is the same at every step comes first, so that it stays cached.
     listed, policy = [], _policy(messages)
