@@ -30,6 +30,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from ensembles import Pedal
+from ensembles.backends.kinds import backends_of
 from ensembles.evaluation import fits
 from ensembles.fitting.journal import journal_at
 from ensembles.rows.files import Row
@@ -103,10 +104,11 @@ class Task:
         self.reported = [row for row in self.rows if row["is_reported"]]
         self.dear = "gpt-4" if name == "nq" else self.names[-1]
         self.cheap = [model for model in self.names if model != self.dear]
-        self.models = {
-            model: Replay(model_name=model, replies=partial(lambda m, *asked: known[asked]["replies"][m], model))
+        replays = [
+            Replay(model_name=model, replies=partial(lambda m, *asked: known[asked]["replies"][m], model))
             for model in self.names
-        }
+        ]
+        self.models = dict(zip(self.names, backends_of(replays), strict=True))  # once, so that a journal knows them
 
     def pedal(self, names, **options):
         return Pedal([self.models[name] for name in names], prices=self.prices, **options)
@@ -177,10 +179,14 @@ def prose(task):
 
 
 def second_opinions(task, journal):
-    """The dear model answers, under every two of the others in turn."""
-    found = []
-    for names in itertools.combinations(task.cheap, 2):
-        pedal = task.pedal([task.dear], second_opinions=[task.models[name] for name in names], checker=False)
+    """The dear model answers, under the two others that are most often right on the even rows, and the two cheapest."""
+    even = [row for row in task.rows if not row["is_reported"]]
+    bills = {model: sum(task.cost(row, model) for row in task.reported) for model in task.names if task.name != "nq"}
+    best = sorted(task.cheap, key=lambda model: -sum(row["replies"][model]["right"] for row in even))
+    for kind, names in {"most accurate": best, "cheapest": sorted(task.cheap, key=bills.get) if bills else []}.items():
+        if not names:
+            continue
+        pedal = task.pedal([task.dear], second_opinions=[task.models[name] for name in names[:2]], checker=False)
         graded = [
             (decision.confidence, row["replies"][task.dear]["right"])
             for row, decision in zip(task.reported, task.ask(pedal, journal), strict=True)
@@ -188,13 +194,8 @@ def second_opinions(task, journal):
         ]
         right, wrong = ([confidence for confidence, hit in graded if hit == wanted] for wanted in (True, False))
         auroc = fmean((one > other) + (one == other) / 2 for one in right for other in wrong)
-        bills = [sum(task.cost(row, m) for row in task.reported) for m in (task.dear, *names) if task.name != "nq"]
-        found.append((sum(bills[1:]) / bills[0] if bills else 0.0, auroc))
-    aurocs = [auroc for _, auroc in found]
-    print(
-        f"  second opinions: AUROC {fmean(aurocs):.3f} ({min(aurocs):.3f} to {max(aurocs):.3f}) over all pairs", end=""
-    )
-    print(f"; the cheapest two {min(found)[1]:.3f}, for {min(found)[0]:.0%} more" if task.name != "nq" else "")
+        added = f", for {sum(map(bills.get, names[:2])) / bills[task.dear]:.0%} more" if bills else ""
+        print(f"  the two {kind} as second opinions: AUROC {auroc:.3f} on {len(wrong)} wrong answers{added}")
 
 
 def cascades(task, journal, path, seeds):
@@ -262,5 +263,5 @@ if __name__ == "__main__":
                 prose(task)
             else:
                 cascades(task, calls, Path(folder, "fit.jsonl"), arguments.seeds)
-            if task.name in ("gsm8k", "mmlu_pro"):
+            if task.name == "gsm8k":
                 search(task, Path(folder, "fit.jsonl"))

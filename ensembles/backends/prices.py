@@ -1,8 +1,8 @@
 """What calls cost, by the user's own prices or by the list that genai-prices ships. Nothing is fetched."""
 
 import contextlib
-import itertools
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,6 +16,7 @@ from ensembles.scoring.values import as_text
 
 T = TypeVar("T")
 CHARACTERS_PER_TOKEN = 4
+_ONE_MAKER = re.compile(r"(?:models/)?(?:gpt-\d|chatgpt|codex|o\d|claude|gemini|grok)")
 
 
 def _whole(price: dict[str, float]) -> dict[str, float]:
@@ -114,8 +115,9 @@ def _listed(usage: Usage, names: Sequence[str], provider: str | None) -> float |
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
     )
-    # Many providers are reached through OpenAI's client, so the name alone is tried after it.
-    for model, seller in itertools.product(names, [provider, None] if provider == "openai" else [provider]):
+    # OpenAI's client reaches any address, so it does not tell who sells a model that anyone can host.
+    seller = None if provider == "openai" else provider
+    for model in (name for name in names if seller or _ONE_MAKER.match(name)):
         with contextlib.suppress(LookupError, ValueError):  # the second is for counts that do not add up
             return float(genai_prices.calc_price(counts, model.removeprefix("models/"), provider_id=seller).total_price)
     return None

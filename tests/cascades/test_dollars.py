@@ -51,6 +51,8 @@ def test_a_reply_names_every_model_that_was_paid():
         lambda: hosted("a-model-of-our-own"),
         lambda: hosted("gpt-4o-mini", usage=None),
         lambda: hosted("deepseek-r1", provider="ollama"),
+        lambda: hosted("deepseek-r1", provider="openai"),
+        lambda: hosted("gpt-oss-120b", provider="openai"),
         lambda: saying("Oslo", "gpt-4o-mini"),
         lambda: FakeMember("Oslo", name="gpt-4o-mini"),
     ],
