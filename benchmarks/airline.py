@@ -16,9 +16,11 @@ from statistics import fmean
 
 from benchmarks.recorded import Naming, NotRecordedError, Recorded
 from benchmarks.tool_calls import read_lines
-from ensembles import Pedal
-from ensembles.backends.calls import together
+from ensembles import Pedal, PToco
+from ensembles.backends.calls import Completion, together
+from ensembles.backends.local import Local
 from ensembles.members import FakeMember
+from ensembles.reply import Usage
 from ensembles.scoring import intervals
 
 MAX_TOKENS = 100
@@ -77,16 +79,28 @@ def replay(pedal, model, steps, tools):
     return results
 
 
+class Listener(Local):
+    """A local model that only notes what it is asked."""
+
+    def __init__(self):
+        super().__init__(PToco([FakeMember("No.", window=2**15)]))
+        self.asked = []
+
+    def ask(self, calls, context):
+        self.asked += [(call.prompt, call.options.get("tools", ())) for call in calls]
+        return [Completion("No.", Usage()) for _ in calls]
+
+
 def without_a_model(conversations, tools):
     """On every step that has a call: how often the default shows all tools, and how often the logged one."""
-    member, same, kept, lengths = FakeMember("No.", window=2**20), [], [], []
-    pedal, alone = Pedal(member), Pedal(member, shortlist=False)
+    model, same, kept, lengths = Listener(), [], [], []
+    pedal, alone = Pedal(model), Pedal(model, shortlist=False)
     for before, name in (step for messages in conversations for step in steps_of(messages, len(messages))):
-        member.prompts.clear()
+        model.asked.clear()
         pedal.ask(before, tools), alone.ask(before, tools)
-        shown = [tool for tool in tools if f'"name": "{tool["function"]["name"]}", "description"' in member.prompts[0]]
-        same.append(member.prompts[:-1] == member.prompts[-1:])
-        kept.append(any(tool["function"]["name"] == name for tool in shown))
+        shown = [tool["function"]["name"] for tool in model.asked[0][1]]
+        same.append(model.asked[:-1] == model.asked[-1:])
+        kept.append(name in shown)
         lengths.append(len(shown))
     print(f"of {len(same)} steps, {sum(same)} have the same prompt, and {sum(kept)} show the logged tool")
     print(f"  among {fmean(lengths):.1f} of {len(tools)} tools")
