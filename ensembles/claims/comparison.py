@@ -224,7 +224,11 @@ class Comparison:
             return not any(one.denied for one in (sentence, *self.nearest)) and not self.claim.denied.isdisjoint(
                 sentence.stems
             )
-        return not self.about.denied and not sentence.denied.isdisjoint(self.subject)
+        denied = sentence.denied & self.subject
+        is_other_clause = all(sentence.stems.count(stem) > 1 for stem in denied) and " ".join(
+            self.claim.words
+        ) in " ".join(sentence.words)
+        return bool(denied) and not self.about.denied and not is_other_clause
 
     def _rival(self, value: Value, sentence: Reading | None) -> Value | None:
         if sentence is None or _has(sentence, value):

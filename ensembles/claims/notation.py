@@ -77,6 +77,8 @@ UNITS = {
 _SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 # text2num would read the scale of "5 million" as a number of its own, and a "second" as an ordinal.
 _KEPT = re.compile(rf"(\d ?(?:{'|'.join(SCALES)})\b|\b(?:seconds?|hundreds|thousands|[mb]illions)\b)", re.IGNORECASE)
+_SHORT_SCALE = re.compile(r"([$€£¥]\d[\d.,]*) ?([MBmb])\b")
+_YEARS = re.compile(r"\b(1[5-9]|20)(\d\d)[-\u2013](\d\d)\b(?!-)")  # as in 1939-45
 _CLOCK = {"noon": "12 pm", "midday": "12 pm", "midnight": "12 am"}
 _HAN_DIGITS = dict(zip("零一二三四五六七八九两", [*range(10), 2], strict=True))
 _HAN_SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}
@@ -85,6 +87,10 @@ _OTHER_WORDS = re.compile(r"\b(?:noon|midday|midnight)\b|[一二三四五六七�
 
 def in_digits(text: str, language: str, *, ones: bool = False) -> str:
     """The text with its numbers in words written in digits."""
+    text = _SHORT_SCALE.sub(lambda found: f"{found[1]} {'billion' if found[2] in 'Bb' else 'million'}", text)
+    text = _YEARS.sub(
+        lambda found: f"{found[1]}{found[2]}-{found[1]}{found[3]}" if found[3] > max(found[2], "12") else found[0], text
+    )
     parts = _KEPT.split(text if text.isascii() else text.translate(_SIGNS).encode(errors="replace").decode())
     code = "en" if language == OTHER else language
     parts[::2] = [alpha2digit(part, code, 0 if ones else 2) for part in parts[::2]]

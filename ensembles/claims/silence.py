@@ -6,7 +6,7 @@ from typing import Any
 from ensembles.text.leaves import leaves
 from ensembles.text.sentences import sentences
 
-_TEXT = r"(?:text|context|passage|document|documentation|information|article|excerpt|source|paragraph|snippet|data)s?"
+_TEXT = r"(?:text|context|passage|document|documentation|information|article|excerpt|source|paragraph|snippet)s?"
 _TELL = (
     r"(?:say|state|mention|specify|provide|contain|include|give|indicate|answer|discuss|address|tell|offer|name"
     r"|cover|explain|describe|list|have)"
@@ -15,15 +15,17 @@ _TOLD = r"(?:stated|mentioned|specified|provided|given|found|available|included|
 _NOT = r"(?: not|n't)"
 _UNABLE = r"(?:cannot|can't|unable to|not able to|not possible to|impossible to)"
 _SILENCE = re.compile(
-    rf"""\b{_TEXT}(?: \d| provided| given| above| below| here| you \w+| i have)? do(?:es)?{_NOT} (?:\w+ly )?{_TELL}
+    rf"""\b(?:{_TEXT}|(?:provided|structured) data)
+(?: \d| provided| given| above| below| here| you \w+| i have)? do(?:es)?{_NOT} (?:\w+ly )?{_TELL}
 |\bdo(?:es)?{_NOT} (?:provide|contain|give|offer) (?:\w+ ){{0,2}}(?:information|details|instructions)
 |\b(?:it|they) do(?:es)?{_NOT} (?:mention|specify|explain)|\bunable to answer
 |\b(?:none|neither) of the (?:\w+ )?{_TEXT} (?:\w+ )?{_TELL}
 |(?:\bnot|n't|\bnone) (?:\w+ly )?{_TOLD} (?:in|by|within) (?:\w+ ){{0,3}}{_TEXT}
-|\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b
+|\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b(?! (?:is|are|was|will) (?!{_TOLD}))
 |(?:^\W?|\b(?:i|i'm|i am|we|it is|it's) |, ){_UNABLE} (?:determine|answer|(?:provide|give) an? (?:\w+ )?answer)
 |\b(?:cannot|can't) be (?:determined|answered)|\banswer cannot be (?:provided|given)
 |\bi (?:do{_NOT} (?:know|have)|(?:(?:am |was )?{_UNABLE}|could{_NOT}|did{_NOT}) (?:find|say|tell|provide|help))
+|\bi {_UNABLE} assist|^the answer is (?:unknown|not known)
 |\bi(?:'m| am) (?:not sure|unable to)
 |^(?:it(?: is|'s) )?not {_TOLD}\W*$
 |^(?:none|unknown|unanswerable|no answer|no idea|n/a)\W*$

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ensembles.claims.silence import is_silent, without_silence
+from ensembles.claims.values import values_in
 from ensembles.text.language import FUNCTION_WORDS
 from ensembles.text.leaves import Path, dotted, leaves
 from ensembles.text.sentences import Span, sentence_spans
@@ -40,7 +41,7 @@ _COURTESY = re.compile(
     |here(?:'s|\ is|\ are)\b.{0,30}\b(?:summary|overview|answer)\b[^:]*$""",
     re.VERBOSE | re.IGNORECASE,
 )
-_MARKUP = re.compile(r"\*+|`+|(?<!\w)__|__(?!\w)|\]\([^)\s]*\)|\[(?=[^\[\]]*\]\()")
+_MARKUP = re.compile(r"\s?\([Ss]ources?:[^()]{0,200}\)|\*+|`+|(?<!\w)__|__(?!\w)|\]\([^)\s]*\)|\[(?=[^\[\]]*\]\()")
 _CODE = re.compile(r"^[ \t]*```[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.MULTILINE | re.DOTALL)
 _INLINE_CODE = re.compile(r"`[^`]*`")
 _ASKS_FOR_SUBJECT = re.compile(
@@ -80,7 +81,7 @@ class Statement:
 
 
 def split(reply: Any, question: str = "", language: str = "en") -> list[Statement]:
-    """Greetings, headings, questions and remarks on what the passages lack claim nothing."""
+    """Questions and remarks on what the passages lack claim nothing. Nor do greetings and headings with no amount."""
     if not isinstance(reply, str):
         return [one for path, value in leaves(reply) for one in _field(path, value, question, language)]
     found = list(_sentences(reply, language))
@@ -119,9 +120,10 @@ def _sentences(reply: str, language: str) -> Iterator[Statement]:
         cited = [int(n) for found in _CITATION.findall(_INLINE_CODE.sub("", text)) for n in re.findall(r"\d+", found)]
         said = " ".join(_MARKUP.sub("", _CITATION.sub("", prose[start:end])).split())
         said = without_silence(" ".join(_FRAME.sub(" ", said).split()).strip("|, "))
-        if not tokens(said) or _COURTESY.match(said) or is_silent(said):
+        if not tokens(said) or is_silent(said) or (len(spans) > 1 and said.endswith(("?", "\uff1f"))):
             continue
-        if len(spans) > 1 and (said.endswith(("?", "\uff1f")) or _is_heading(prose, start, end, said)):
+        is_framing = _COURTESY.match(said) or (len(spans) > 1 and _is_heading(prose, start, end, said))
+        if is_framing and not any(value.unit for value in values_in(said, language)):
             continue
         verdict = " ".join(tokens(said.casefold()))
         polarity = verdict in _YES if verdict in _YES | _NO else None

@@ -25,7 +25,7 @@ _MONTH = rf"(?:{_any_of(MONTHS)}){_END}\.?"
 _DAY = r"(?:[12]\d|3[01]|0?[1-9])(?:st|nd|rd|th|er|\.(?= ))?"
 _HALF = r"[ap]\.?m\b\.?"
 _VALUE = re.compile(
-    rf"""(?P<address>https?://[^\s"'<>)\]]*[\w/]|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+
+    rf"""(?P<address>https?://[^\s"'<>)\]]*[\w/]|(?<![a-z\d_.+-])[a-z\d_.+-]+@[a-z\d-]+(?:\.[a-z\d-]+)+
         |(?<![\w/.])(?:~|\.\.?)?(?:/[\w.-]*\w){{2,}}|\b[a-z]:(?:\\[\w.-]*\w)+)
     |(?<![a-z\d_])(?:(?=\d)(?:
         (?P<iso>\d{{4}}[-/年]\d\d?[-/月]\d\d?)(?![\d-])(?:t(?=\d))?
@@ -163,6 +163,7 @@ def _number(match: re.Match[str], language: str) -> Value:
     measured = [f"{unit} {amount * size:.9g}" for amount in readings] if unit else []
     keys, offers = ([*measured, *bare], [*measured, *numbers]) if unit else (numbers, [*numbers, *bare])
     if unit == "share":
+        keys.append(f"bare {readings[0] * size:.15g}")
         offers.append(f"number {readings[0] * size:.15g}")
     slack = 0.0
     if _HEDGE.search(match.string, max(match.start() - 15, 0), match.start()):

@@ -77,6 +77,17 @@ def test_words_and_the_model_each_find_what_the_other_overlooks(reply, score, mo
     assert verdicts(check(reply, context=context)) == ["unsupported"]
 
 
+@pytest.mark.parametrize("opening", ["# Refunds take 90 days\n", "Refunds take 90 days for these items:\n- "])
+def test_an_amount_in_a_heading_is_checked(opening):
+    assert check(opening + POLICY[3], context=POLICY, checker=False).confidence < 0.5
+
+
+def test_a_denial_in_another_clause_contradicts_nothing():
+    context = ["Pets are not allowed in rooms, but pets are allowed in the garden."]
+    found = [check(f"Pets are allowed in {at}.", context=context, checker=False) for at in ("the garden", "rooms")]
+    assert list(map(verdicts, found)) == [["supported"], ["contradicted"]]
+
+
 def test_a_value_that_belongs_to_something_else_is_contradicted():
     passage = "The dose for children is 50 mg. The dose for adults is 900 mg."
     found = {

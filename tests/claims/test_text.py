@@ -41,6 +41,7 @@ def test_only_statements_are_claims():
     [
         "",
         "I don't know.",
+        "The answer is unknown.",
         "I apologize. The documents do not say who built it, only that it is old.",
         "I\N{RIGHT SINGLE QUOTATION MARK}m sorry, but I couldn't find that in the passages.",
         "Unable to answer based on given passages.",
@@ -56,6 +57,8 @@ def test_giving_up(reply):
     "reply",
     [
         "No.",
+        "No information is shared with third parties.",
+        "The data does not include refunds.",
         "I'm sorry, but gift cards cannot be returned.",
         "It opened in 1998. The text does not say who built it.",
         "It opened in 1998, but the text does not say who built it.",
