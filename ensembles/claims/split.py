@@ -26,9 +26,10 @@ _THE_PASSAGES = (
 _REPORTS = r"(?:state|say|mention|note|explain|indicate|suggest|discusse?|describe|report|highlight|recommend)s?"
 _FRAME = re.compile(
     r"^(?:(?:sure|certainly|of course|in (?:summary|conclusion|short|addition)|overall|therefore|however|additionally"
-    r"|furthermore|moreover|finally|on the other hand)[,!] )?"
+    r"|furthermore|moreover|finally|on the other hand|no|nein)[,!] )?"
     rf"(?:{_THE_PASSAGES} (?:also )?{_REPORTS}(?: that)? |step \d+[:.]|(?:the )?answer(?: is:?|:) )?"
     rf"|(?:, )?\b(?:based on|according to|as (?:\w+ed in|per)) {_THE_PASSAGES}(?:[,:]|(?=\.|$))"
+    r"|(?:, not|,? rather than|,? instead of) [$€£]?\d[\d.,]*(?<![.,])(?: \w+)?(?=[.,;!]|$)"  # denied, and not claimed
     rf"|\b(?:in )?passages? (?:id )?{_NUMBERS}:?",
     re.IGNORECASE,
 )

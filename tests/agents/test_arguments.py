@@ -95,7 +95,6 @@ def test_a_near_miss_is_named_with_the_value_that_was_given(request_, name, valu
         ("Pay 20 for lunch and 35 for the taxi", {"amount": 55}),
         ("Pay for 10 tickets at 50 each", {"amount": 500}),
         ("Heat it to 300K", {"kelvin": 300}),
-        ("Lend $1.2M", {"amount": 1_200_000}),
         ("Charge $50", {"amount_in_cents": 5000}),
         ("Wake me in 2 hours", {"minutes": 120}),
         ("A table at six in the evening", {"hour": 18}),

@@ -88,6 +88,11 @@ def test_a_denial_in_another_clause_contradicts_nothing():
     assert list(map(verdicts, found)) == [["supported"], ["contradicted"]]
 
 
+def test_correcting_a_question_is_no_contradiction():
+    reply, question = "No, refunds take 14 days, not 60.", "Do refunds take 60 days?"
+    assert verdicts(check(reply, context=["Refunds take 14 days."], question=question)) == ["supported"]
+
+
 def test_a_value_that_belongs_to_something_else_is_contradicted():
     passage = "The dose for children is 50 mg. The dose for adults is 900 mg."
     found = {
