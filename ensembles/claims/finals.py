@@ -26,6 +26,7 @@ _STATED = re.compile(
     re.I | re.M,
 )
 _CLAUSE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DMS][rst])\.\**\s|\n|。|,? (?:because|since)\b")
+_GOES_ON = re.compile(r"(?:\. |\n)(?:\d|(?:\w[^\s:]* ){0,2}\w[^\s:]*(?:\n|$))")  # "Jan. 5", or a list's next line
 _SECOND_THOUGHT = re.compile(
     r"\b(?:wait|actually|correction|mistake|second thought|that(?: i|')s (?:wrong|not))\b", re.I
 )
@@ -141,14 +142,16 @@ def _in_prose(text: str) -> Final | None:
 
 def _stated(rest: str) -> str | None:
     """What follows "the answer is": one value, or else all of it, since an answer in words may go on."""
+    if code := re.match(r"```\w*\n\s*+([^`\n]+\n[^`]*[^`\s])\s*```", rest):
+        return code[1]
     rest = re.sub(r"^(?:```\w*\n|\\\[|\$\$)\s*(.*?)\s*(?:```|\\\]|\$\$)", r"\1", rest, flags=re.S)
     clause, *after = _CLAUSE_END.split(rest, maxsplit=1)
     plain, more = bare(clause), "".join(after)
     if not plain or _SECOND_THOUGHT.search(more):
         return None
     is_value = len(plain.split()) <= 2 or re.match(r"[^\w\s]{0,2}\d|[\\\[({]", plain)
-    is_listed = _LIST.match(rest) or clause.rstrip().endswith((",", ":"))
-    answer = clause if letter_of(plain) or (is_value and not is_listed) else rest
+    goes_on = _LIST.match(rest) or clause.rstrip().endswith((",", ":")) or _GOES_ON.match(rest, len(clause))
+    answer = clause if letter_of(plain) or (is_value and not goes_on) else rest
     return re.sub(r"^(\*\*|`)(.+)\1$", r"\2", answer.strip().rstrip("."))
 
 
