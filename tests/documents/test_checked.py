@@ -100,11 +100,16 @@ def test_giving_up_beats_a_contradiction():
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "greedy"}])
-@pytest.mark.parametrize("reply", [WRONG, SILENCE])
+@pytest.mark.parametrize("reply", [WRONG, SILENCE, "Mara Lind decides that."])
 def test_no_agreement_passes_a_veto(reply, options):
     assert ask([RIGHT, RIGHT], min_confidence=1, **options).text == RIGHT
     with pytest.raises(LowConfidenceError):
         ask([reply, reply], min_confidence=1, **options)
+
+
+def test_voters_that_agree_on_a_label_need_no_passage_to_state_it():
+    schema = {"type": "string", "enum": ["strict", "lenient"]}
+    assert ask(["lenient"] * 2, "How is the policy?", json_schema=schema, min_confidence=1).value == "lenient"
 
 
 @pytest.mark.parametrize(("stronger", "text"), [(RIGHT, RIGHT), (WRONG, "No idea.")])

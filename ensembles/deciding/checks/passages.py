@@ -12,6 +12,7 @@ from ensembles.deciding import forms
 from ensembles.deciding.finding import Finding
 from ensembles.deciding.given import text_only
 from ensembles.deciding.poll import Poll
+from ensembles.scoring.labels import enum_of
 from ensembles.text.passages import Passage, paragraphs
 from ensembles.text.sentences import sentences
 
@@ -43,9 +44,9 @@ def against_passages(poll: Poll, reply: Completion) -> Steps[Finding | None]:
 
 
 def _finding(poll: Poll, checked: Checked, passages: int) -> Finding:
-    """A fitted label states nothing, and a fit has measured what giving up is worth."""
-    gave_up = not (checked.claims or checked.confidence or poll.panel.scorer)
-    is_veto = gave_up or (checked.contradicted and not poll.panel.labelled.labels)
+    """A label states nothing, and a fit has measured what an unsupported reply is worth."""
+    is_unsupported = checked.confidence < 0.5 and not (poll.panel.scorer or enum_of(forms.asked_schema(poll.question)))
+    is_veto = is_unsupported or (checked.contradicted and not poll.panel.labelled.labels)
     return Finding(
         [replace(claim, sources=[one for one in claim.sources if one.index < passages]) for claim in checked.claims],
         [source for source in checked.sources if source.index < passages],
