@@ -62,7 +62,8 @@ class Given:
         text = str(value).strip()
         if not isinstance(value, str) or (re.fullmatch(r"-?[1-9]\d{0,5}(?:\.\d+)?", text) and not _ID.search(name)):
             return self._number(text, name, about)
-        if _PROSE.search(name) or len(text.split()) > LONGEST_PHRASE or len(text) > LONGEST_ID:
+        is_long = len(text.split()) > LONGEST_PHRASE and not name.endswith("address")
+        if _PROSE.search(name) or is_long or len(text) > LONGEST_ID:
             return self.doubt_of_ids(text, has_paths=name.endswith("command"))
         values = values_in(text, self._language)
         if any(one.kind in ("date", "time") for one in values) and not (_ID.search(name) or _PATH.search(name)):
@@ -88,13 +89,14 @@ class Given:
         text = text.casefold()
         if is_path or re.search(r"[@/\\]", text):
             bare = re.sub(r"^(?:https?://)?www\.|^https?://|^\./|(?<=\w)/$", "", text)
-            start = r"(?:(?<![\w.@+/\\~-])|(?<=://)|(?<=www\.)|(?<=\s\./))"
+            start = r"(?:(?<![\w.@+/\\~-])|(?<=[\u3040-\u9fff])|(?<=://)|(?<=www\.)|(?<=\s\./))"
             pattern = rf"{start}{re.escape(bare)}(?![.@/\\+-]?[a-z0-9_])"
             return bool(bare) and bare in self._folded and bool(re.search(pattern, self._folded))
         letters = re.findall(r"[^\W_]", text)
         gap = "" if text.isdecimal() and len(text) < 7 else r"[ ._()-]{0,2}"
         start = r"(?<![a-z0-9])(?<!\d[-.])" if text.isdecimal() else r"(?<![a-z0-9_])(?<![a-z0-9]-)"
-        pattern = rf"{start}{gap.join(letters)}(?![_@]?[a-z0-9]|[-.]\d)"
+        end = "(?!-[a-z])" if "-" in text else ""
+        pattern = rf"{start}{gap.join(letters)}(?![_@]?[a-z0-9]|[-.]\d){end}"
         return bool(letters) and bool(re.search(pattern, self._folded))
 
     def _id(self, text: str, *, is_path: bool = False, is_named: bool = True) -> Doubt | None:

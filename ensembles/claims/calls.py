@@ -22,7 +22,12 @@ _SAME_ACTS = (
     "transfer pay wire",
     "send email mail",
     "run execute",
+    "cancel",
+    "refund",
+    "close",
 )
+_READS = ("get", "list", "read", "search", "find", "check", "look", "show")
+_ASIDE = re.compile(r"(?<=not|n['\u2019]t), [^,.\n]{1,40},", re.IGNORECASE)  # "Do not, on any account, delete it"
 _NOT = (
     r"(?:\b(?:do|must|should|shall)\snot|\b(?:do|must|should)n['\u2019]?t|\bnever|\bnot\sto|\bno\sneed\sto|\bwithout|\bavoid)"
     r"(?:\s(?:want|wish|need|you|to|ever|actually|really|yet|please|\w+\sor))*\s$"
@@ -103,14 +108,15 @@ class Transcript:
     def _forbidding(self, call: ToolCall) -> list[str]:
         """The user's words that forbid the call, unless later ones ask for it or accept an offer of it."""
         name = in_words((call.name,)).replace("-", " ").replace(".", " ").split() or [call.name]
-        acts = next((one.split() for one in _SAME_ACTS if not set(name).isdisjoint(one.split())), name[:1])
+        verbs = () if name[0] in _READS else name  # get_refund refunds nothing
+        acts = next((one.split() for verb in verbs for one in _SAME_ACTS if verb in one.split()), name[:1])
         act = re.compile(rf"\b(?:{'|'.join(re.escape(one.removesuffix('e')) for one in acts)})(?:e|\w?ing)?\b")
         values = {word for _, value in leaves(call.arguments) for word in re.findall(r"\w{2,}", str(value).casefold())}
         for message in reversed(self.messages):
             if message.role == "assistant" and "?" in message.content and act.search(message.content.casefold()):
                 break
             asked, refused = list[tuple[str, str]](), list[tuple[str, str]]()
-            for clause in _CLAUSE_END.split(message.content) if message.role == "user" else ():
+            for clause in _CLAUSE_END.split(_ASIDE.sub("", message.content)) if message.role == "user" else ():
                 if found := act.search(folded := clause.casefold()):
                     is_negated = re.search(_NOT, folded[max(0, found.start() - 80) : found.start()])
                     (refused if is_negated else asked).append((clause, folded[found.end() :]))

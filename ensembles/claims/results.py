@@ -37,9 +37,10 @@ def report_checked(text: str, transcript: Transcript, checker: Checker) -> Steps
 
 def _judged(one: Comparison, transcript: Transcript, terms: list[float]) -> Claim:
     """A reply may add up the `terms` that it has rightly quoted, and number its items, as in "Flight 2:"."""
-    values = [value for value in one.claim.values if not re.search(rf"\w {re.escape(value.text)}:", one.statement.said)]
+    said = one.statement.said
+    values = [value for value in one.claim.values if not re.search(rf"\b[A-Z]\w* {re.escape(value.text)}:", said)]
     doubts = [transcript.given.doubt_of(value, terms=terms) for value in values]
-    doubts += [transcript.given.doubt_of_ids(one.statement.said)]
+    doubts += [transcript.given.doubt_of_ids(said)]
     doubts += [Doubt(SLIP, one.instead)] if set(one.new_values) & set(values) and one.instead else []
     doubt = min(filter(None, reversed(doubts)), key=lambda doubt: doubt.support, default=None)
     text, span = one.statement.text, one.statement.span

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ensembles import LowConfidenceError, Pedal
+from ensembles import LowConfidenceError, Pedal, check
 from ensembles.backends.calls import Backend, Completion
 from ensembles.reply import ToolCall, Usage
 from tests.agents.toolbox import user
@@ -52,6 +52,7 @@ def agreed(messages, arguments, name="act", parameters=None, **options):
         ("Open www.acme.example/help", {"url": "https://www.acme.example/help"}),
         ("Star northwind/atlas", {"owner": "northwind", "repo": "atlas"}),
         ("Two seats to Paris on 5 March 2031 at 6 pm", {"to": "paris", "seats": 2, "at": "2031-03-05T18:00:00"}),
+        ("打开文件report.txt并发给bob@acme.example", {"path": "report.txt", "to": "bob@acme.example"}),
         ("明日は東京へ", {"city": "東京", "window": True, "note": None}),
     ],
 )
@@ -80,6 +81,8 @@ def test_a_value_is_found_however_it_is_written(request_, arguments):
         ("Fly on May 20, 2024", "date", "2024-05-21", "May 20, 2024"),
         ("Fly to JFK", "airport", "JFX", "JFK"),
         ("Ship it to 12 Main Street", "address", "21 Main Street", "12"),
+        ("To 12 Oak Lane, Kell, in the north of Orrin", "address", "21 Oak Lane, Kell, in the north of Orrin", "12"),
+        ("Close ABC-12-XY", "id", "ABC-12", "ABC-12-XY"),
         ("Refund ORD-55210", "note", "The customer wants ORD-55219 refunded.", "ORD-55210"),
     ],
 )
@@ -180,6 +183,29 @@ def test_a_call_that_the_user_forbids(turns, is_forbidden):
     messages = [(user, said)[place % 2](text) for place, text in enumerate(turns)]
     decision = agreed(messages, {"user": "bob"}, "delete_account")
     assert (decision.confidence, decision.unanimous) == ((SLIP, False) if is_forbidden else (1, True))
+
+
+@pytest.mark.parametrize(
+    ("request_", "name", "is_forbidden"),
+    [
+        ("Do not cancel order 77", "orders_cancel", True),
+        ("Do not cancel order 77", "cancel_transfer", True),
+        ("Don't refund order 77", "issue_refund", True),
+        ("Do not, under any circumstances, delete order 77", "delete_order", True),
+        ("Don't refund order 77", "get_refund", False),
+        ("Do not send anything about order 77", "read_email", False),
+    ],
+)
+def test_the_forbidden_act_may_stand_anywhere_in_the_name_of_a_tool_that_acts(request_, name, is_forbidden):
+    assert agreed(request_, {"order_id": "77"}, name).confidence == (SLIP if is_forbidden else 1)
+
+
+def test_a_number_before_a_colon_is_checked_unless_it_numbers_an_item():
+    def confidence(text):
+        return check([user("How many?"), *result('{"left": 35}'), said(text)]).confidence
+
+    assert confidence("The stock is 45: plenty.") <= MADE_UP
+    assert confidence("Shelf 2: 35 are left.") == NOTHING_DOUBTED
 
 
 def test_an_object_that_is_asked_for_as_a_call_may_say_anything_but_a_wrong_id():
