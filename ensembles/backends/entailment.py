@@ -48,7 +48,7 @@ class Entailment(Backend):
 
     def _predict(self, pairs: list[Pair]) -> Sequence[Any]:
         with _lock:
-            return (_load_optional if self.is_optional else _load)(self.name).predict(pairs)
+            return list((_load_optional if self.is_optional else _load)(self.name).predict(pairs))
 
 
 class EntailmentFunction(Caller):

@@ -40,7 +40,7 @@ def has_answer(poll: Poll, reply: Completion) -> bool:
             return bool(answers.spell(reply))
         final = final_in(poll, reply)
         said = final.value if final else answers.only_field(answers.output(reply))
-        is_label = isinstance(said, str) and len(said.split()) < 2 and (final or reply.value is not None)
+        is_label = isinstance(said, str) and len(said.split()) < 2 and (bool(final) or reply.value is not None)
         return is_label or not isinstance(said, str) or said.strip(". ").lower() == "none" or not gives_up(said)
 
     return poll.once(("has answer", _name(reply)), has)

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from ensembles.backends import retries
-from ensembles.backends.calls import Call, Results, Steps, is_lasting, together
+from ensembles.backends.calls import Call, Completion, Results, Steps, is_lasting, together
 from ensembles.backends.dispatch import dispatch
 from ensembles.backends.embedding import ENGLISH, Embedder
 from ensembles.deciding.decision import Decision
@@ -113,7 +113,8 @@ def _prepared(labelled: Labelled, panel: Panel, parts: Split, scorer: Scorer, ho
 
 def _embed(calls: list[Call], context: Any = None, *, progress: Progress | None) -> Results:
     """Texts of like length go together, since a batch is padded."""
-    order, results = sorted(range(len(calls)), key=lambda index: len(calls[index].prompt)), {}
+    order = sorted(range(len(calls)), key=lambda index: len(calls[index].prompt))
+    results: dict[int, Completion | Exception] = {}
     report = partial(progress or (lambda *_: None), "Embedding rows")
     for start in range(0, len(calls), EMBEDDED_AT_ONCE):
         report(start, len(calls))

@@ -68,7 +68,7 @@ def arguments(
                 )
             case {"kind": "hosted", "name": hosted, **settings} if names_hosted(hosted):
                 if settings:
-                    raise InvalidInputError(f"{path} sets {sorted(settings)} for {hosted}. A file holds only its name.")
+                    raise InvalidInputError(f"{path} sets {list(settings)} for {hosted}. A file holds only its name.")
                 return value(name, hosted)
             case str() if name in _MODELS and names_hosted(entry) and not trust_remote_code:
                 check_harmless(entry)

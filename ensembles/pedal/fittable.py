@@ -79,8 +79,12 @@ class Fittable(ABC):
         how |= {"max_teacher_calls": max_teacher_calls, "journal": journal, "progress": progress}
         options = FitOptions.of(how | {"is_cascade": self._is_cascade})
         if max_loss is not None:
-            unused = {"embedder": embedder not in ("auto", None), "max_tried": max_tried, "teacher": teacher}
-            unused |= {"max_teacher_calls": max_teacher_calls, "early_stop": self.options.early_stop}
+            unused: dict[str, Any] = {"embedder": embedder not in ("auto", None), "max_tried": max_tried}
+            unused |= {
+                "teacher": teacher,
+                "max_teacher_calls": max_teacher_calls,
+                "early_stop": self.options.early_stop,
+            }
             unused |= {"min_accuracy": self.options.min_accuracy, "method": self.options.method == "usc"}
             for name in (name for name, is_set in unused.items() if is_set):
                 raise InvalidInputError(f"max_loss asks each model once for a row, and has no use for {name}.")

@@ -22,7 +22,8 @@ class Nested(Backend):
         """Given the app's own question, it words that in its own way."""
         question, variables = call.given or (call.prompt, {})
         decision = yield from self.pedal.steps(question, variables, call.options)
-        return replace(decision.answer, decision=decision)
+        answer: Completion = decision.answer
+        return replace(answer, decision=decision)
 
     def ask(self, calls: list[Call], context: Any) -> Results:
         results: Results = self.pedal.run(together(list(map(self.steps, calls)), return_exceptions=True), context)

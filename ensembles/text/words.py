@@ -20,7 +20,7 @@ VERDICTS = frozenset(["yes", "no", "true", "false"])
 
 def tokens(text: str) -> list[str]:
     """Every word and number, in order and as written."""
-    return _WORD.findall(text)
+    return list(_WORD.findall(text))
 
 
 @functools.lru_cache(maxsize=256)

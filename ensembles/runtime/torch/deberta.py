@@ -78,4 +78,4 @@ class _Layer:
         return mixed[0].transpose(0, 1).flatten(1)
 
     def _by_head(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (self.heads, -1)).transpose(0, 1)
+        return torch.unflatten(x, 1, (self.heads, -1)).transpose(0, 1)
