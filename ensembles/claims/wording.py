@@ -13,6 +13,7 @@ LONGEST = 2000  # characters; longer replies hardly agree word for word, and a q
 ALIKE = 0.6  # the overlap below which two texts plainly differ
 
 _TOKEN = re.compile(r"(?<![\w)])-?\d+(?:[.,:/-]\d+)*|\w+|[^\w\s.,;:!\"'`\u201c\u201d]")
+_CASED = re.compile(r"(?<!\S)-[A-Za-z]+\b|\b(?=[a-zA-Z]*\d)(?=\w*[a-z])(?=\w*[A-Z])[a-zA-Z]\w{3,}")
 _PRESENT, _PAST = {"is", "are", "am", "s", "re", "m", "do", "does"}, {"was", "were", "had", "did"}
 _PREPOSITIONS = {"of", "in", "on", "at", "for", "to", "as"}
 _FILLER = re.compile(
@@ -36,7 +37,7 @@ def same_words(first: str, second: str, question: str) -> bool:
     """They may differ in filler words, and in how much of the question they repeat and where."""
     if max(len(first), len(second)) > LONGEST:
         return first.split() == second.split()
-    if {_tense(first), _tense(second)} == {"past", "present"}:
+    if {_tense(first), _tense(second)} == {"past", "present"} or _differ_in_case(first, second):
         return False
     short, long = sorted((_words(first), _words(second)), key=lambda words: len(_content(words)))
     asked = _content(_words(question[-LONGEST:]))
@@ -59,6 +60,7 @@ def may_be_reworded(first: str, second: str, question: str) -> bool:
     if (
         max(len(first), len(second)) > min(LONGEST, 2 * len(first), 2 * len(second))
         or overlap(first, second, question) < ALIKE
+        or _differ_in_case(first, second)
     ):
         return False
     language, asked = language_of(first), set(tokens(question[-LONGEST:].casefold()))
@@ -85,6 +87,12 @@ def overlap(first: str, second: str, question: str) -> float:
     asked = terms(question)
     one, other = (own - asked or own for own in map(terms, (first, second)))
     return len(one & other) / max(1, min(len(one), len(other)))
+
+
+def _differ_in_case(first: str, second: str) -> bool:
+    """In a command's flag or an id, where it counts: -d is not -D, and aB3x is not Ab3X."""
+    one, other = set(_CASED.findall(first)), set(_CASED.findall(second))
+    return not {word.casefold() for word in one - other}.isdisjoint(word.casefold() for word in other - one)
 
 
 def _only_restates(short: Sequence[_Word], long: Sequence[_Word], extra: Collection[str], asked: set[str]) -> bool:

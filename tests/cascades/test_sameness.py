@@ -157,6 +157,8 @@ def test_the_same(first, second, question):
         ("I owe you 5", "You owe me 5", "?"),
         ("Take vitamin A", "Take vitamin", "?"),
         ("a + b", "a - b", "?"),
+        ("git branch -d old", "git branch -D old", "Which command?"),
+        ('{"id": "aB3x"}', '{"id": "Ab3X"}', "?"),
     ],
 )
 def test_not_the_same(first, second, question):
