@@ -23,7 +23,7 @@ _CONVERSION = re.compile(r"\d ?[^\d(),.]{1,20} \(([\d.,-]+ ?(?:°|degrees|[kcm]?
 """As in "79 °F (26 °C)"."""
 _CAPITALS = regex.compile(r"\b\p{Lu}\p{L}{2,}(?: \p{Lu}\p{L}{2,})*")
 _AS_IF_NEGATED = frozenset(
-    ["avoid", "rather", "instead", "lack", "lacks", "unable", "failed", "except", "if", "unless"]
+    tokens("avoid rather instead lack lacks unable failed except excluded prohibited forbidden banned if unless")
 )
 
 

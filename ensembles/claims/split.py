@@ -42,7 +42,9 @@ _COURTESY = re.compile(
     |here(?:'s|\ is|\ are)\b.{0,30}\b(?:summary|overview|answer)\b[^:]*$""",
     re.VERBOSE | re.IGNORECASE,
 )
-_MARKUP = re.compile(r"\s?\([Ss]ources?:[^()]{0,200}\)|\*+|`+|(?<!\w)__|__(?!\w)|\]\([^)\s]*\)|\[(?=[^\[\]]*\]\()")
+_MARKUP = re.compile(
+    r"\s?\([Ss]ources?:[^()$€£%]{0,60}\)|【[^】]{0,30}†[^】]{0,60}】|\*+|`+|(?<!\w)__|__(?!\w)|\]\([^)\s]*\)|\[(?=[^\[\]]*\]\()"
+)
 _CODE = re.compile(r"^[ \t]*```[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.MULTILINE | re.DOTALL)
 _INLINE_CODE = re.compile(r"`[^`]*`")
 _ASKS_FOR_SUBJECT = re.compile(

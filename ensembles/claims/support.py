@@ -20,7 +20,7 @@ def features(claim: Comparison, score: Score | None) -> tuple[str, dict[str, flo
     kind = "phrase" if claim.statement.about else "sentence"
     if score is None:
         return f"{kind} by words", claim.features
-    words = logit(chance(f"{kind} by words", claim.features))
+    words = max(logit(chance(f"{kind} by words", claim.features)), -1.0)  # a rewording can still be entailed
     return kind, {"words": words, "entailment": logit(score.entailment), "contradiction": score.contradiction or 0.0}
 
 

@@ -166,7 +166,9 @@ def _number(match: re.Match[str], language: str) -> Value:
         keys.append(f"bare {readings[0] * size:.15g}")
         offers.append(f"number {readings[0] * size:.15g}")
     slack = 0.0
-    if _HEDGE.search(match.string, max(match.start() - 15, 0), match.start()):
+    if re.fullmatch(r"\d{3}0s", match[0]):  # a decade
+        readings, slack = [readings[0] + 4.5], 4.5
+    elif _HEDGE.search(match.string, max(match.start() - 15, 0), match.start()):
         slack = abs(readings[0]) * (0.06 if digits.endswith("0") or scale > 1 else 0.0)
     elif scale > 1:
         slack = scale / 2 / 10 ** len(re.split("[.,]", f"{digits}.")[1])

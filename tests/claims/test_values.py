@@ -19,6 +19,7 @@ from ensembles.claims.values import Match, Values, values_in
         ("The war of 1939\N{EN DASH}45.", 1945),
         ('{"rate": 0.15}', "15%"),
         ("发邮件给bob@example.org", "bob@example.org"),
+        ("It was built in 1994.", "the 1990s"),
         ("The rate is five percent.", "5%"),
         ("Keep it at \N{MINUS SIGN}20 °C.", -20),
         ("Bake for 10-15 minutes.", 15),
