@@ -7,7 +7,7 @@ from pathlib import Path
 
 RAGTRUTH = {"questions": "qa", "summaries": "summary", "from JSON": "data2txt"}
 DEVELOPMENT = 12
-"""The sources of each RAGTruth set on which the model and the rules were chosen. They are never reported on."""
+"""The sources of each RAGTruth set on which the entailment model was chosen. They are never reported on."""
 
 
 @dataclass

@@ -35,7 +35,7 @@ WEIGHTS: dict[str, dict[str, float]] = {
         "new words in an answer": -0.31,
         "data": -0.39,
     },
-    "sentence": {"constant": 0.52, "words": 0.82, "entailment": 0.18, "contradiction": -1.08},
+    "sentence": {"constant": 0.53, "words": 0.84, "entailment": 0.18, "contradiction": -1.25},
     "phrase": {"constant": -0.36, "words": 1.29, "entailment": 0.44, "contradiction": -0.89},
-    "reply": {"constant": 0.23, "all claims": 0.35, "claims": 0.06, "words": 0.55},
+    "reply": {"constant": 0.15, "all claims": 0.36, "claims": 0.08, "words": 0.58},
 }
