@@ -15,6 +15,7 @@ LONGEST = 8000  # characters of a reply's end that are searched for its answer
 
 _ANSWER_FIELD = re.compile(r"(?:final|short)?[ _]?(?:answer|result)", re.I)
 _REASONING_FIELD = re.compile(r"reason(?:ing)?|rationale|thought|thinking|scratchpad|justification|explanation", re.I)
+_VERDICT_FIELD = re.compile(r"answer|result|label|category|class|verdict|decision|score|sentiment|intent", re.I)
 _WORKING_FIELD = re.compile(r"steps?|analysis|work(?:ings?)?|calculations?|solution|confidence", re.I)
 _LAST_FIELD = re.compile(r'"(?:final_?)?answer"\s*:\s*(.+?)[\s,]*\}[\s`]*$', re.I | re.S)
 _TAGGED = re.compile(r"(?:<(?:final_)?answer>|\[ANSWER\]|<\|begin_of_box\|>)(.+?)(?:</|\[/|<\|end)", re.I | re.S)
@@ -36,13 +37,18 @@ _LIST = re.compile(r"[-*•]\s|1[.)]\s.*\s2[.)]\s", re.S)
 _PLAIN = re.compile(r"[\w\s.,:;()/%+='-]*", re.ASCII)
 _LETTER = re.compile(r"(?:[Oo]ption |[Cc]hoice )?(?:[(\[]([A-Za-z])[)\]]|([A-Z])(?:\)|[.:](?=\s|$)|$| - ))")
 _MORE_LETTERS = re.compile(r"\W*(?:,|/|and|or|&)\s*(?:[Oo]ption )?\(?[A-Z]\b")
-_ASKS_FOR_ONE_VALUE = re.compile(r"\b(?:how \w+|what|find|calculate|compute|determine|solve|evaluate)\b", re.I)
+_ASKS_FOR_ONE_VALUE = re.compile(
+    r"\b(?:how (?!do|can|to|would)\w+|what|find|calculate|compute|determine|solve|evaluate)\b", re.I
+)
 _ASKS_FOR_MORE = re.compile(
     r"\?.*\?|\band (?:how|what|why|who|when|which)\b|\b(?:should|each of|respectively)\b", re.I | re.S
 )
 _AMOUNT = re.compile(r"(?<![\w.^/{])(-?[$€£]?-?\d+(?:[,./:]\d+)*%?)(?![\w^{}])( [^\W\d]+(?:/\w+)?)?")
 _NO_UNIT = re.compile(r" (?:a|an|the|in|on|at|of|for|to|from|by|with|per|each|every|is|are|after|as|when|left)")
-_NOT_PLAIN = re.compile(r"\b(?:yes|no|not|or|least|most|cannot)\b|than \W?\d|n't|\\[a-z]|[√π<>+*\u00d7÷]", re.I)
+_NOT_PLAIN = re.compile(
+    r"\b(?:yes|no|not|or|least|most|cannot)\b|(?:than|rose by|fell by|creased by) \W?\d|n't|\\[a-z]|[√π<>+*\u00d7÷]",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -83,13 +89,15 @@ def bare(text: str) -> str:
 
 
 def _in_object(fields: Mapping[str, Any]) -> Final | None:
-    """All but the reasoning. A word or two under `reason` is an answer, such as "damaged"."""
+    """All but the reasoning. A `reason` that explains no verdict is part of the answer, as for a return."""
     has_answer = any(_ANSWER_FIELD.fullmatch(name) for name in fields)
 
     def is_reasoning(name: str) -> bool:
+        if name.lower() == "reason" and not any(map(_VERDICT_FIELD.search, fields)):
+            return False
         if _REASONING_FIELD.search(name):
             return has_answer or len(str(fields[name]).split()) > 3
-        return has_answer and bool(_WORKING_FIELD.fullmatch(name))
+        return bool(_WORKING_FIELD.fullmatch(name)) and any("answer" in other.lower() for other in fields)
 
     kept = {name: value for name, value in fields.items() if not is_reasoning(name)}
     if has_answer and len(kept) == 1:
@@ -149,6 +157,8 @@ def _stated(rest: str) -> str | None:
     plain, more = bare(clause), "".join(after)
     if not plain or _SECOND_THOUGHT.search(more):
         return None
+    if plain.lower() in ("yes", "no") and re.search(r"\d", more):  # the figure that follows is part of the answer
+        return rest.strip()
     is_value = len(plain.split()) <= 2 or re.match(r"[^\w\s]{0,2}\d|[\\\[({]", plain)
     goes_on = _LIST.match(rest) or clause.rstrip().endswith((",", ":")) or _GOES_ON.match(rest, len(clause))
     answer = clause if letter_of(plain) or (is_value and not goes_on) else rest

@@ -55,7 +55,10 @@ def same_finals(one: Final, other: Final, question: str) -> bool:
         return letter == rival
     amounts = _QUANTITY.fullmatch(_formula(first)), _QUANTITY.fullmatch(_formula(second))
     if amounts[0] and amounts[1] and not _NO_UNIT.search(f"{amounts[0]['unit']} {amounts[1]['unit']}"):
-        return first == second or ("version" not in question and _same_amounts(amounts[0], amounts[1], question))
+        # Version 3.10 is not 3.1, and a German 1.000 is not 1.
+        is_spelt = re.search(r"(?i)version|release", question) or re.search(r"[1-9]\.\d\d0\b", f"{first} {second}")
+        is_alike = not is_spelt or amounts[0]["number"] == amounts[1]["number"]
+        return is_alike and _same_amounts(amounts[0], amounts[1], question)
     if re.search(r"[\\^√π=+]|\d/", first + second) and _squeezed(first) == _squeezed(second):
         return True
     return same_words(first, second, question)

@@ -24,7 +24,7 @@ _SILENCE = re.compile(
 |\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b(?! (?:is|are|was|will) (?!{_TOLD}))
 |(?:^\W?|\b(?:i|i'm|i am|we|it is|it's) |, ){_UNABLE} (?:determine|answer|(?:provide|give) an? (?:\w+ )?answer)
 |\b(?:cannot|can't) be (?:determined|answered)|\banswer cannot be (?:provided|given)
-|\bi (?:do{_NOT} (?:know|have)|(?:(?:am |was )?{_UNABLE}|could{_NOT}|did{_NOT}) (?:find|say|tell|provide|help))
+|\bi (?:do{_NOT} (?:know|have)|(?:(?:am |was )?{_UNABLE}|could{_NOT}|did{_NOT}) (?:find|say|tell|provide|help|assist))
 |\bi {_UNABLE} assist|^the answer is (?:unknown|not known)
 |\bi(?:'m| am) (?:not sure|unable to)
 |^(?:it(?: is|'s) )?not {_TOLD}\W*$

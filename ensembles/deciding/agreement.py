@@ -10,7 +10,8 @@ from ensembles.claims import sameness
 from ensembles.claims.finals import Final, final_of, whole
 from ensembles.claims.silence import gives_up
 from ensembles.claims.split import split
-from ensembles.claims.wording import may_be_reworded
+from ensembles.claims.values import values_in
+from ensembles.claims.wording import LONGEST, may_be_reworded
 from ensembles.deciding import answers, forms
 from ensembles.deciding.poll import Poll
 from ensembles.errors import InvalidInputError, InvalidOutputError
@@ -29,7 +30,9 @@ def agree(poll: Poll, one: Completion, other: Completion) -> bool:
         return True
     if not (_declines_tools(poll, one) and _declines_tools(poll, other)):
         return False
-    return not (_answers_itself(poll, one) and _answers_itself(poll, other))
+    first, second = (_new_values(poll, reply) for reply in (one, other))
+    differ = bool(first - second and second - first)
+    return not (differ or (_answers_itself(poll, one) and _answers_itself(poll, other)))
 
 
 def has_answer(poll: Poll, reply: Completion) -> bool:
@@ -40,7 +43,7 @@ def has_answer(poll: Poll, reply: Completion) -> bool:
             return bool(answers.spell(reply))
         final = final_in(poll, reply)
         said = final.value if final else answers.only_field(answers.output(reply))
-        is_label = isinstance(said, str) and len(said.split()) < 2 and (bool(final) or reply.value is not None)
+        is_label = isinstance(said, str) and len(said.split()) < 2 and (reply.value is not None or "{" in reply.text)
         return is_label or not isinstance(said, str) or said.strip(". ").lower() == "none" or not gives_up(said)
 
     return poll.once(("has answer", _name(reply)), has)
@@ -164,6 +167,12 @@ def _answers_itself(poll: Poll, reply: Completion) -> bool:
     """Whether it gives a final answer, or a word or two that can only be one."""
     is_short = 0 < len(re.findall(r"\w+", reply.text[:200])) <= SHORT and not gives_up(reply.text)
     return is_short or final_in(poll, reply) is not None
+
+
+def _new_values(poll: Poll, reply: Completion) -> set[str]:
+    """The numbers, dates and ids that it adds to the question."""
+    said, asked = ({value.keys[0] for value in values_in(text[-LONGEST:])} for text in (reply.text, _asked(poll)))
+    return said - asked
 
 
 def _entailing(poll: Poll) -> set[Hashable]:

@@ -44,7 +44,7 @@ def only_field(value: Any) -> Any:
 
 
 def fields_read(names: Sequence[str], reply: Any) -> Hashable:
-    """The values of an object's named fields, such as "total" or "order.id". It raises if it has none of them."""
+    """The values of an object's named fields, such as "total" or "order.id". It raises if one is missing."""
     whole = values.as_value(reply)
 
     def read(name: str) -> Any:
@@ -54,9 +54,9 @@ def fields_read(names: Sequence[str], reply: Any) -> Hashable:
         return found
 
     found = list(map(read, names))
-    if all(one is _ABSENT for one in found):
-        raise InvalidOutputError(f"The reply is no object with any of the fields {list(names)}.")
-    return values.canonical(found[0] if len(found) == 1 else [None if one is _ABSENT else one for one in found])
+    if any(one is _ABSENT for one in found):
+        raise InvalidOutputError(f"The reply is no object with all of the fields {list(names)}.")
+    return values.canonical(found[0] if len(found) == 1 else found)
 
 
 def label_name(value: Any) -> str:

@@ -132,7 +132,7 @@ def _report(
         f"The cascade saves {saving:.0%} of {what} of {names[-1]}, and escalates {chosen.escalated[rows].mean():.0%} "
         f"of the questions. On held-out rows it {change} points of {measure}."
         if chosen.tiers
-        else f"Nothing cheaper stays within {100 * max_loss:g} points of {measure}, so {names[-1]} answers alone."
+        else f"Nothing cheaper stays within max_loss={max_loss:g} in {measure}, so {names[-1]} answers alone."
     )
     singles = zip(names, recording.single_scores, recording.costs, strict=True)
     return {

@@ -40,7 +40,15 @@ def test_worked_answers_agree_in_prose_in_an_object_and_in_a_forced_call():
 
 
 @pytest.mark.parametrize(
-    "reply", ["I do not know.", "Sorry, I can't help with that.", '{"answer": "I do not know"}', ""]
+    "reply",
+    [
+        "I do not know.",
+        "The answer is unknown.",
+        "I cannot assist with that request.",
+        "Sorry, I can't help with that.",
+        '{"answer": "I do not know"}',
+        "",
+    ],
 )
 def test_replies_that_give_up_are_no_sure_answer(reply):
     assert ask(reply, reply).text == ask(reply, "I don't know.").text == "Dear."
@@ -58,6 +66,7 @@ def test_two_that_call_no_tool_agree_unless_their_answers_differ():
     )
     assert escalates("That is 6 * 3. The answer is 18.", "The answer is 19.", tools=[WEATHER])
     assert escalates("Paris", "Lyon", tools=[WEATHER])
+    assert escalates(*(f"The fee for a transfer abroad is ${fee} a payment." for fee in (5, 90)), tools=[WEATHER])
     assert escalates("It is sunny there, as it always is.", call(city="Oslo"), tools=[WEATHER])
 
 
@@ -78,6 +87,7 @@ def test_extract_answer_takes_the_names_of_fields_and_is_saved(tmp_path):
     assert escalates(*replies, **options) and escalates(*replies, extract_answer=["total", "note"], **options)
     assert not escalates(*replies, extract_answer="total", **options)
     assert escalates({"note": "a"}, {"note": "b"}, extract_answer="total", **options)
+    assert escalates(*(json.dumps(reply) for reply in replies), extract_answer=["total", "nte"])
     nested = [json.dumps({"order": {"id": 7, "gift": gift}}) for gift in (True, False)]
     Pedal(models := list(map(saying, nested)), extract_answer="order.id").save_config(tmp_path / "pedal.json")
     assert Pedal.from_config(tmp_path / "pedal.json", models=models).ask("?").confidence == 1
