@@ -20,7 +20,7 @@ documents = [
     Document("The footbridge opened in 1998. Mara Lindqvist designed it.", id="bridge"),
     Document("The market is held every Saturday, and is known for its trout.", id="market"),
 ]
-llm = ChatPedal(MODELS, system="Answer in a few words.", min_confidence=0.5, decline_with="The documents do not say.")
+llm = ChatPedal(MODELS, system="Answer in one sentence.", min_confidence=0.5, decline_with="The documents do not say.")
 for question in ("Who designed the footbridge?", "How deep is the harbour?"):
     reply = llm.invoke({"question": question, "context": documents})
     show(question, reply.text, reply)
