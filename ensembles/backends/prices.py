@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
@@ -51,7 +52,10 @@ class ModelCall:
 
 
 def prices_for(backends: Sequence[Backend], own: Prices | None) -> Prices:
-    """With those of any Pedal that is one of the models."""
+    """With those of any Pedal that is one of the models. A reply may add a date to its model's name."""
+    names = [name for backend in backends for name in _names(backend, None)]
+    if own and not any(name in key or key in name for key in own for name in names):
+        warnings.warn(f"prices is for {list(own)}, and the models are {list(dict.fromkeys(names))}.", stacklevel=2)
     return {name: price for backend in backends for name, price in backend.prices.items()} | dict(own or {})
 
 

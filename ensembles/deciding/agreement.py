@@ -17,11 +17,13 @@ from ensembles.deciding.poll import Poll
 from ensembles.errors import InvalidInputError, InvalidOutputError
 from ensembles.scoring.labels import in_order
 from ensembles.text.language import language_of
+from ensembles.text.leaves import leaves
 
 NEAR_MISS = 0.5  # the most that an answer counts for one that is not the same
 ENTAILED = 0.9
 SHORT = 5  # words
 QUESTION_SHOWN = 400  # characters
+_CODE = re.compile(r"[\d/]|[a-z][A-Z]")
 
 
 def agree(poll: Poll, one: Completion, other: Completion) -> bool:
@@ -56,7 +58,7 @@ def same_content(poll: Poll, one: Completion, other: Completion) -> bool:
             return keys[0] == keys[1]
         finals = final_in(poll, one), final_in(poll, other)
         if (answers.is_structured(one) or answers.is_structured(other)) and not any(finals):
-            return _key(poll, one) == _key(poll, other)
+            return _key(poll, one) == _key(poll, other) and not _recases_a_code(one, other)
         first, second = (
             final or whole(_content(poll, reply)) for final, reply in zip(finals, (one, other), strict=True)
         )
@@ -154,6 +156,15 @@ def _key(poll: Poll, reply: Completion) -> Hashable:
 
     calls = [replace(call, arguments=defaults(call.name) | call.arguments) for call in reply.tool_calls]
     return answers.key(replace(reply, tool_calls=calls), poll.question.schema)
+
+
+def _recases_a_code(one: Completion, other: Completion) -> bool:
+    """Case says nothing in a word, but aB3x and Ab3X are two ids."""
+    values = ([call.arguments for call in reply.tool_calls] or reply.value for reply in (one, other))
+    first, second = ({leaf for _, leaf in leaves(value) if isinstance(leaf, str)} for value in values)
+    rivals = {text.casefold(): text for text in second - first}
+    pairs = [(text, rivals[text.casefold()]) for text in first - second if text.casefold() in rivals]
+    return any(_CODE.search(text) and " " not in text for pair in pairs for text in pair)
 
 
 def _declines_tools(poll: Poll, reply: Completion) -> bool:

@@ -121,3 +121,11 @@ def test_a_doubtful_answer_is_declined_or_raised_when_the_dear_model_is_down():
         torn.ask("?")
     declined = torn.replace(decline_with="Ask a person.").ask("?")
     assert (declined.text, declined.decided_by, declined.confidence) == ("Ask a person.", "declined", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "share"), [("aB3x", "Ab3X", 0.5), ("/srv/A", "/srv/a", 0.5), ("Oslo", "oslo", 1)]
+)
+def test_case_counts_in_a_code_and_not_in_a_word(first, second, share):
+    voters = [lambda messages: {"name": first}, lambda messages: {"name": second}]
+    assert Pedal(voters, json_schema={"type": "object"}).ask("Which?").confidence == share

@@ -96,3 +96,11 @@ def test_a_named_model_is_priced_before_and_after_it_is_asked(monkeypatch, caplo
         fitted = Pedal("openai:gpt-4o-mini", escalate_to="openai:gpt-4o").fit(map(str, range(100)), max_loss=0)
     assert fitted.report["saving"] == pytest.approx(1 - 0.15 / 2.5)
     assert "will cost about $0.32" in caplog.text  # 100 replies of 300 tokens, at $0.60 and at $10 a million
+
+
+def test_prices_for_none_of_the_models_are_not_passed_over():
+    def cheap(messages):
+        return "a"
+
+    with pytest.warns(UserWarning, match=r"prices is for \['chepa'\]"):
+        assert Pedal(cheap, prices={"chepa": {"input": 1, "output": 1}}).ask("?").cost is None
