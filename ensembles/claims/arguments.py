@@ -32,7 +32,7 @@ _CODE = re.compile(r"[A-Z]{2,4}|[a-z]{2}(?:[-_][A-Z]{2})?|(?:Africa|America|Asia
 _TOKEN = re.compile(r"[\w~/][\w.@+/\\:~-]{0,300}\w")
 _LIKE_AN_ID = re.compile(r"[@/\\]|\w\.[a-z]|[a-zA-Z][-_]?\d|\d[a-zA-Z]+\d|\d{5}|[A-Z]{5}")
 _RELATIVE = re.compile(
-    r"day|morrow|night|week|month|year|hour|minute|morning|noon|evening|\b(?:next|last|now|later|earlier|\d+(?:st|nd|rd|th))\b"
+    r"(?<!birth)(?<!holi)day|morrow|night|week|month|year|hour|minute|morning|noon|evening|\b(?:next|last|now|later|earlier|\d+(?:st|nd|rd|th))\b"
     r"|morgen|heute|gestern|tag\b|woche|demain|aujourd|semaine|mañana|hoy|semana|domani|oggi|amanhã|[今明昨][天日]",
     re.IGNORECASE,
 )
@@ -69,7 +69,7 @@ class Given:
         if any(one.kind in ("date", "time") for one in values) and not (_ID.search(name) or _PATH.search(name)):
             return None if self._has_whole(text) else _worst([self.doubt_of(one, name) for one in values])
         if _CODE.fullmatch(text) and not (_ID.search(name) or _PATH.search(name)):
-            return None if self._has_whole(text) else self._code(text)
+            return None if self._has_whole(text) else self._code(text, name)
         if _PATH.search(name) or _ID.search(name) or (" " not in text and _LIKE_AN_ID.search(text)):
             return self._id(text, is_path=bool(_PATH.search(name)))
         return _worst([self._phrase(text, about), *(self.doubt_of(one, name) for one in values)])
@@ -86,11 +86,13 @@ class Given:
 
     def _has_whole(self, text: str, *, is_path: bool = False) -> bool:
         """An id may be spaced and punctuated in any way. An address or a path may not."""
+        if is_path and not re.search(r"[:\\]|www\.", text) and text.strip("./") not in self._text:
+            return False  # a path's capitals count
         text = text.casefold()
         if is_path or re.search(r"[@/\\]", text):
             bare = re.sub(r"^(?:https?://)?www\.|^https?://|^\./|(?<=\w)/$", "", text)
             start = r"(?:(?<![\w.@+/\\~-])|(?<=[\u3040-\u9fff])|(?<=://)|(?<=www\.)|(?<=\s\./))"
-            pattern = rf"{start}{re.escape(bare)}(?![.@/\\+-]?[a-z0-9_])"
+            pattern = rf"{start}{re.escape(bare)}(?![.@/\\+?&-]?[a-z0-9_])"
             return bool(bare) and bare in self._folded and bool(re.search(pattern, self._folded))
         letters = re.findall(r"[^\W_]", text)
         gap = "" if text.isdecimal() and len(text) < 7 else r"[ ._()-]{0,2}"
@@ -113,10 +115,11 @@ class Given:
             near += [one for one in reversed(self._ids) if _shape(one) == _shape(text)]
         return Doubt(SLIP, near[0]) if near else Doubt(MADE_UP)
 
-    def _code(self, text: str) -> Doubt:
+    def _code(self, text: str, name: str) -> Doubt:
         """Such as an airport's or a currency's, which a model knows by heart."""
-        said = re.findall(rf"\b[A-Z]{{{len(text)}}}\b", "\n".join(self._requests))
-        near = get_close_matches(text, said, 1, 0.66)
+        beside = r"\d ?" if name == "currency" else r"\b"
+        said = re.findall(rf"{beside}([A-Z]{{{len(text)}}})\b", "\n".join(self._requests))
+        near = get_close_matches(text, said, 1, 0 if name == "currency" else 0.66)
         return Doubt(SLIP, near[0]) if near else Doubt(WORKED_OUT)
 
     def _phrase(self, text: str, about: str) -> Doubt | None:
@@ -140,8 +143,12 @@ class Given:
         if value.kind == "number":
             if len(value.text) > 3 and any(one.endswith(value.text) for one in self._ids):
                 return None  # as in "the card that ends in 7334"
-            is_total = _is_sum(value.amount or 0, terms, products=False)
-            return Doubt(WORKED_OUT) if is_total else self._number(str(value.amount), name)
+            amount = value.amount or 0
+            is_share = value.unit == "share" and amount / 100 in self._amounts
+            is_rounded = any(one != amount == round(one, 1 if amount % 1 else 0) for one in self._amounts)
+            if is_share or is_rounded or _is_sum(amount, terms, products=False):
+                return Doubt(WORKED_OUT)
+            return self._number(str(amount), name, "cents" if re.search(r"(?:\b|_)cents\b", self._folded) else "")
         for request in reversed(self._requests):
             if _RELATIVE.search(request):
                 return Doubt(WORKED_OUT)

@@ -32,6 +32,7 @@ _NOT = (
     r"(?:\b(?:do|must|should|shall)\snot|\b(?:do|must|should)n['\u2019]?t|\bnever|\bnot\sto|\bno\sneed\sto|\bwithout|\bavoid)"
     r"(?:\s(?:want|wish|need|you|to|ever|actually|really|yet|please|\w+\sor))*\s$"
 )
+_MUST_NOT_BE = re.compile(r"\b(?:must|should|shall|may)(?: not|n['\u2019]t| never) be (\w+)")
 _CLAUSE_END = re.compile(r"[.!?;,:]\s|\n|\s(?:but|and|just|only|instead)\s")
 _ANYTHING = re.compile(r"\W*(?:$|(?:it|them|that|this|those|anything|any|yet|or)\b)")
 _FAILED = re.compile(r"\berror\b|not found|no such|invalid|unknown", re.IGNORECASE)
@@ -120,6 +121,8 @@ class Transcript:
                 if found := act.search(folded := clause.casefold()):
                     is_negated = re.search(_NOT, folded[max(0, found.start() - 80) : found.start()])
                     (refused if is_negated else asked).append((clause, folded[found.end() :]))
+                elif (found := _MUST_NOT_BE.search(folded)) and found[1].startswith(tuple(one[:-1] for one in acts)):
+                    refused.append((clause, folded[: found.start()]))
             wanted = {word for _, rest in asked for word in re.findall(r"\w+", rest)}
             for clause, rest in refused:
                 words = set(re.findall(r"\w+", rest))

@@ -73,3 +73,9 @@ def test_bad_input():
         check(STOCK)
     with pytest.raises(InvalidInputError, match="for a conversation"):
         check("Done.", tools=TOOLS)
+
+
+@pytest.mark.parametrize("text", ["It costs $19.99.", "The rate is 15%.", "It is 22 degrees."])
+def test_a_result_in_other_units_or_rounded_is_no_slip(text):
+    turns = [user("Tell me."), *ran("get_market", "Oslo", '{"price_cents": 1999, "rate": 0.15, "temperature": 21.7}')]
+    assert check([*turns, {"role": "assistant", "content": text}]).confidence >= 0.8
