@@ -27,6 +27,8 @@ _PROSE = re.compile(
 )
 _ID = re.compile(r"\b(?:id|sha|iban|sku|key|token|reference|account|phone|username)s?$")
 _PATH = re.compile(r"\b(?:path|file|filename|folder|dir|directory|url)s?$")
+_STREET = re.compile(r"\b(?:address|street)(?: line)? ?\d?$")
+_SHORTENED = {"st", "str", "rd", "ave", "blvd", "dr", "ln", "apt", "ste", "n", "s", "e", "w"}
 _MONEY = re.compile(r"\b(?:amount|price|cost|sum|fee|payment|refund|budget|cents)\b")
 _CODE = re.compile(r"[A-Z]{2,4}|[a-z]{2}(?:[-_][A-Z]{2})?|(?:Africa|America|Asia|Australia|Europe|Pacific)/\w+")
 _TOKEN = re.compile(r"[\w~/][\w.@+/\\:~-]{0,300}\w")
@@ -72,7 +74,8 @@ class Given:
             return None if self._has_whole(text) else self._code(text, name)
         if _PATH.search(name) or _ID.search(name) or (" " not in text and _LIKE_AN_ID.search(text)):
             return self._id(text, is_path=bool(_PATH.search(name)))
-        return _worst([self._phrase(text, about), *(self.doubt_of(one, name) for one in values)])
+        street = self._street(text) if _STREET.search(name) else None
+        return _worst([street, self._phrase(text, about), *(self.doubt_of(one, name) for one in values)])
 
     def doubt_of_ids(self, text: str, *, has_paths: bool = False) -> Doubt | None:
         """In its own words a model may bring up anything, so only a near miss of an id counts."""
@@ -133,6 +136,17 @@ class Given:
         known = {stem[:4] for stem in given | _stems(re.split(r"such as|e\.g\.|example", about)[0], self._language)}
         found = sum(stem[:4] in known for stem in own)
         return Doubt(WORKED_OUT if found and 2 * found >= len(own) else MADE_UP)
+
+    def _street(self, address: str) -> Doubt | None:
+        """Every word up to the first comma must have been given, perhaps shortened, as Rd is. A town may be added."""
+        given = set(tokens(self._folded))
+
+        def was_given(word: str) -> bool:
+            pairs = (sorted((word, other), key=len) for other in given if other[0] == word[0])
+            return any(short == long or (short in _SHORTENED and set(short) <= set(long)) for short, long in pairs)
+
+        own = [word for word in tokens(address.partition(",")[0].casefold()) if word.isalpha()]
+        return None if all(map(was_given, own)) else Doubt(MADE_UP)
 
     def doubt_of(self, value: Value, name: str = "", terms: Sequence[float] = ()) -> Doubt | None:
         """Of one number, date, time or id in a text."""

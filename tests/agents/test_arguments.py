@@ -218,3 +218,12 @@ def test_an_object_that_is_asked_for_as_a_call_may_say_anything_but_a_wrong_id()
         return agreed("Order ORD-55210 is late!", fields, tool_choice="act").confidence
 
     assert (confidence(mood="angry", score=8, order="ORD-55210"), confidence(order="ORD-99999")) == (1, SLIP)
+
+
+@pytest.mark.parametrize(
+    ("address", "is_given"),
+    [("12 Oak Street", True), ("12 Oak St., Kell", True), ("12 Elm Street", False), ("12 Oak Road", False)],
+)
+def test_a_street_is_found_whole(address, is_given):
+    decision = agreed([user("Ship it to 12 Oak Street in Kell.")], {"shipping_address": address})
+    assert (decision.confidence >= WORKED_OUT) is is_given
