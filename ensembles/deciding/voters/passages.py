@@ -22,7 +22,7 @@ from ensembles.deciding.voters.base import Standings, Voter
 from ensembles.text.language import language_of
 from ensembles.text.passages import Passages
 
-WEIGHTS = {"constant": -0.44, "support": 0.14, "together": 0.41, "votes": 1.0, "tokens": 4.0, "relevance": 0.21}
+WEIGHTS = {"constant": -0.45, "support": 0.33, "together": 0.22, "votes": 1.0, "tokens": 4.0, "relevance": 0.17}
 """`python -m benchmarks.rag weights` fits these. A feature that cannot be measured is 0."""
 REPEATED = -10.0  # the weight of an answer that was already given in other words
 MOST_ALONE = 5  # passages
