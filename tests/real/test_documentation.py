@@ -15,6 +15,7 @@ from tests.support.pages import README, ROOT, blocks, run
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pair")]
 
 PRINTS = {
+    "cascade": [r"saves [6-9]\d% of the bill", "boxed.480"],
     "demo": [
         "Lindqvist.*from bridge",
         r"harbour\?\s+The documents do not say",
