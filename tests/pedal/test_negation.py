@@ -49,6 +49,15 @@ def test_other_requests_keep_their_confidence_even_with_a_negation(classifier, m
     assert [(one.text, one.calibrated) for one in checked] == [("disable", True), ("broken", True), ("enable", True)]
 
 
+def test_a_report_of_what_failed_to_happen_does_not_negate_its_object():
+    forms = {"delivery": ["my order is stuck", "send the order elsewhere"], "account": ["reset my password", "sign in"]}
+    places = ["today", "please", "now", "again", "soon", "here", "for me", "at home", "at work", "quickly"]
+    rows = [{"question": f"{one} {at}", "answer": label} for label in forms for one in forms[label] for at in places]
+    fitted = Pedal(None).fit(rows, embedder=bag_of_words)
+    reported, refused = fitted.ask_many(["they have still not brought my order", "do not send my order"])
+    assert (reported.text, reported.calibrated, refused.confidence) == ("delivery", True, 0)
+
+
 def test_a_classifier_without_an_embedder_is_held_to_its_rows_too():
     def model(messages):
         return next((label for label in ("disable", "enable") if label in messages[-1]["content"]), "broken")

@@ -21,6 +21,7 @@ STEM = 6  # letters
 LONGEST = 1000  # characters that are read
 _NEGATIONS = frozenset().union(*NEGATIONS.values()) - {"t", "false"}
 _SKIPPED = frozenset().union(*FUNCTION_WORDS.values()) - {"on"}
+_REPORTS = frozenset(["has", "have", "had"])
 _NOT = re.compile(r"n['\u2019]t\b|(?:(?<=\b(?:do|ca|wo|is))|(?<=\b(?:did|has|was|are))|(?<=\b(?:does|have)))nt\b")
 _CLAUSE = re.compile(r"[.,;:!?\n\uff0c\u3002]|\b(?:but|because|so|and|just|instead|what|why|how|where)\b")
 
@@ -67,13 +68,19 @@ def _is_turned_round(question: str, own: Sequence[str], others: Sequence[str]) -
 
 @functools.lru_cache(maxsize=4096)
 def _read(text: str) -> _Said:
-    """An English negation reaches to the end of its clause. In other languages it may follow the verb."""
+    """An English negation reaches to the end of its clause. In other languages it may follow the verb.
+
+    One that only reports what failed to happen, as in "has not brought my order", leaves its object alone.
+    """
     affirmed, negated = set[str](), set[str]()
     for clause in _CLAUSE.split(_NOT.sub(" not", text.casefold())):
         said = tokens(clause)
         start = next((place for place, word in enumerate(said) if word in _NEGATIONS), len(said))
         if start < len(said) and said[start] not in NEGATIONS["en"]:
             start = 0
+        elif not _REPORTS.isdisjoint(said[max(0, start - 2) : start]) and "to" not in said[start:]:
+            verb = next((at for at in range(start + 1, len(said)) if said[at] not in _SKIPPED), start)
+            said = said[: verb + 1]
         for place, word in enumerate(said):
             if word not in _SKIPPED and word not in _NEGATIONS:
                 (affirmed if place < start else negated).add(word[:STEM])
