@@ -4,7 +4,6 @@ import csv
 import json
 
 import pytest
-from anthropic.types import Message
 from openai.types.chat import ChatCompletion
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
 
@@ -15,6 +14,8 @@ from ensembles.scoring.scorers import scorer_for
 from ensembles.scoring.text import read_math
 from tests.rows.test_logs import ANTHROPIC_CALL, CALL, RESPONSES_CALL
 from tests.rows.test_reading import answers, saved, workbook
+
+Message = pytest.importorskip("anthropic.types").Message
 
 
 def pairs(path):
