@@ -141,10 +141,12 @@ def test_it_resumes_with_the_same_pedal_only(predict, folder, monkeypatch, syste
     assert journal.read_text().startswith('{"version": 1, ')
     journal.write_text(journal.read_text() + '{"question": "half a li')
 
+    answered = set(asked)  # rows are asked side by side, so d and e may have come before the outage
+    assert {"a", "b"} <= answered
     down.clear()
     asked.clear()
     predict(pedal.replace(system=system), list("abcde"))
-    assert sorted(asked) == list("abcde" if system else "ce")
+    assert sorted(asked) == [letter for letter in "abcde" if system or letter not in answered]
     assert written(folder, "answer") == [(letter,) for letter in "abcde"]
 
 
